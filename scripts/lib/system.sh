@@ -66,12 +66,14 @@ need_cargo() {
 }
 
 # need_build_tools [PACKAGE...]: all that `cargo build` needs, and these packages too.
+# shellcheck disable=SC2120 # Its arguments are optional.
 need_build_tools() {
   need_cargo
   need_packages gcc libc6-dev pkg-config libclang-dev libibverbs-dev librdmacm-dev ibverbs-providers "$@"
 }
 
 # build_release [CARGO_ARGUMENT...]: builds into target/release, wherever cargo is set to build.
+# shellcheck disable=SC2120 # Its arguments are optional.
 build_release() {
   (cd "$root" && cargo build --release --locked --target-dir target "$@")
 }
