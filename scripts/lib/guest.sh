@@ -21,9 +21,10 @@ private_apt() {
   LC_ALL=C "$command" "${options[@]}" "$@"
 }
 
-# dependencies DIRECTORY PACKAGE PREFIX: the package's direct dependencies with that prefix.
+# dependencies DIRECTORY PACKAGE PREFIX: the package's direct dependencies with that prefix, if it exists.
 dependencies() {
-  private_apt "$1" apt-cache depends "$2" 2> /dev/null | awk -v prefix="^$3" '$1 ~ /Depends:$/ && $2 ~ prefix { print $2 }'
+  { private_apt "$1" apt-cache depends "$2" 2> /dev/null || true; } \
+    | awk -v prefix="^$3" '$1 ~ /Depends:$/ && $2 ~ prefix { print $2 }'
 }
 
 # kernel_packages DIRECTORY: the packages that hold a kernel and all its modules.
