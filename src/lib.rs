@@ -1,1 +1,42 @@
-//! x
+//! A userspace RDMA transport: tagged messages between processes, over verbs.
+//!
+//! Small messages are packed into registered buffers and sent under credits. Large ones are read
+//! by the receiver straight from the sender's memory. Start at [`Endpoint`].
+//!
+//! ```no_run
+#![doc = include_str!("../examples/hello.rs")]
+//! ```
+
+#[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
+compile_error!("Verbline runs on 64-bit Linux only");
+
+mod address;
+mod counters;
+mod device;
+mod endpoint;
+mod error;
+mod memory;
+mod message;
+mod protocol;
+mod route;
+mod settings;
+#[cfg(feature = "__testing")]
+#[doc(hidden)]
+pub mod testing;
+mod time;
+
+pub use address::{Address, Name, Peer};
+pub use counters::Counters;
+pub use endpoint::{
+    Claim, Endpoint, Pool, PoolBuffer, RecvBuffer, Request, SendBuffer, Stride, Strided, raw,
+};
+pub use error::{DeviceError, Error, PeerError, Result};
+pub use message::{Envelope, Filter, Status};
+pub use route::Route;
+pub use settings::{Builder, Exposure, Protocol};
+
+/// Writes one line to standard error, in one piece, and does not panic if that is closed.
+fn say(line: std::fmt::Arguments<'_>) {
+    use std::io::Write;
+    let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
+}

@@ -1,0 +1,188 @@
+//! Who a peer is, where it listens, and the handle that stands for it.
+
+use std::fmt;
+use std::net::{Ipv6Addr, SocketAddr};
+use std::str::FromStr;
+
+use slotmap::new_key_type;
+use zerocopy::little_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+use crate::error::{Error, Result};
+
+/// An endpoint's identity: its group, such as one job, and its rank in that group.
+///
+/// When two endpoints connect to each other at once, the attempt of the lower name wins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Name {
+    group: u64,
+    rank: u32,
+}
+
+impl Name {
+    /// The endpoint with this rank in this group.
+    pub fn new(group: u64, rank: u32) -> Self {
+        Self { group, rank }
+    }
+
+    /// The group's id.
+    pub fn group(self) -> u64 {
+        self.group
+    }
+
+    /// The rank within the group.
+    pub fn rank(self) -> u32 {
+        self.rank
+    }
+}
+
+/// Writes the group in hexadecimal, a slash, and the rank.
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:x}/{}", self.group, self.rank)
+    }
+}
+
+/// A name as it travels.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub(crate) struct RawName {
+    group: U64,
+    rank: U32,
+}
+
+impl From<Name> for RawName {
+    fn from(name: Name) -> Self {
+        Self { group: name.group.into(), rank: name.rank.into() }
+    }
+}
+
+impl From<RawName> for Name {
+    fn from(raw: RawName) -> Self {
+        Self::new(raw.group.get(), raw.rank.get())
+    }
+}
+
+/// All that is needed to reach an endpoint. Any process may pass it on, as bytes or as text.
+///
+/// ```
+/// use verbline::{Address, Name};
+///
+/// let address = Address::new(Name::new(0xab, 3), "192.0.2.1:18515".parse()?);
+/// assert_eq!(address.to_string(), "ab/3@192.0.2.1:18515");
+/// assert_eq!(Address::from_bytes(&address.to_bytes())?, address);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Address {
+    name: Name,
+    /// At least one, and at most [`MAX_SOCKETS`].
+    sockets: Vec<SocketAddr>,
+}
+
+/// An address lists this many of its host's IP addresses at most.
+const MAX_SOCKETS: usize = 8;
+const FORMAT: u8 = 1;
+
+impl Address {
+    /// The endpoint with this name that listens at `socket`.
+    pub fn new(name: Name, socket: SocketAddr) -> Self {
+        Self { name, sockets: vec![socket] }
+    }
+
+    pub(crate) fn with_sockets(name: Name, mut sockets: Vec<SocketAddr>) -> Option<Self> {
+        sockets.truncate(MAX_SOCKETS);
+        (!sockets.is_empty()).then_some(Self { name, sockets })
+    }
+
+    /// The endpoint's name.
+    pub fn name(&self) -> Name {
+        self.name
+    }
+
+    /// Where it listens. There is at least one entry, and a peer tries them in turn.
+    pub fn sockets(&self) -> &[SocketAddr] {
+        &self.sockets
+    }
+
+    /// Encodes the address: 14 bytes, and 7 for each IPv4 or 19 for each IPv6 socket.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = vec![FORMAT, self.sockets.len() as u8];
+        bytes.extend(RawName::from(self.name).as_bytes());
+        for socket in &self.sockets {
+            match socket {
+                SocketAddr::V4(v4) => bytes.extend([4].iter().chain(&v4.ip().octets())),
+                SocketAddr::V6(v6) => bytes.extend([6].iter().chain(&v6.ip().octets())),
+            }
+            bytes.extend(socket.port().to_le_bytes());
+        }
+        bytes
+    }
+
+    /// Decodes [`Address::to_bytes`]. Zeros may follow, as padding to a fixed size.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        Self::decode(bytes).ok_or(Error::Argument(
+            "these bytes are not a Verbline address: pass on all that `Address::to_bytes` gave",
+        ))
+    }
+
+    fn decode(mut bytes: &[u8]) -> Option<Self> {
+        fn take<T: FromBytes>(bytes: &mut &[u8]) -> Option<T> {
+            let (value, rest) = T::read_from_prefix(bytes).ok()?;
+            *bytes = rest;
+            Some(value)
+        }
+        let [FORMAT, count]: [u8; 2] = take(&mut bytes)? else { return None };
+        let name = take::<RawName>(&mut bytes)?.into();
+        let mut sockets = Vec::new();
+        for _ in 0..count {
+            let ip = match take::<u8>(&mut bytes)? {
+                4 => take::<[u8; 4]>(&mut bytes)?.into(),
+                6 => Ipv6Addr::from(take::<[u8; 16]>(&mut bytes)?).into(),
+                _ => return None,
+            };
+            sockets.push(SocketAddr::new(ip, take::<U16>(&mut bytes)?.get()));
+        }
+        Self::with_sockets(name, sockets).filter(|_| bytes.iter().all(|&byte| byte == 0))
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let (name, sockets) = text.trim().split_once('@')?;
+        let (group, rank) = name.split_once('/')?;
+        let name = Name::new(u64::from_str_radix(group, 16).ok()?, rank.parse().ok()?);
+        Self::with_sockets(
+            name,
+            sockets.split(',').map(|socket| socket.parse().ok()).collect::<Option<_>>()?,
+        )
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.name)?;
+        for (index, socket) in self.sockets.iter().enumerate() {
+            write!(f, "{}{socket}", if index == 0 { '@' } else { ',' })?;
+        }
+        Ok(())
+    }
+}
+
+impl FromStr for Address {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Self::parse(text).ok_or(Error::Argument("this text is not a Verbline address: write GROUP/RANK@IP:PORT, with the group in hexadecimal"))
+    }
+}
+
+new_key_type! {
+    pub(crate) struct PeerKey;
+}
+
+/// One endpoint's handle for another. It is cheap to copy, and means nothing to other endpoints.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Peer {
+    pub(crate) key: PeerKey,
+    /// Tells this endpoint's handles from another's.
+    pub(crate) owner: u32,
+}

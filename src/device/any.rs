@@ -1,0 +1,74 @@
+//! The devices that an endpoint can have, as one type, so that `Endpoint` is not generic.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use memmap2::MmapRaw;
+
+use super::rdma::Rdma;
+use super::verbs::Verbs;
+use super::{
+    Busy, Capacity, Device, Event, ExposureId, Frame, Greeting, Lane, LinkId, Loss, Remote,
+};
+use crate::counters::Counters;
+use crate::error::DeviceError;
+use crate::memory::Span;
+use crate::route::Route;
+use crate::time::Time;
+
+#[allow(clippy::large_enum_variant)]
+pub(crate) enum AnyDevice {
+    Verbs(Rdma<Verbs>),
+    #[cfg(feature = "__testing")]
+    Sim(Rdma<super::sim::SimAdapter>),
+    /// The endpoint has closed, and every operation has ended.
+    Closed,
+}
+
+/// Implements each method by calling the same one of the device inside.
+macro_rules! forward {
+    ($(fn $name:ident($this:ident: $receiver:ty $(, $argument:ident: $type:ty)*) $(-> $output:ty)?;)*) => {$(
+        #[inline]
+        #[allow(clippy::needless_arbitrary_self_type)]
+        fn $name($this: $receiver $(, $argument: $type)*) $(-> $output)? {
+            match $this {
+                Self::Verbs(device) => device.$name($($argument),*),
+                #[cfg(feature = "__testing")]
+                Self::Sim(device) => device.$name($($argument),*),
+                Self::Closed => unreachable!("a closed endpoint has no work for a device"),
+            }
+        }
+    )*};
+}
+
+impl Device for AnyDevice {
+    forward! {
+        fn now(self: &Self) -> Time;
+        fn route(self: &Self, link: LinkId) -> Option<Route>;
+        fn add_counters(self: &Self, to: &mut Counters);
+        fn connect(self: &mut Self, to: SocketAddr, greeting: &Greeting, receives: u16) -> Result<LinkId, Loss>;
+        fn accept(self: &mut Self, link: LinkId, greeting: &Greeting, receives: u16) -> Result<(), Loss>;
+        fn close(self: &mut Self, link: LinkId);
+        fn open_frame(self: &mut Self, link: LinkId, lane: Lane) -> Result<(), Busy>;
+        fn frame(self: &mut Self) -> &mut [u8];
+        fn send_frame(self: &mut Self, link: LinkId, len: usize, confirm: bool);
+        fn flush(self: &mut Self, link: LinkId);
+        fn add_receives(self: &mut Self, link: LinkId, count: u16) -> u16;
+        fn repost(self: &mut Self, link: LinkId, frame: Frame);
+        fn retire(self: &mut Self, link: LinkId, frame: Frame);
+        fn capacity(self: &Self, link: LinkId) -> Capacity;
+        fn expose(self: &mut Self, link: LinkId, span: Span) -> Result<(ExposureId, Remote), Busy>;
+        fn revoke(self: &mut Self, link: LinkId, exposure: ExposureId, token: u64);
+        fn read(self: &mut Self, link: LinkId, into: Span, from: Remote, token: u64) -> Result<usize, Busy>;
+        fn keep_registered(self: &mut Self, memory: Arc<MmapRaw>) -> Result<(), DeviceError>;
+        fn poll(self: &mut Self) -> bool;
+        fn service(self: &mut Self);
+        fn next_event(self: &mut Self) -> Option<Event>;
+        fn arm(self: &mut Self);
+    }
+
+    #[cfg(feature = "__testing")]
+    forward! {
+        fn audit(self: &mut Self, span: Span, borrowed: bool);
+    }
+}

@@ -1,0 +1,195 @@
+//! The one trait through which the protocol reaches the outside world, and its back ends.
+//!
+//! A device carries frames that it never parses, and reads memory that a peer has exposed.
+
+pub(crate) mod rdma;
+#[cfg(feature = "__testing")]
+pub(crate) mod sim;
+pub(crate) mod verbs;
+
+mod any;
+mod frame;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use memmap2::MmapRaw;
+use slotmap::new_key_type;
+
+pub(crate) use self::any::AnyDevice;
+pub(crate) use self::frame::Frame;
+use crate::counters::Counters;
+use crate::error::DeviceError;
+use crate::memory::Span;
+use crate::route::Route;
+use crate::time::Time;
+
+new_key_type! {
+    /// One connection, from its first request to its release.
+    pub(crate) struct LinkId;
+    /// Memory that a peer may read.
+    pub(crate) struct ExposureId;
+}
+
+/// The private data of a request or an accept. 56 bytes is what every transport carries.
+pub(crate) type Greeting = [u8; 56];
+
+/// Bytes in a frame: a page of payload, and a cache line for its headers.
+pub(crate) const FRAME_SIZE: usize = 4096 + 64;
+
+/// Why a link ended, or never began.
+#[derive(Clone, Debug)]
+pub(crate) enum Loss {
+    /// No adapter has a route to the address.
+    NoRoute,
+    /// Nobody listens there, or the listener refused.
+    Refused,
+    /// The request got no answer.
+    NoAnswer,
+    Disconnected,
+    /// Work failed, in the adapter's words.
+    Work(&'static str),
+    /// The fault is on this host.
+    Local(DeviceError),
+}
+
+#[derive(Debug)]
+pub(crate) enum Event {
+    /// Someone asks to connect. Accept or close the link.
+    Request {
+        link: LinkId,
+        greeting: Greeting,
+    },
+    /// Our request was accepted.
+    Accepted {
+        link: LinkId,
+        greeting: Greeting,
+    },
+    /// A frame arrived. Hand it to [`Device::repost`] or [`Device::retire`].
+    Frame {
+        link: LinkId,
+        frame: Frame,
+    },
+    /// The frame sent with `confirm` is in the peer's memory.
+    Confirmed {
+        link: LinkId,
+    },
+    ReadDone {
+        link: LinkId,
+        token: u64,
+    },
+    /// The peer can no longer read that memory.
+    Revoked {
+        link: LinkId,
+        token: u64,
+    },
+    /// The link has room again after [`Busy::Link`].
+    Room {
+        link: LinkId,
+    },
+    /// Comes after every frame that arrived. Close the link.
+    Lost {
+        link: LinkId,
+        loss: Loss,
+    },
+}
+
+impl Event {
+    pub fn link(&self) -> LinkId {
+        match *self {
+            Self::Request { link, .. }
+            | Self::Accepted { link, .. }
+            | Self::Frame { link, .. }
+            | Self::Confirmed { link }
+            | Self::ReadDone { link, .. }
+            | Self::Revoked { link, .. }
+            | Self::Room { link }
+            | Self::Lost { link, .. } => link,
+        }
+    }
+}
+
+/// Which scarce thing has run out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Busy {
+    /// The link's send queue or its reads in flight. [`Event::Room`] will follow.
+    Link,
+    /// Something that all links share: send buffers, windows or pinned memory.
+    Shared,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Lane {
+    /// May use the queue slots and buffers that are kept back from data.
+    Control,
+    Data,
+}
+
+/// Bytes in a peer's memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Remote {
+    pub address: u64,
+    pub len: usize,
+    pub key: u32,
+}
+
+/// How much memory may be exposed at once.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Capacity {
+    pub windows: usize,
+    pub bytes: usize,
+}
+
+/// Sends, reposts, exposures and reads are staged, and start at [`Device::flush`].
+///
+/// A [`Span`] passed in comes from an operation's layout. That operation must not finish until
+/// the device has reported the read done or the exposure revoked, or the link is closed.
+pub(crate) trait Device {
+    fn now(&self) -> Time;
+    fn route(&self, link: LinkId) -> Option<Route>;
+    fn add_counters(&self, to: &mut Counters);
+
+    /// Starts to connect, with `receives` buffers posted first.
+    fn connect(
+        &mut self,
+        to: SocketAddr,
+        greeting: &Greeting,
+        receives: u16,
+    ) -> Result<LinkId, Loss>;
+    fn accept(&mut self, link: LinkId, greeting: &Greeting, receives: u16) -> Result<(), Loss>;
+    /// Ends the link at once. Its memory is revoked and untouched from here on, and it has no
+    /// more events.
+    fn close(&mut self, link: LinkId);
+
+    /// Lends a frame to fill. Only one is open at a time; opening another abandons it.
+    fn open_frame(&mut self, link: LinkId, lane: Lane) -> Result<(), Busy>;
+    fn frame(&mut self) -> &mut [u8];
+    fn send_frame(&mut self, link: LinkId, len: usize, confirm: bool);
+    fn flush(&mut self, link: LinkId);
+
+    /// Posts up to `count` more receive buffers and returns how many.
+    fn add_receives(&mut self, link: LinkId, count: u16) -> u16;
+    fn repost(&mut self, link: LinkId, frame: Frame);
+    fn retire(&mut self, link: LinkId, frame: Frame);
+
+    fn capacity(&self, link: LinkId) -> Capacity;
+    /// Lets the peer read `span`, or a first part of it, once it has the open frame.
+    fn expose(&mut self, link: LinkId, span: Span) -> Result<(ExposureId, Remote), Busy>;
+    fn revoke(&mut self, link: LinkId, exposure: ExposureId, token: u64);
+    /// Reads a first part of `from` into `into` and returns its length.
+    fn read(&mut self, link: LinkId, into: Span, from: Remote, token: u64) -> Result<usize, Busy>;
+    /// Keeps `memory` registered for as long as anyone else holds it.
+    fn keep_registered(&mut self, memory: Arc<MmapRaw>) -> Result<(), DeviceError>;
+
+    /// Turns a batch of completions into events, with no system call, and says whether it found any.
+    fn poll(&mut self) -> bool;
+    /// Turns news of connections into events.
+    fn service(&mut self);
+    fn next_event(&mut self) -> Option<Event>;
+    /// Asks for one wake-up at the next completion. Poll once more before sleeping.
+    fn arm(&mut self);
+
+    /// Tells the simulator that an operation borrows `span` from the caller, or gives it back.
+    #[cfg(feature = "__testing")]
+    fn audit(&mut self, span: Span, borrowed: bool);
+}

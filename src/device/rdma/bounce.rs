@@ -1,0 +1,79 @@
+//! Bounce buffers: frame-sized pieces of memory that is registered once and grants no remote access.
+
+use std::ptr;
+
+use memmap2::{MmapMut, MmapRaw};
+
+use super::adapter::{Access, Adapter, Region, Segment};
+use super::pins::Pins;
+use crate::device::FRAME_SIZE;
+use crate::error::DeviceError;
+use crate::memory::Span;
+
+/// One buffer of [`FRAME_SIZE`] bytes. It cannot be copied, so it has one user at a time.
+#[derive(Debug)]
+pub(crate) struct Bounce {
+    start: usize,
+    local_key: u32,
+}
+
+impl Bounce {
+    pub fn start(&self) -> *mut u8 {
+        ptr::with_exposed_provenance_mut(self.start)
+    }
+
+    pub(super) fn segment(&self, len: usize) -> Segment {
+        Segment {
+            span: Span { start: self.start, len: len.min(FRAME_SIZE) },
+            local_key: self.local_key,
+        }
+    }
+}
+
+/// Grows by whole mappings, which it keeps until it is destroyed.
+#[derive(Default)]
+pub(super) struct BouncePool {
+    mappings: Vec<(MmapRaw, Region)>,
+    /// Last in, first out, so that the next buffer is still in the processor's cache.
+    free: Vec<Bounce>,
+    total: usize,
+}
+
+impl BouncePool {
+    pub fn grow(
+        &mut self,
+        adapter: &mut impl Adapter,
+        pins: &mut Pins,
+        count: usize,
+    ) -> Result<(), DeviceError> {
+        let memory = MmapMut::map_anon(count * FRAME_SIZE)
+            .map_err(|error| DeviceError::io("map bounce buffers", &error))?;
+        let memory = MmapRaw::from(memory);
+        let span = Span::new(memory.as_ptr(), memory.len());
+        let region = pins.register_own(adapter, span, Access::Local)?;
+        self.total += count;
+        self.free.reserve(self.total - self.free.len());
+        let starts = (span.start..span.end()).step_by(FRAME_SIZE).rev();
+        self.free.extend(starts.map(|start| Bounce { start, local_key: region.local_key }));
+        self.mappings.push((memory, region));
+        Ok(())
+    }
+
+    pub fn available(&self) -> usize {
+        self.free.len()
+    }
+
+    pub fn take(&mut self) -> Option<Bounce> {
+        self.free.pop()
+    }
+
+    pub fn give(&mut self, buffer: Bounce) {
+        self.free.push(buffer);
+    }
+
+    pub fn destroy(self, adapter: &mut impl Adapter) {
+        for (_memory, region) in self.mappings {
+            adapter.deregister(region.id);
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Turning completions into events, and freeing what the completed work held.
+
+use super::Rdma;
+use super::adapter::Adapter;
+use super::link::{Held, decode};
+use crate::device::{Event, FRAME_SIZE, Frame, LinkId, Loss};
+
+impl<A: Adapter> Rdma<A> {
+    #[inline]
+    pub(super) fn poll_batch(&mut self) -> bool {
+        self.completions.clear();
+        for rail in self.rails.iter_mut() {
+            rail.queues.poll(&mut self.adapter, &mut self.completions);
+        }
+        for index in 0..self.completions.len() {
+            let completion = self.completions[index];
+            let (id, is_receive) = decode(completion.id);
+            // A closed link's completions outlive it.
+            let Some(link) = self.links.get_mut(id) else { continue };
+            match completion.outcome {
+                Ok(len) if is_receive => {
+                    if let Some(buffer) = link.receives.pop_front() {
+                        let frame =
+                            Frame { nic: link.nic, buffer, len: FRAME_SIZE.min(len as usize) };
+                        self.events.push_back(Event::Frame { link: id, frame });
+                    }
+                }
+                Ok(_) => self.on_work_done(id),
+                Err(reason) => self.lose(id, Loss::Work(reason)),
+            }
+        }
+        !self.completions.is_empty()
+    }
+
+    fn on_work_done(&mut self, id: LinkId) {
+        let nic = self.links[id].nic;
+        while let Some((held, signalled)) = self.links[id].free_slot() {
+            match held {
+                Held::Nothing => {}
+                Held::Frame { buffer, confirm } => {
+                    if let Some(buffer) = buffer {
+                        self.rails[nic].send_buffers.give(buffer);
+                    }
+                    if confirm {
+                        self.events.push_back(Event::Confirmed { link: id });
+                    }
+                }
+                Held::Read { pin, token } => {
+                    self.links[id].reads -= 1;
+                    self.rails[nic].pins.release(&mut self.adapter, pin);
+                    self.events.push_back(Event::ReadDone { link: id, token });
+                }
+                Held::Invalidation { exposure, token } => self.finish_revocation(exposure, token),
+            }
+            if signalled {
+                break;
+            }
+        }
+        if std::mem::take(&mut self.links[id].refused) {
+            self.stage_revocations(id);
+            self.events.push_back(Event::Room { link: id });
+        }
+    }
+
+    /// A goodbye may still be in the completion queue, so that is emptied first. No buffer is
+    /// reposted meanwhile, so the credits bound how long it takes.
+    #[cold]
+    pub(super) fn report_losses(&mut self) {
+        while self.poll_batch() {}
+        self.events.extend(self.losses.drain(..).map(|(link, loss)| Event::Lost { link, loss }));
+    }
+}

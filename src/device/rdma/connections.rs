@@ -1,0 +1,229 @@
+//! Making and releasing links.
+
+use nix::errno::Errno;
+
+use super::Rdma;
+use super::adapter::{Adapter, CmEvent, NicId, QueueSizes};
+use super::link::{Held, Link};
+use super::pins::shortage;
+use super::rail::{RECEIVE_CHUNK, Rail};
+use crate::device::{Device, Event, Greeting, LinkId, Loss};
+use crate::error::DeviceError;
+
+/// More reads in flight on one link gain nothing at a mebibyte each.
+const MAX_READS: u8 = 16;
+
+/// A link that has no queue pair yet.
+pub(super) enum Pending {
+    Resolving { greeting: Greeting, receives: u16 },
+    Requested { nic: NicId, reads: u8 },
+    Lost,
+}
+
+impl<A: Adapter> Rdma<A> {
+    pub(super) fn open_rail(&mut self, nic: NicId) -> Result<(), DeviceError> {
+        if self.rails.0.len() <= nic {
+            self.rails.0.resize_with(nic + 1, || None);
+        }
+        if self.rails.0[nic].is_some() {
+            return Ok(());
+        }
+        let limits = match self.opened.iter().find(|(opened, _)| *opened == nic) {
+            Some((_, limits)) => limits.clone(),
+            None => {
+                let limits = self.adapter.open(nic)?;
+                self.opened.push((nic, limits.clone()));
+                limits
+            }
+        };
+        self.drop_unused_pools();
+        let mut rail = Rail::open(&mut self.adapter, nic, limits, &self.settings)?;
+        if let Err(error) =
+            self.pools.iter().try_for_each(|memory| rail.pins.add_pool(&mut self.adapter, memory))
+        {
+            rail.destroy(&mut self.adapter);
+            return Err(error);
+        }
+        self.rails.0[nic] = Some(rail);
+        Ok(())
+    }
+
+    /// Gives the link a queue pair with `receives` posted, and returns the reads that we allow.
+    fn build_link(
+        &mut self,
+        id: LinkId,
+        nic: NicId,
+        receives: u16,
+        peer_reads: u8,
+    ) -> Result<u8, DeviceError> {
+        self.open_rail(nic)?;
+        let rail = &mut self.rails[nic];
+        let pinned = rail.pins.pinned_bytes();
+        let deepest = rail.limits.max_queue_depth.min(rail.limits.max_cq_entries / 2);
+        let sizes = QueueSizes {
+            sends: deepest.min(self.settings.send_queue_depth as u32),
+            receives: deepest.min(self.settings.max_credits as u32),
+            inline: self.settings.inline_size as u32,
+        };
+        let reserved = sizes.sends + u32::from(receives);
+        let (queue, cq) = (rail.queues.place(&mut self.adapter, reserved))
+            .map_err(|errno| shortage(&self.adapter, "create a completion queue", errno, pinned))?;
+        let reads = MAX_READS.min(rail.limits.max_reads).min(peer_reads);
+        let mut link = Link::new(id, nic, queue, sizes);
+        (link.reserved, link.max_reads) = (reserved, reads.into());
+        let inline = self.adapter.create_queue_pair(id, cq, sizes);
+        link.inline_size = inline.unwrap_or(0).min(sizes.inline) as usize;
+        self.pending.remove(id);
+        self.links.insert(id, link);
+        inline.map_err(|errno| shortage(&self.adapter, "create a queue pair", errno, pinned))?;
+        (0..receives).try_for_each(|_| self.stage_new_receive(id))?;
+        self.flush(id);
+        Ok(reads)
+    }
+
+    fn stage_new_receive(&mut self, id: LinkId) -> Result<(), DeviceError> {
+        let link = &mut self.links[id];
+        let rail = &mut self.rails[link.nic];
+        loop {
+            if let Some(buffer) = rail.receive_buffers.take() {
+                link.window += 1;
+                link.stage_receive(buffer);
+                return Ok(());
+            }
+            rail.receive_buffers.grow(&mut self.adapter, &mut rail.pins, RECEIVE_CHUNK)?;
+        }
+    }
+
+    /// Stages one more receive, if the queues and the memory for it can be had.
+    pub(super) fn add_receive(&mut self, id: LinkId) -> bool {
+        let link = &mut self.links[id];
+        let (nic, queue) = (link.nic, link.queue);
+        if link.window >= link.max_window
+            || !self.rails[nic].queues.reserve(&mut self.adapter, queue, 1)
+        {
+            return false;
+        }
+        let staged = self.stage_new_receive(id).is_ok();
+        if staged {
+            self.links[id].reserved += 1;
+        } else {
+            self.rails[nic].queues.release(queue, 1);
+        }
+        staged
+    }
+
+    pub(super) fn accept_request(
+        &mut self,
+        id: LinkId,
+        greeting: &Greeting,
+        receives: u16,
+    ) -> Result<(), Loss> {
+        let Some(&Pending::Requested { nic, reads }) = self.pending.get(id) else {
+            return Err(Loss::Disconnected);
+        };
+        let reads = self.build_link(id, nic, receives, reads).map_err(Loss::Local)?;
+        self.adapter
+            .accept(id, greeting, reads)
+            .map_err(|errno| cm_failure("accept a connection", errno))
+    }
+
+    fn send_request(
+        &mut self,
+        id: LinkId,
+        nic: NicId,
+        greeting: &Greeting,
+        receives: u16,
+    ) -> Result<(), Loss> {
+        let reads = self.build_link(id, nic, receives, u8::MAX).map_err(Loss::Local)?;
+        self.links[id].dialing = true;
+        self.adapter
+            .connect(id, greeting, reads)
+            .map_err(|errno| cm_failure("send a connection request", errno))
+    }
+
+    pub(super) fn on_cm_event(&mut self, event: CmEvent) {
+        match event {
+            CmEvent::Resolved { link, nic } => {
+                if let Some(&Pending::Resolving { greeting, receives }) = self.pending.get(link)
+                    && let Err(loss) = self.send_request(link, nic, &greeting, receives)
+                {
+                    self.lose(link, loss);
+                }
+            }
+            CmEvent::Request { link, nic, greeting, reads } => {
+                self.pending.insert(link, Pending::Requested { nic, reads });
+                self.events.push_back(Event::Request { link, greeting });
+            }
+            CmEvent::Established { link: id, greeting, reads } => {
+                if let Some(link) = self.links.get_mut(id).filter(|link| link.dialing) {
+                    link.dialing = false;
+                    link.max_reads = link.max_reads.min(reads.into());
+                    self.events.push_back(Event::Accepted { link: id, greeting });
+                }
+            }
+            CmEvent::Lost { link, loss } => self.lose(link, loss),
+        }
+    }
+
+    /// Notes a link's first failure.
+    #[cold]
+    pub(super) fn lose(&mut self, id: LinkId, loss: Loss) {
+        let first = match (self.links.get_mut(id), self.pending.get_mut(id)) {
+            (Some(link), _) => !std::mem::replace(&mut link.lost, true),
+            (_, Some(pending)) => {
+                !matches!(std::mem::replace(pending, Pending::Lost), Pending::Lost)
+            }
+            _ => false,
+        };
+        if first {
+            self.losses.push((id, loss));
+        }
+    }
+
+    /// Releases windows, the queue pair and regions, in that order.
+    pub(super) fn close_link(&mut self, id: LinkId) {
+        self.forget_events(id);
+        self.pending.remove(id);
+        let Some(mut link) = self.links.remove(id) else {
+            return self.adapter.destroy_link(id);
+        };
+        self.adapter.halt(id);
+        self.destroy_windows(id);
+        self.adapter.destroy_link(id);
+        self.release_exposures(id);
+
+        let rail = &mut self.rails[link.nic];
+        while let Some((held, _)) = link.free_slot() {
+            match held {
+                Held::Frame { buffer: Some(buffer), .. } => rail.send_buffers.give(buffer),
+                Held::Read { pin, .. } => rail.pins.release(&mut self.adapter, pin),
+                Held::Nothing | Held::Frame { .. } | Held::Invalidation { .. } => {}
+            }
+        }
+        link.inlined.into_iter().for_each(|buffer| rail.send_buffers.give(buffer));
+        link.receives.into_iter().for_each(|buffer| rail.receive_buffers.give(buffer));
+        rail.queues.release_when_drained(link.queue, link.reserved);
+    }
+
+    fn forget_events(&mut self, id: LinkId) {
+        self.losses.retain(|(link, _)| *link != id);
+        for _ in 0..self.events.len() {
+            match self.events.pop_front() {
+                Some(Event::Frame { link, frame }) if link == id => {
+                    self.rails[frame.nic].receive_buffers.give(frame.buffer)
+                }
+                Some(event) if event.link() != id => self.events.push_back(event),
+                _ => {}
+            }
+        }
+    }
+}
+
+/// The connection manager answers EINVAL when the other side has already given up.
+fn cm_failure(action: &'static str, errno: Errno) -> Loss {
+    match errno {
+        Errno::EINVAL | Errno::ECONNREFUSED | Errno::ECONNRESET => Loss::Refused,
+        Errno::ENETUNREACH | Errno::EHOSTUNREACH | Errno::ETIMEDOUT => Loss::NoRoute,
+        _ => Loss::Local(DeviceError::system(action, errno)),
+    }
+}

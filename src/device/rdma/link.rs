@@ -1,0 +1,146 @@
+//! One queue pair's accounts: which slots are taken, by what, and when to ask for a completion.
+
+use std::collections::VecDeque;
+
+use slotmap::{Key, KeyData};
+
+use super::adapter::{NicId, QueueSizes, Segment, Verb, Work};
+use super::bounce::Bounce;
+use super::pins::Pin;
+use crate::device::{ExposureId, FRAME_SIZE, Lane, LinkId};
+
+/// Send-queue slots that only control frames may take.
+const CONTROL_SLOTS: usize = 2;
+
+/// Marks a receive in a work id. The rest is the link's key, whose index never reaches this bit.
+/// Each queue completes in order, so the id need not say which request it was.
+const RECEIVE: u64 = 1 << 31;
+
+/// The link that a completion belongs to, and whether it is a receive's.
+pub(super) fn decode(id: u64) -> (LinkId, bool) {
+    (KeyData::from_ffi(id & !RECEIVE).into(), id & RECEIVE != 0)
+}
+
+/// What to do when a send-queue slot comes free.
+pub(super) enum Held {
+    Nothing,
+    Frame { buffer: Option<Bounce>, confirm: bool },
+    Read { pin: Pin, token: u64 },
+    Invalidation { exposure: ExposureId, token: u64 },
+}
+
+pub(super) struct Link {
+    id: u64,
+    pub nic: NicId,
+    /// Its completion queue, and the entries reserved there.
+    pub queue: usize,
+    pub reserved: u32,
+    pub inline_size: usize,
+    pub max_reads: usize,
+    pub reads: usize,
+    /// Whether our request is still unanswered.
+    pub dialing: bool,
+    /// No more work is posted once it has failed.
+    pub lost: bool,
+
+    depth: usize,
+    /// Posted or staged work, oldest first, with whether it is signalled.
+    slots: VecDeque<(Held, bool)>,
+    pub staged: Vec<Work>,
+    /// Buffers of staged inline frames, which are free again after the post.
+    pub inlined: Vec<Bounce>,
+    unsignalled: usize,
+    /// Whether unsignalled work holds something that must come back.
+    owes_signal: bool,
+    /// Invalidations that wait for a slot.
+    pub revocations: VecDeque<(ExposureId, u64)>,
+    /// Whether someone was refused and waits for [`Event::Room`](crate::device::Event::Room).
+    pub refused: bool,
+
+    /// Posted or staged receive buffers, oldest first.
+    pub receives: VecDeque<Bounce>,
+    pub staged_receives: Vec<(u64, Segment)>,
+    /// Receive buffers that belong to the link, posted or lent out.
+    pub window: usize,
+    pub max_window: usize,
+}
+
+impl Link {
+    pub fn new(id: LinkId, nic: NicId, queue: usize, sizes: QueueSizes) -> Self {
+        let depth = sizes.sends as usize;
+        Self {
+            id: id.data().as_ffi(),
+            nic,
+            queue,
+            reserved: 0,
+            inline_size: 0,
+            max_reads: 0,
+            reads: 0,
+            dialing: false,
+            lost: false,
+            depth,
+            slots: VecDeque::with_capacity(depth),
+            staged: Vec::with_capacity(depth),
+            inlined: Vec::with_capacity(depth),
+            unsignalled: 0,
+            owes_signal: false,
+            revocations: VecDeque::new(),
+            refused: false,
+            receives: VecDeque::new(),
+            staged_receives: Vec::new(),
+            window: 0,
+            max_window: sizes.receives as usize,
+        }
+    }
+
+    /// Whether `count` more requests fit. If not, the link will report when it has room.
+    #[inline]
+    pub fn admits(&mut self, lane: Lane, count: usize) -> bool {
+        let kept = if lane == Lane::Control { 0 } else { CONTROL_SLOTS };
+        let fits = !self.lost && self.slots.len() + count + kept <= self.depth;
+        self.refused |= !fits;
+        fits
+    }
+
+    #[inline]
+    pub fn stage(&mut self, verb: Verb, held: Held) {
+        // A read is signalled by itself, so that the pipeline refills without waiting for the next.
+        let urgent = matches!(held, Held::Read { .. });
+        self.owes_signal |=
+            !matches!(held, Held::Nothing | Held::Frame { buffer: None, confirm: false });
+        self.unsignalled += 1;
+        self.slots.push_back((held, false));
+        self.staged.push(Work { id: self.id, signalled: false, verb });
+        // Unsignalled work keeps its slots, so half a queue of it is the most that leaves room.
+        if urgent || self.unsignalled >= self.depth / 2 {
+            self.signal_last();
+        }
+    }
+
+    /// Ends a chain. The link may go idle next, so nothing may stay held behind unsignalled work.
+    #[inline]
+    pub fn seal(&mut self) {
+        if self.owes_signal {
+            self.signal_last();
+        }
+    }
+
+    fn signal_last(&mut self) {
+        if let (Some(work), Some((_, signalled))) = (self.staged.last_mut(), self.slots.back_mut())
+        {
+            (work.signalled, *signalled) = (true, true);
+            (self.unsignalled, self.owes_signal) = (0, false);
+        }
+    }
+
+    /// Frees the oldest slot. A completion frees every slot up to the first signalled one.
+    pub fn free_slot(&mut self) -> Option<(Held, bool)> {
+        self.slots.pop_front()
+    }
+
+    #[inline]
+    pub fn stage_receive(&mut self, buffer: Bounce) {
+        self.staged_receives.push((self.id | RECEIVE, buffer.segment(FRAME_SIZE)));
+        self.receives.push_back(buffer);
+    }
+}

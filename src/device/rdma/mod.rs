@@ -1,0 +1,343 @@
+//! The device on an RDMA adapter, real or simulated: queue accounts, bounce buffers and windows.
+
+pub(crate) mod adapter;
+
+mod bounce;
+mod completions;
+mod connections;
+mod link;
+mod pins;
+mod queues;
+mod rail;
+mod windows;
+mod zero_copy;
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use memmap2::MmapRaw;
+use slotmap::{SecondaryMap, SlotMap};
+
+pub(super) use self::adapter::NicId;
+use self::adapter::{Adapter, Completion, Limits, POLL_BATCH, Verb};
+pub(super) use self::bounce::Bounce;
+use self::connections::Pending;
+use self::link::{Held, Link};
+use self::rail::Rail;
+use self::zero_copy::Exposed;
+use super::{
+    Busy, Capacity, Device, Event, ExposureId, FRAME_SIZE, Frame, Greeting, Lane, LinkId, Loss,
+    Remote,
+};
+use crate::counters::Counters;
+use crate::error::DeviceError;
+use crate::memory::Span;
+use crate::route::Route;
+use crate::settings::Settings;
+use crate::time::Time;
+
+/// Send buffers that only control frames may take.
+const CONTROL_BUFFERS: usize = 2;
+
+pub(crate) struct Rdma<A: Adapter> {
+    adapter: A,
+    settings: Settings,
+    rails: Rails,
+    /// Adapters that are open. One may still lack its rail, if memory was short.
+    opened: Vec<(NicId, Limits)>,
+    /// Links without a queue pair yet.
+    pending: SecondaryMap<LinkId, Pending>,
+    links: SecondaryMap<LinkId, Link>,
+    exposed: SlotMap<ExposureId, Exposed>,
+    pools: Vec<Arc<MmapRaw>>,
+    open_frame: Option<(NicId, Bounce)>,
+    completions: Vec<Completion>,
+    events: VecDeque<Event>,
+    /// Failed links, to be reported once their frames have been.
+    losses: Vec<(LinkId, Loss)>,
+    counters: Counters,
+}
+
+/// The rails by adapter. Each is opened when the first link needs it.
+#[derive(Default)]
+struct Rails(Vec<Option<Rail>>);
+
+impl Rails {
+    fn iter_mut(&mut self) -> impl Iterator<Item = &mut Rail> {
+        self.0.iter_mut().flatten()
+    }
+}
+
+impl std::ops::Index<NicId> for Rails {
+    type Output = Rail;
+
+    fn index(&self, nic: NicId) -> &Rail {
+        self.0[nic].as_ref().expect("a link's rail is open")
+    }
+}
+
+impl std::ops::IndexMut<NicId> for Rails {
+    fn index_mut(&mut self, nic: NicId) -> &mut Rail {
+        self.0[nic].as_mut().expect("a link's rail is open")
+    }
+}
+
+impl<A: Adapter> Rdma<A> {
+    /// Listens, and returns the device and where peers can reach it.
+    pub fn open(
+        mut adapter: A,
+        listen: SocketAddr,
+        settings: &Settings,
+    ) -> Result<(Self, Vec<SocketAddr>), DeviceError> {
+        let sockets = adapter.listen(listen)?;
+        let nics = adapter.nics();
+        let mut device = Self {
+            adapter,
+            settings: settings.clone(),
+            rails: Rails::default(),
+            opened: Vec::new(),
+            pending: SecondaryMap::new(),
+            links: SecondaryMap::new(),
+            exposed: SlotMap::with_key(),
+            pools: Vec::new(),
+            open_frame: None,
+            completions: Vec::with_capacity(POLL_BATCH),
+            events: VecDeque::with_capacity(4 * POLL_BATCH),
+            losses: Vec::new(),
+            counters: Counters::default(),
+        };
+        // With no choice to make, a limit or a bad setting shows now and not at the first message.
+        if let [only] = nics[..] {
+            device.open_rail(only)?;
+        }
+        Ok((device, sockets))
+    }
+
+    /// Deregisters the pools that nobody else holds.
+    fn drop_unused_pools(&mut self) {
+        let holders = 1 + self.rails.iter_mut().count();
+        for memory in self.pools.extract_if(.., |memory| Arc::strong_count(memory) <= holders) {
+            self.rails
+                .iter_mut()
+                .for_each(|rail| rail.pins.remove_pool(&mut self.adapter, &memory));
+        }
+    }
+
+    fn abandon_frame(&mut self) {
+        if let Some((nic, buffer)) = self.open_frame.take() {
+            self.rails[nic].send_buffers.give(buffer);
+        }
+    }
+}
+
+impl<A: Adapter> Device for Rdma<A> {
+    fn now(&self) -> Time {
+        self.adapter.now()
+    }
+
+    fn route(&self, link: LinkId) -> Option<Route> {
+        let link = self.links.get(link)?;
+        let rail = &self.rails[link.nic];
+        Some(Route {
+            transport: "verbs",
+            device: rail.limits.name.clone(),
+            exposure: rail.windows.exposure(),
+            inline_size: link.inline_size,
+            reads_in_flight: link.max_reads,
+        })
+    }
+
+    fn add_counters(&self, to: &mut Counters) {
+        to.add(&self.counters);
+        for rail in self.rails.0.iter().flatten() {
+            to.registrations += rail.pins.registrations;
+            to.pinned_bytes += rail.pins.pinned_bytes() as u64;
+        }
+    }
+
+    fn connect(
+        &mut self,
+        to: SocketAddr,
+        greeting: &Greeting,
+        receives: u16,
+    ) -> Result<LinkId, Loss> {
+        let link = self.adapter.resolve(to)?;
+        self.pending.insert(link, Pending::Resolving { greeting: *greeting, receives });
+        Ok(link)
+    }
+
+    fn accept(&mut self, link: LinkId, greeting: &Greeting, receives: u16) -> Result<(), Loss> {
+        self.accept_request(link, greeting, receives)
+    }
+
+    fn close(&mut self, link: LinkId) {
+        self.close_link(link);
+    }
+
+    #[inline]
+    fn open_frame(&mut self, link: LinkId, lane: Lane) -> Result<(), Busy> {
+        self.abandon_frame();
+        let link = &mut self.links[link];
+        if !link.admits(lane, 1) {
+            return Err(Busy::Link);
+        }
+        let buffers = &mut self.rails[link.nic].send_buffers;
+        if lane == Lane::Data && buffers.available() <= CONTROL_BUFFERS {
+            return Err(Busy::Shared);
+        }
+        self.open_frame = Some((link.nic, buffers.take().ok_or(Busy::Shared)?));
+        Ok(())
+    }
+
+    #[inline]
+    fn frame(&mut self) -> &mut [u8] {
+        let (_, buffer) = self.open_frame.as_ref().expect("a frame is open");
+        // SAFETY: the buffer is ours alone until it is sent, which takes another borrow of `self`.
+        unsafe { std::slice::from_raw_parts_mut(buffer.start(), FRAME_SIZE) }
+    }
+
+    #[inline]
+    fn send_frame(&mut self, link: LinkId, len: usize, confirm: bool) {
+        let (_, buffer) = self.open_frame.take().expect("a frame is open");
+        let link = &mut self.links[link];
+        let inline = len <= link.inline_size;
+        let verb = Verb::Send { from: buffer.segment(len), inline };
+        if inline {
+            self.counters.inline_frames += 1;
+            link.inlined.push(buffer);
+            link.stage(verb, Held::Frame { buffer: None, confirm });
+        } else {
+            link.stage(verb, Held::Frame { buffer: Some(buffer), confirm });
+        }
+    }
+
+    #[inline]
+    fn flush(&mut self, id: LinkId) {
+        let link = &mut self.links[id];
+        let mut outcome = Ok(());
+        // Receives go first, because the frames may carry their credits.
+        if !link.staged_receives.is_empty() {
+            if !link.lost {
+                self.counters.receive_posts += 1;
+                // SAFETY: the link holds each buffer until its completion or its own destruction.
+                outcome = unsafe { self.adapter.post_receives(id, &link.staged_receives) };
+            }
+            link.staged_receives.clear();
+        }
+        if !link.staged.is_empty() {
+            link.seal();
+            if !link.lost && outcome.is_ok() {
+                self.counters.doorbells += 1;
+                self.counters.work_requests += link.staged.len() as u64;
+                self.counters.signalled_requests +=
+                    link.staged.iter().filter(|work| work.signalled).count() as u64;
+                // SAFETY: the link's slots hold each bounce buffer until its work completes, and
+                // the contract of `Device` keeps an operation's memory for as long.
+                outcome = unsafe { self.adapter.post(id, &link.staged) };
+            }
+            link.staged.clear();
+            while let Some(buffer) = link.inlined.pop() {
+                self.rails[link.nic].send_buffers.give(buffer);
+            }
+        }
+        if let Err(errno) = outcome {
+            self.lose(id, Loss::Local(DeviceError::system("post work to a queue pair", errno)));
+        }
+    }
+
+    fn add_receives(&mut self, link: LinkId, count: u16) -> u16 {
+        (0..count).take_while(|_| self.add_receive(link)).count() as u16
+    }
+
+    #[inline]
+    fn repost(&mut self, link: LinkId, frame: Frame) {
+        self.links[link].stage_receive(frame.buffer);
+    }
+
+    fn retire(&mut self, link: LinkId, frame: Frame) {
+        let rail = &mut self.rails[frame.nic];
+        rail.receive_buffers.give(frame.buffer);
+        if let Some(link) = self.links.get_mut(link) {
+            link.window -= 1;
+            link.reserved -= 1;
+            rail.queues.release(link.queue, 1);
+        }
+    }
+
+    fn capacity(&self, link: LinkId) -> Capacity {
+        let rail = &self.rails[self.links[link].nic];
+        Capacity { windows: rail.windows.limit, bytes: rail.pins.budget }
+    }
+
+    fn expose(&mut self, link: LinkId, span: Span) -> Result<(ExposureId, Remote), Busy> {
+        self.start_exposure(link, span)
+    }
+
+    fn revoke(&mut self, link: LinkId, exposure: ExposureId, token: u64) {
+        self.start_revocation(link, exposure, token);
+    }
+
+    fn read(&mut self, link: LinkId, into: Span, from: Remote, token: u64) -> Result<usize, Busy> {
+        self.start_read(link, into, from, token)
+    }
+
+    fn keep_registered(&mut self, memory: Arc<MmapRaw>) -> Result<(), DeviceError> {
+        self.drop_unused_pools();
+        let outcome = self
+            .rails
+            .iter_mut()
+            .try_for_each(|rail| rail.pins.add_pool(&mut self.adapter, &memory));
+        match outcome {
+            Ok(()) => self.pools.push(memory),
+            Err(_) => self
+                .rails
+                .iter_mut()
+                .for_each(|rail| rail.pins.remove_pool(&mut self.adapter, &memory)),
+        }
+        outcome
+    }
+
+    #[inline]
+    fn poll(&mut self) -> bool {
+        let found = self.poll_batch();
+        if !self.losses.is_empty() {
+            self.report_losses();
+        }
+        found
+    }
+
+    fn service(&mut self) {
+        while let Some(event) = self.adapter.next_event() {
+            self.on_cm_event(event);
+        }
+        if !self.losses.is_empty() {
+            self.report_losses();
+        }
+        self.drop_unused_pools();
+    }
+
+    #[inline]
+    fn next_event(&mut self) -> Option<Event> {
+        self.events.pop_front()
+    }
+
+    fn arm(&mut self) {
+        self.rails.iter_mut().for_each(|rail| rail.queues.arm(&mut self.adapter));
+    }
+
+    #[cfg(feature = "__testing")]
+    fn audit(&mut self, span: Span, borrowed: bool) {
+        self.adapter.audit(span, borrowed);
+    }
+}
+
+impl<A: Adapter> Drop for Rdma<A> {
+    fn drop(&mut self) {
+        let links: Vec<LinkId> = self.links.keys().chain(self.pending.keys()).collect();
+        links.into_iter().for_each(|link| self.close_link(link));
+        for rail in self.rails.0.drain(..).flatten() {
+            rail.destroy(&mut self.adapter);
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Completion queues that cannot overflow.
+//!
+//! Overflow would end every connection on the queue, and a failed queue pair flushes even its
+//! unsignalled work. So each link reserves an entry for every slot that it can fill.
+
+use nix::errno::Errno;
+
+use super::adapter::{Adapter, Completion, CqId, NicId, POLL_BATCH};
+
+const FIRST_SIZE: u32 = 511;
+
+struct Queue {
+    id: CqId,
+    size: u32,
+    reserved: u32,
+    /// Reserved by closed links, whose completions may still be queued.
+    draining: u32,
+}
+
+pub(super) struct CompletionQueues {
+    nic: NicId,
+    max_size: u32,
+    queues: Vec<Queue>,
+}
+
+impl CompletionQueues {
+    pub fn new(nic: NicId, max_size: u32) -> Self {
+        Self { nic, max_size, queues: Vec::new() }
+    }
+
+    /// Finds or makes a queue with `entries` free and reserves them.
+    pub fn place(
+        &mut self,
+        adapter: &mut impl Adapter,
+        entries: u32,
+    ) -> Result<(usize, CqId), Errno> {
+        // An eighth of a full-sized queue is left for its links' credit windows to grow into.
+        let ceiling = self.max_size - self.max_size / 8;
+        for index in 0..self.queues.len() {
+            if self.queues[index].reserved + entries <= ceiling
+                && self.reserve(adapter, index, entries)
+            {
+                return Ok((index, self.queues[index].id));
+            }
+        }
+        if entries > self.max_size {
+            return Err(Errno::EINVAL);
+        }
+        let size = self.queues.last().map_or(FIRST_SIZE, |last| last.size.saturating_mul(2) | 1);
+        let size = size.max(entries).min(self.max_size);
+        let id = adapter.create_cq(self.nic, size)?;
+        self.queues.push(Queue { id, size, reserved: entries, draining: 0 });
+        Ok((self.queues.len() - 1, id))
+    }
+
+    pub fn reserve(&mut self, adapter: &mut impl Adapter, index: usize, entries: u32) -> bool {
+        let queue = &mut self.queues[index];
+        let needed = queue.reserved + entries;
+        if needed > queue.size {
+            let size = ((needed + 1).next_power_of_two() - 1).min(self.max_size);
+            if needed > size || adapter.resize_cq(queue.id, size).is_err() {
+                return false;
+            }
+            queue.size = size;
+        }
+        queue.reserved = needed;
+        true
+    }
+
+    /// Frees entries that no work can fill any more.
+    pub fn release(&mut self, index: usize, entries: u32) {
+        self.queues[index].reserved -= entries;
+    }
+
+    /// Frees a closed link's entries once the queue has been seen empty.
+    pub fn release_when_drained(&mut self, index: usize, entries: u32) {
+        self.queues[index].draining += entries;
+    }
+
+    #[inline]
+    pub fn poll(&mut self, adapter: &mut impl Adapter, into: &mut Vec<Completion>) {
+        for queue in &mut self.queues {
+            let before = into.len();
+            adapter.poll(queue.id, into);
+            if queue.draining > 0 && into.len() - before < POLL_BATCH {
+                queue.reserved -= std::mem::take(&mut queue.draining);
+            }
+        }
+    }
+
+    pub fn arm(&self, adapter: &mut impl Adapter) {
+        self.queues.iter().for_each(|queue| adapter.arm(queue.id));
+    }
+
+    pub fn destroy(self, adapter: &mut impl Adapter) {
+        self.queues.iter().for_each(|queue| adapter.destroy_cq(queue.id));
+    }
+}

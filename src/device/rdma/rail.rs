@@ -1,0 +1,68 @@
+//! What the links on one adapter share.
+
+use super::adapter::{Access, Adapter, Limits, NicId};
+use super::bounce::BouncePool;
+use super::pins::Pins;
+use super::queues::CompletionQueues;
+use super::windows::Windows;
+use crate::device::FRAME_SIZE;
+use crate::error::DeviceError;
+use crate::settings::Settings;
+
+/// Receive buffers are mapped this many at a time, which fills 64 pages.
+pub(super) const RECEIVE_CHUNK: usize = 63;
+
+pub(super) struct Rail {
+    pub limits: Limits,
+    pub queues: CompletionQueues,
+    pub pins: Pins,
+    pub windows: Windows,
+    pub send_buffers: BouncePool,
+    pub receive_buffers: BouncePool,
+}
+
+impl Rail {
+    pub fn open(
+        adapter: &mut impl Adapter,
+        nic: NicId,
+        limits: Limits,
+        settings: &Settings,
+    ) -> Result<Self, DeviceError> {
+        let windows = Windows::choose(adapter, nic, &limits, settings)?;
+        // The other half of the limit is for bounce buffers, pools, queues and other endpoints.
+        let budget = settings
+            .max_pinned
+            .min(adapter.locked_memory_limit().map_or(usize::MAX, |limit| limit / 2));
+        let pool_access = if windows.kind.is_some() { Access::Bindable } else { Access::Local };
+        let mut rail = Self {
+            queues: CompletionQueues::new(nic, limits.max_cq_entries),
+            pins: Pins::new(nic, budget, pool_access),
+            limits,
+            windows,
+            send_buffers: BouncePool::default(),
+            receive_buffers: BouncePool::default(),
+        };
+        let grown = (rail.send_buffers.grow(adapter, &mut rail.pins, settings.send_buffers))
+            .and_then(|()| rail.receive_buffers.grow(adapter, &mut rail.pins, RECEIVE_CHUNK));
+        match grown {
+            Ok(()) => Ok(rail),
+            Err(mut error) => {
+                if let DeviceError::LockedMemory { needed, .. } = &mut error {
+                    *needed =
+                        (*needed).max((settings.send_buffers + RECEIVE_CHUNK + 2) * FRAME_SIZE);
+                }
+                rail.destroy(adapter);
+                Err(error)
+            }
+        }
+    }
+
+    /// Every link must be closed.
+    pub fn destroy(self, adapter: &mut impl Adapter) {
+        self.windows.destroy(adapter);
+        self.queues.destroy(adapter);
+        self.send_buffers.destroy(adapter);
+        self.receive_buffers.destroy(adapter);
+        self.pins.destroy(adapter);
+    }
+}

@@ -1,0 +1,166 @@
+//! Which kind of memory window an adapter can really bind, and the stock of unbound ones.
+
+use std::collections::VecDeque;
+
+use nix::errno::Errno;
+
+use super::adapter::{
+    Access, Adapter, CqId, Limits, NicId, QueueSizes, RegionId, Verb, WindowId, WindowKind, Work,
+    next_key,
+};
+use super::pins::shortage;
+use crate::device::LinkId;
+use crate::error::DeviceError;
+use crate::memory::Span;
+use crate::settings::{Exposure, Settings};
+
+#[derive(Clone, Copy)]
+pub(super) struct Window {
+    pub id: WindowId,
+    pub key: u32,
+}
+
+pub(super) struct Windows {
+    nic: NicId,
+    /// `None` if each transfer gets a region instead.
+    pub kind: Option<WindowKind>,
+    /// The most exposures at once, by window or by region.
+    pub limit: usize,
+    pub in_use: usize,
+    /// First in, first out, since a window's key recurs after 256 binds.
+    unbound: VecDeque<Window>,
+}
+
+impl Windows {
+    pub fn choose(
+        adapter: &mut impl Adapter,
+        nic: NicId,
+        limits: &Limits,
+        settings: &Settings,
+    ) -> Result<Self, DeviceError> {
+        let wanted: &[WindowKind] = match settings.exposure {
+            Exposure::Auto => &[WindowKind::Type2, WindowKind::Type1],
+            Exposure::Type2 => &[WindowKind::Type2],
+            Exposure::Type1 => &[WindowKind::Type1],
+            Exposure::Region => &[],
+        };
+        let mut kind = None;
+        for &candidate in wanted.iter().filter(|kind| limits.windows.contains(kind)) {
+            match try_bind(adapter, nic, candidate) {
+                Ok(()) => {
+                    kind = Some(candidate);
+                    break;
+                }
+                Err(errno @ (Errno::ENOMEM | Errno::EPERM))
+                    if adapter.locked_memory_limit().is_some() =>
+                {
+                    return Err(shortage(adapter, "try a memory window", errno, 1 << 20));
+                }
+                Err(errno) => log::info!(
+                    "{} claims {candidate:?} windows but cannot bind one: {errno}",
+                    limits.name
+                ),
+            }
+        }
+        if let (None, &[forced]) = (kind, wanted) {
+            let kind = if forced == WindowKind::Type2 { "type 2" } else { "type 1" };
+            return Err(DeviceError::NoWindows { device: limits.name.as_str().into(), kind });
+        }
+        let limit =
+            settings.max_windows.min(if kind.is_some() { limits.max_windows } else { usize::MAX });
+        Ok(Self { nic, kind, limit, in_use: 0, unbound: VecDeque::new() })
+    }
+
+    pub fn exposure(&self) -> Exposure {
+        match self.kind {
+            Some(WindowKind::Type2) => Exposure::Type2,
+            Some(WindowKind::Type1) => Exposure::Type1,
+            None => Exposure::Region,
+        }
+    }
+
+    /// An unbound window, with the key for its next bind.
+    pub fn take(&mut self, adapter: &mut impl Adapter) -> Option<Window> {
+        let Window { id, key } = match self.unbound.pop_front() {
+            Some(window) => window,
+            None => adapter
+                .create_window(self.nic, self.kind?)
+                .map(|(id, key)| Window { id, key })
+                .ok()?,
+        };
+        Some(Window { id, key: next_key(key) })
+    }
+
+    /// Takes back a window whose invalidation has completed.
+    pub fn give(&mut self, mut window: Window) {
+        if self.kind == Some(WindowKind::Type1) {
+            window.key = next_key(window.key);
+        }
+        self.unbound.push_back(window);
+    }
+
+    pub fn destroy(self, adapter: &mut impl Adapter) {
+        self.unbound.iter().for_each(|window| adapter.destroy_window(window.id));
+    }
+}
+
+/// Binds and invalidates a window on a queue pair of its own. Some drivers allocate windows that
+/// they cannot bind, and a failed bind would cost a real connection.
+fn try_bind(adapter: &mut impl Adapter, nic: NicId, kind: WindowKind) -> Result<(), Errno> {
+    let mut memory = vec![0u8; 64];
+    let span = Span::new(memory.as_mut_ptr(), memory.len());
+    // SAFETY: no remote access is granted.
+    let region = unsafe { adapter.register(nic, span, Access::Bindable) }?.id;
+    let outcome = adapter.create_cq(nic, 8).and_then(|cq| {
+        let outcome = adapter
+            .loopback(nic, cq, QueueSizes { sends: 4, receives: 1, inline: 0 })
+            .and_then(|link| {
+                let outcome = adapter.create_window(nic, kind).and_then(|(id, key)| {
+                    let outcome = bind_and_invalidate(
+                        adapter,
+                        link,
+                        cq,
+                        Window { id, key: next_key(key) },
+                        region,
+                        span,
+                    );
+                    adapter.halt(link);
+                    adapter.destroy_window(id);
+                    outcome
+                });
+                adapter.destroy_link(link);
+                outcome
+            });
+        adapter.destroy_cq(cq);
+        outcome
+    });
+    adapter.deregister(region);
+    outcome
+}
+
+fn bind_and_invalidate(
+    adapter: &mut impl Adapter,
+    link: LinkId,
+    cq: CqId,
+    window: Window,
+    region: RegionId,
+    span: Span,
+) -> Result<(), Errno> {
+    let Window { id: window, key } = window;
+    let work = [
+        Work { id: 0, signalled: false, verb: Verb::Bind { window, region, span, key } },
+        Work { id: 0, signalled: true, verb: Verb::Invalidate { window, region, key } },
+    ];
+    // SAFETY: the caller frees `span` only after it has destroyed the window and the link.
+    unsafe { adapter.post(link, &work) }?;
+    let deadline = adapter.now() + std::time::Duration::from_secs(5);
+    let mut completions = Vec::new();
+    loop {
+        adapter.poll(cq, &mut completions);
+        match completions.first() {
+            Some(completion) => return completion.outcome.map(drop).map_err(|_| Errno::EIO),
+            None if adapter.now() > deadline => return Err(Errno::ETIMEDOUT),
+            None => std::thread::yield_now(),
+        }
+    }
+}

@@ -1,0 +1,273 @@
+//! The RDMA connection manager: listening, finding routes, and its events.
+
+use std::ffi::c_void;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::fd::RawFd;
+use std::ptr::{self, NonNull};
+
+use nix::errno::Errno;
+use nix::sys::socket::{SockaddrLike, SockaddrStorage};
+use rdma_sys as sys;
+use slotmap::{Key, KeyData};
+
+use super::nic::Nic;
+use super::queue_pair::Link;
+use super::{Verbs, check, created};
+use crate::device::rdma::adapter::{CmEvent, NicId};
+use crate::device::{Greeting, LinkId, Loss};
+use crate::error::DeviceError;
+
+const RESOLVE_TIMEOUT_MS: i32 = 2000;
+/// The kernel lowers this to `net.rdma_ucm.max_backlog`.
+const BACKLOG: i32 = 4096;
+const RDMA_OPTION_ID: i32 = 0;
+const RDMA_OPTION_ID_AFONLY: i32 = 2;
+
+pub(super) struct Channel(NonNull<sys::rdma_event_channel>);
+
+impl Channel {
+    pub fn new() -> Result<Self, DeviceError> {
+        // SAFETY: the call takes no argument.
+        created(unsafe { sys::rdma_create_event_channel() }).map(Self).map_err(
+            |errno| match errno {
+                Errno::ENODEV | Errno::ENOSYS => DeviceError::NoDevice,
+                Errno::ENOENT => DeviceError::NoConnectionManager,
+                errno => DeviceError::system("open the RDMA connection manager", errno),
+            },
+        )
+    }
+
+    pub fn fd(&self) -> RawFd {
+        // SAFETY: the channel is live.
+        unsafe { self.0.as_ref().fd }
+    }
+
+    /// Copies the next event and acknowledges it, since destroying an id waits for that.
+    fn next(&self) -> Option<RawEvent> {
+        use sys::rdma_cm_event_type::{RDMA_CM_EVENT_CONNECT_REQUEST, RDMA_CM_EVENT_ESTABLISHED};
+        let mut event = ptr::null_mut();
+        // SAFETY: the channel is live and does not block. The event, its id and its private data
+        // are valid until the acknowledgement, and these two kinds fill in `param.conn`.
+        unsafe {
+            check(sys::rdma_get_cm_event(self.0.as_ptr(), &mut event)).ok()?;
+            let (kind, id) = ((*event).event, (*event).id);
+            let (mut greeting, mut reads): (Greeting, u8) = ([0; _], 0);
+            if matches!(kind, RDMA_CM_EVENT_CONNECT_REQUEST | RDMA_CM_EVENT_ESTABLISHED) {
+                let offer = &(*event).param.conn;
+                reads = offer.initiator_depth.min(offer.responder_resources);
+                if !offer.private_data.is_null() {
+                    let len = greeting.len().min(offer.private_data_len.into());
+                    ptr::copy_nonoverlapping(offer.private_data.cast(), greeting.as_mut_ptr(), len);
+                }
+            }
+            let link = KeyData::from_ffi((*id).context.addr() as u64).into();
+            sys::rdma_ack_cm_event(event);
+            Some(RawEvent { kind, id: NonNull::new(id)?, link, greeting, reads })
+        }
+    }
+}
+
+impl Drop for Channel {
+    fn drop(&mut self) {
+        // SAFETY: the channel is ours, and `Verbs` drops its ids first.
+        unsafe { sys::rdma_destroy_event_channel(self.0.as_ptr()) }
+    }
+}
+
+struct RawEvent {
+    kind: sys::rdma_cm_event_type::Type,
+    id: NonNull<sys::rdma_cm_id>,
+    /// Names no link for the listener or a new request.
+    link: LinkId,
+    greeting: Greeting,
+    reads: u8,
+}
+
+/// An owned `rdma_cm_id`.
+pub(super) struct Id(NonNull<sys::rdma_cm_id>);
+
+impl Id {
+    pub fn new(channel: &Channel) -> Result<Self, Errno> {
+        let mut id = ptr::null_mut();
+        // SAFETY: the channel is live.
+        check(unsafe {
+            sys::rdma_create_id(
+                channel.0.as_ptr(),
+                &mut id,
+                ptr::null_mut(),
+                sys::rdma_port_space::RDMA_PS_TCP,
+            )
+        })?;
+        created(id).map(Self)
+    }
+
+    pub fn as_ptr(&self) -> *mut sys::rdma_cm_id {
+        self.0.as_ptr()
+    }
+
+    pub fn fields(&self) -> &sys::rdma_cm_id {
+        // SAFETY: the id is live, and librdmacm changes it only inside calls that we make.
+        unsafe { self.0.as_ref() }
+    }
+
+    pub fn queue_pair(&self) -> Option<NonNull<sys::ibv_qp>> {
+        NonNull::new(self.fields().qp)
+    }
+
+    /// The adapter that the id is bound to, if it is one of `nics`.
+    pub fn nic(&self, nics: &[Nic]) -> Option<NicId> {
+        nics.iter().position(|nic| nic.context.as_ptr() == self.fields().verbs)
+    }
+
+    pub fn bind(&mut self, address: SocketAddr) -> Result<(), Errno> {
+        let address = SockaddrStorage::from(address);
+        // SAFETY: the id is live, and the address is only read.
+        check(unsafe { sys::rdma_bind_addr(self.as_ptr(), address.as_ptr().cast_mut()) })
+    }
+
+    fn listen(channel: &Channel, on: SocketAddr) -> Result<(Self, u16), Errno> {
+        let mut id = Self::new(channel)?;
+        if on.is_ipv6() && on.ip().is_unspecified() {
+            let mut only_ipv6: i32 = 0;
+            // SAFETY: the id is live, and the option is an `int`.
+            check(unsafe {
+                sys::rdma_set_option(
+                    id.as_ptr(),
+                    RDMA_OPTION_ID,
+                    RDMA_OPTION_ID_AFONLY,
+                    (&raw mut only_ipv6).cast(),
+                    4,
+                )
+            })?;
+        }
+        id.bind(on)?;
+        // SAFETY: the id is live and bound.
+        let port = unsafe {
+            check(sys::rdma_listen(id.as_ptr(), BACKLOG))?;
+            u16::from_be(sys::rdma_get_src_port(id.as_ptr()))
+        };
+        Ok((id, port))
+    }
+}
+
+impl Drop for Id {
+    fn drop(&mut self) {
+        // SAFETY: the id is ours, its events are acknowledged, and `Link` has destroyed any queue pair.
+        unsafe { sys::rdma_destroy_id(self.as_ptr()) };
+    }
+}
+
+impl Verbs {
+    pub(super) fn add_link(&mut self, link: Link) -> LinkId {
+        let id = link.id.as_ptr();
+        let key = self.links.insert(link);
+        // SAFETY: the id is live, and its context is ours to use.
+        unsafe {
+            (*id).context = ptr::without_provenance_mut::<c_void>(key.data().as_ffi() as usize)
+        };
+        key
+    }
+
+    /// The connection manager cannot route loopback addresses, so one of the host's stands in.
+    fn without_loopback(&self, mut address: SocketAddr) -> SocketAddr {
+        if address.ip().is_loopback() {
+            let same_family =
+                self.addresses.iter().find(|own| own.ip.is_ipv4() == address.is_ipv4());
+            address.set_ip(same_family.unwrap_or(&self.addresses[0]).ip);
+        }
+        address
+    }
+
+    pub(super) fn start_listener(
+        &mut self,
+        on: SocketAddr,
+    ) -> Result<Vec<SocketAddr>, DeviceError> {
+        let listening = match Id::listen(&self.channel, on) {
+            Err(Errno::EAFNOSUPPORT) if on.ip().is_unspecified() => {
+                Id::listen(&self.channel, (Ipv4Addr::UNSPECIFIED, on.port()).into())
+            }
+            other => other,
+        };
+        let (id, port) = listening.map_err(|errno| match errno {
+            Errno::EADDRINUSE => DeviceError::PortInUse(on.port()),
+            Errno::EADDRNOTAVAIL if on.ip().is_unspecified() => DeviceError::PortInUse(on.port()),
+            Errno::EADDRNOTAVAIL | Errno::ENODEV | Errno::ENOENT => DeviceError::ForeignAddress(on),
+            Errno::EACCES => DeviceError::PrivilegedPort(on.port()),
+            errno => DeviceError::system("listen", errno),
+        })?;
+        let sockets: Vec<SocketAddr> = if on.ip().is_unspecified() {
+            let reachable = self.addresses.iter().filter(|own| on.is_ipv6() || own.ip.is_ipv4());
+            reachable.map(|own| SocketAddr::new(own.ip, port)).collect()
+        } else {
+            id.nic(&self.nics).ok_or(DeviceError::ForeignAddress(on))?;
+            vec![SocketAddr::new(on.ip(), port)]
+        };
+        self.listener = Some(id);
+        Ok(sockets)
+    }
+
+    pub(super) fn resolve_address(&mut self, to: SocketAddr) -> Result<LinkId, Loss> {
+        let to = self.without_loopback(to);
+        let id = Id::new(&self.channel)
+            .map_err(|errno| Loss::Local(DeviceError::system("start a connection", errno)))?;
+        // Naming a source keeps the route on the chosen device.
+        let source =
+            self.addresses.iter().find(|own| self.restricted && own.ip.is_ipv4() == to.is_ipv4());
+        let source = source.map(|own| SockaddrStorage::from(SocketAddr::new(own.ip, 0)));
+        let source = source.as_ref().map_or(ptr::null(), SockaddrLike::as_ptr);
+        let to = SockaddrStorage::from(to);
+        // SAFETY: the id is live, and the addresses are only read.
+        check(unsafe {
+            sys::rdma_resolve_addr(
+                id.as_ptr(),
+                source.cast_mut(),
+                to.as_ptr().cast_mut(),
+                RESOLVE_TIMEOUT_MS,
+            )
+        })
+        .map_err(|_| Loss::NoRoute)?;
+        Ok(self.add_link(Link::new(id)))
+    }
+
+    pub(super) fn next_cm_event(&mut self) -> Option<CmEvent> {
+        loop {
+            let event = self.channel.next()?;
+            if let Some(event) = self.translate(event) {
+                return Some(event);
+            }
+        }
+    }
+
+    fn translate(&mut self, event: RawEvent) -> Option<CmEvent> {
+        use sys::rdma_cm_event_type::*;
+        let RawEvent { kind, id, link, greeting, reads } = event;
+        if kind == RDMA_CM_EVENT_CONNECT_REQUEST {
+            // Dropping the link refuses a request on a device that we must not use.
+            let link = Link::requested(Id(id));
+            let nic = link.id.nic(&self.nics)?;
+            return Some(CmEvent::Request { link: self.add_link(link), nic, greeting, reads });
+        }
+        let id = &self.links.get(link)?.id;
+        let loss = match kind {
+            RDMA_CM_EVENT_ADDR_RESOLVED => {
+                // SAFETY: the id is live.
+                check(unsafe { sys::rdma_resolve_route(id.as_ptr(), RESOLVE_TIMEOUT_MS) }).err()?;
+                Loss::NoRoute
+            }
+            RDMA_CM_EVENT_ROUTE_RESOLVED => match id.nic(&self.nics) {
+                Some(nic) => return Some(CmEvent::Resolved { link, nic }),
+                None => Loss::NoRoute,
+            },
+            RDMA_CM_EVENT_ESTABLISHED => {
+                return Some(CmEvent::Established { link, greeting, reads });
+            }
+            RDMA_CM_EVENT_ADDR_ERROR | RDMA_CM_EVENT_ROUTE_ERROR => Loss::NoRoute,
+            RDMA_CM_EVENT_REJECTED => Loss::Refused,
+            RDMA_CM_EVENT_UNREACHABLE | RDMA_CM_EVENT_CONNECT_ERROR => Loss::NoAnswer,
+            RDMA_CM_EVENT_DISCONNECTED => Loss::Disconnected,
+            RDMA_CM_EVENT_DEVICE_REMOVAL => Loss::Work("the local device was removed"),
+            _ => return None,
+        };
+        Some(CmEvent::Lost { link, loss })
+    }
+}

@@ -1,0 +1,97 @@
+//! What this host offers: device files, IP addresses on RDMA devices, and the locked-memory limit.
+
+use std::fs::{self, OpenOptions};
+use std::io::ErrorKind;
+use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
+
+use nix::ifaddrs::getifaddrs;
+use nix::net::if_::InterfaceFlags;
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
+use nix::sys::socket::SockaddrStorage;
+
+use super::cm::{Channel, Id};
+use super::nic::Nic;
+use crate::device::rdma::adapter::NicId;
+use crate::error::DeviceError;
+
+#[derive(Clone, Copy)]
+pub(super) struct LocalAddress {
+    pub ip: IpAddr,
+    pub nic: NicId,
+}
+
+/// The libraries report every kind of trouble as "no device", so look for the real cause first.
+pub(super) fn check_device_files(wanted: &str) -> Result<(), DeviceError> {
+    let entries = fs::read_dir("/sys/class/infiniband_verbs").into_iter().flatten().flatten();
+    let mut devices: Vec<(String, std::ffi::OsString)> = entries
+        .filter_map(|entry| {
+            Some((
+                fs::read_to_string(entry.path().join("ibdev")).ok()?.trim().into(),
+                entry.file_name(),
+            ))
+        })
+        .collect();
+    devices.sort();
+    if devices.is_empty() {
+        return Err(DeviceError::NoDevice);
+    }
+    let present = devices.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ");
+    devices.retain(|(name, _)| wanted.is_empty() || name == wanted);
+    if devices.is_empty() {
+        return Err(DeviceError::UnknownDevice { name: wanted.into(), present: present.into() });
+    }
+    let denied = |file: &Path| {
+        let path = Path::new("/dev/infiniband").join(file);
+        let error = OpenOptions::new().read(true).write(true).open(&path).err()?;
+        (error.kind() == ErrorKind::PermissionDenied)
+            .then(|| DeviceError::Permission(path.to_string_lossy().into()))
+    };
+    // One device that opens is enough.
+    let all_denied =
+        devices.iter().map(|(_, file)| denied(file.as_ref())).collect::<Option<Vec<_>>>();
+    all_denied
+        .and_then(|errors| errors.into_iter().next())
+        .or_else(|| denied("rdma_cm".as_ref()))
+        .map_or(Ok(()), Err)
+}
+
+/// The IP addresses that the connection manager maps to one of `nics`, IPv4 first.
+pub(super) fn addresses(channel: &Channel, nics: &[Nic]) -> Result<Vec<LocalAddress>, DeviceError> {
+    let interfaces =
+        getifaddrs().map_err(|errno| DeviceError::system("list the network interfaces", errno))?;
+    let mut found: Vec<LocalAddress> = interfaces
+        .filter(|interface| interface.flags.contains(InterfaceFlags::IFF_UP))
+        .filter_map(|interface| ip_of(&interface.address?))
+        // A link-local address means nothing on another host without its interface.
+        .filter(|ip| {
+            !ip.is_loopback() && !matches!(ip, IpAddr::V6(v6) if v6.is_unicast_link_local())
+        })
+        .filter_map(|ip| {
+            let mut id = Id::new(channel).ok()?;
+            id.bind(SocketAddr::new(ip, 0)).ok()?;
+            Some(LocalAddress { ip, nic: id.nic(nics)? })
+        })
+        .collect();
+    found.sort_by_key(|address| address.ip.is_ipv6());
+    if found.is_empty() { Err(DeviceError::NoAddress) } else { Ok(found) }
+}
+
+fn ip_of(address: &SockaddrStorage) -> Option<IpAddr> {
+    (address.as_sockaddr_in().map(|v4| v4.ip().into()))
+        .or_else(|| address.as_sockaddr_in6().map(|v6| v6.ip().into()))
+}
+
+pub(super) fn locked_memory_limit() -> Option<usize> {
+    const CAP_IPC_LOCK: u64 = 1 << 14;
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let capabilities = status
+        .lines()
+        .find_map(|line| u64::from_str_radix(line.strip_prefix("CapEff:")?.trim(), 16).ok());
+    // Inside a user namespace the capability does not lift the limit.
+    let outermost =
+        fs::read_to_string("/proc/self/uid_map").map_or(true, |map| map.contains("4294967295"));
+    let exempt = outermost && capabilities.is_some_and(|bits| bits & CAP_IPC_LOCK != 0);
+    let (limit, _) = getrlimit(Resource::RLIMIT_MEMLOCK).ok()?;
+    (limit != RLIM_INFINITY && !exempt).then_some(limit as usize)
+}

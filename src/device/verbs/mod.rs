@@ -1,0 +1,308 @@
+//! Real adapters, through libibverbs and librdmacm. Only this module names `rdma_sys`.
+
+mod cm;
+mod host;
+mod nic;
+mod queue_pair;
+mod work;
+
+use std::net::SocketAddr;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::ptr::{self, NonNull};
+use std::time::Instant;
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+use rdma_sys as sys;
+use slotmap::SlotMap;
+
+use self::cm::Channel;
+use self::host::LocalAddress;
+use self::nic::{DeviceList, Nic};
+use self::queue_pair::Link;
+use super::rdma::adapter::{
+    Access, Adapter, CmEvent, Completion, CqId, Limits, NicId, QueueSizes, Region, RegionId,
+    Segment, WindowId, WindowKind, Work,
+};
+use super::{Greeting, LinkId, Loss};
+use crate::error::DeviceError;
+use crate::memory::Span;
+use crate::time::Time;
+
+/// Every pointer in here is live until the method that destroys its object removes it.
+pub(crate) struct Verbs {
+    started: Instant,
+    links: SlotMap<LinkId, Link>,
+    listener: Option<cm::Id>,
+    queues: SlotMap<CqId, Queue>,
+    regions: SlotMap<RegionId, NonNull<sys::ibv_mr>>,
+    windows: SlotMap<WindowId, NonNull<sys::ibv_mw>>,
+    nics: Vec<Nic>,
+    addresses: Vec<LocalAddress>,
+    /// Whether the settings keep us off some of the host's adapters.
+    restricted: bool,
+    locked_memory_limit: Option<usize>,
+    /// Readable when the connection manager has an event or an armed queue has fired.
+    epoll: Epoll,
+    chains: work::Chains,
+    /// These two come last, because they must outlive the ids and the adapters.
+    channel: Channel,
+    _devices: DeviceList,
+}
+
+struct Queue {
+    cq: NonNull<sys::ibv_cq>,
+    nic: NicId,
+    armed: bool,
+}
+
+// SAFETY: verbs objects are not tied to a thread, and `Verbs` is their only owner.
+unsafe impl Send for Verbs {}
+
+impl Verbs {
+    /// Finds the host's adapters, or only the one named.
+    pub fn new(device: &str) -> Result<Self, DeviceError> {
+        host::check_device_files(device)?;
+        let channel = Channel::new()?;
+        let devices = DeviceList::new().ok_or(DeviceError::NoDevice)?;
+        let mut nics = Nic::all(&devices);
+        let present = nics.len();
+        nics.retain(|nic| device.is_empty() || nic.name == device);
+        if nics.is_empty() {
+            return Err(DeviceError::NoDevice);
+        }
+        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)
+            .map_err(|errno| DeviceError::system("create an epoll set", errno))?;
+        watch(&epoll, channel.fd())
+            .map_err(|errno| DeviceError::system("watch the connection manager", errno))?;
+        Ok(Self {
+            started: Instant::now(),
+            links: SlotMap::with_key(),
+            listener: None,
+            queues: SlotMap::with_key(),
+            regions: SlotMap::with_key(),
+            windows: SlotMap::with_key(),
+            addresses: host::addresses(&channel, &nics)?,
+            restricted: nics.len() < present,
+            nics,
+            locked_memory_limit: host::locked_memory_limit(),
+            epoll,
+            chains: work::Chains::default(),
+            channel,
+            _devices: devices,
+        })
+    }
+
+    /// A descriptor that is readable when [`Adapter::next_event`] has something to consume.
+    pub fn wake_fd(&self) -> Result<OwnedFd, DeviceError> {
+        self.epoll.0.try_clone().map_err(|error| DeviceError::io("duplicate a descriptor", &error))
+    }
+}
+
+/// Makes a descriptor of the libraries non-blocking and adds it to `epoll`.
+fn watch(epoll: &Epoll, fd: RawFd) -> Result<(), Errno> {
+    // SAFETY: the caller owns the channel that `fd` belongs to.
+    let fd = unsafe { BorrowedFd::borrow_raw(fd) };
+    fcntl(fd, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+    epoll.add(fd, EpollEvent::new(EpollFlags::EPOLLIN, fd.as_raw_fd() as u64))
+}
+
+/// For calls that return null and set `errno`.
+fn created<T>(pointer: *mut T) -> Result<NonNull<T>, Errno> {
+    NonNull::new(pointer).ok_or_else(Errno::last)
+}
+
+/// For calls that return an error number, or -1 and set `errno`.
+fn check(code: i32) -> Result<(), Errno> {
+    match code {
+        0 => Ok(()),
+        -1 => Err(Errno::last()),
+        _ => Err(Errno::from_raw(code.abs())),
+    }
+}
+
+/// For calls that take memory away from the adapter. If one fails, the adapter can still reach
+/// memory that is about to be reused, and no safe way to go on is left.
+fn must_release(what: &str, code: i32) {
+    match check(code) {
+        // The device was removed, and the kernel has released everything.
+        Ok(()) | Err(Errno::EIO | Errno::ENODEV) => {}
+        Err(errno) => {
+            crate::say(format_args!(
+                "verbline: the driver cannot release a {what} ({errno}), so memory would stay exposed: aborting"
+            ));
+            std::process::abort();
+        }
+    }
+}
+
+impl Adapter for Verbs {
+    fn now(&self) -> Time {
+        Time::default() + self.started.elapsed()
+    }
+
+    fn nics(&self) -> Vec<NicId> {
+        (0..self.nics.len()).collect()
+    }
+
+    fn open(&mut self, nic: NicId) -> Result<Limits, DeviceError> {
+        self.nics[nic].open(&self.epoll)
+    }
+
+    fn locked_memory_limit(&self) -> Option<usize> {
+        self.locked_memory_limit
+    }
+
+    fn listen(&mut self, on: SocketAddr) -> Result<Vec<SocketAddr>, DeviceError> {
+        self.start_listener(on)
+    }
+
+    fn resolve(&mut self, to: SocketAddr) -> Result<LinkId, Loss> {
+        self.resolve_address(to)
+    }
+
+    fn create_queue_pair(
+        &mut self,
+        link: LinkId,
+        cq: CqId,
+        sizes: QueueSizes,
+    ) -> Result<u32, Errno> {
+        let queue = &self.queues[cq];
+        self.links[link].create_queue_pair(&mut self.nics[queue.nic], queue.cq, sizes)
+    }
+
+    fn connect(&mut self, link: LinkId, greeting: &Greeting, reads: u8) -> Result<(), Errno> {
+        self.links[link].greet(sys::rdma_connect, greeting, reads)
+    }
+
+    fn accept(&mut self, link: LinkId, greeting: &Greeting, reads: u8) -> Result<(), Errno> {
+        self.links[link].greet(sys::rdma_accept, greeting, reads)
+    }
+
+    fn loopback(&mut self, nic: NicId, cq: CqId, sizes: QueueSizes) -> Result<LinkId, Errno> {
+        let address =
+            self.addresses.iter().find(|address| address.nic == nic).ok_or(Errno::EADDRNOTAVAIL)?;
+        let mut link = Link::new(cm::Id::new(&self.channel)?);
+        link.id.bind(SocketAddr::new(address.ip, 0))?;
+        link.create_queue_pair(&mut self.nics[nic], self.queues[cq].cq, sizes)?;
+        link.connect_to_itself()?;
+        Ok(self.add_link(link))
+    }
+
+    fn halt(&mut self, link: LinkId) {
+        self.links[link].halt();
+    }
+
+    fn destroy_link(&mut self, link: LinkId) {
+        self.links.remove(link);
+    }
+
+    fn next_event(&mut self) -> Option<CmEvent> {
+        let event = self.next_cm_event();
+        if event.is_none() {
+            for nic in &self.nics {
+                while let Some(fired) = nic.next_fired_queue() {
+                    self.queues
+                        .values_mut()
+                        .filter(|queue| queue.cq == fired)
+                        .for_each(|queue| queue.armed = false);
+                }
+            }
+        }
+        event
+    }
+
+    fn create_cq(&mut self, nic: NicId, entries: u32) -> Result<CqId, Errno> {
+        let cq = self.nics[nic].create_cq(entries)?;
+        Ok(self.queues.insert(Queue { cq, nic, armed: false }))
+    }
+
+    fn resize_cq(&mut self, cq: CqId, entries: u32) -> Result<(), Errno> {
+        // SAFETY: the queue is live.
+        check(unsafe { sys::ibv_resize_cq(self.queues[cq].cq.as_ptr(), entries as i32) })
+    }
+
+    fn destroy_cq(&mut self, cq: CqId) {
+        if let Some(queue) = self.queues.remove(cq) {
+            // SAFETY: the queue was live until now, and each of its events was acknowledged.
+            unsafe { sys::ibv_destroy_cq(queue.cq.as_ptr()) };
+        }
+    }
+
+    #[inline]
+    fn poll(&mut self, cq: CqId, into: &mut Vec<Completion>) {
+        // SAFETY: the queue is live.
+        unsafe { work::poll(self.queues[cq].cq, into) }
+    }
+
+    fn arm(&mut self, cq: CqId) {
+        let queue = &mut self.queues[cq];
+        // SAFETY: the queue is live.
+        queue.armed = queue.armed || unsafe { sys::ibv_req_notify_cq(queue.cq.as_ptr(), 0) } == 0;
+    }
+
+    unsafe fn register(&mut self, nic: NicId, span: Span, access: Access) -> Result<Region, Errno> {
+        use sys::ibv_access_flags as Flags;
+        let flags = match access {
+            Access::Local => Flags::IBV_ACCESS_LOCAL_WRITE,
+            Access::Bindable => Flags::IBV_ACCESS_LOCAL_WRITE | Flags::IBV_ACCESS_MW_BIND,
+            Access::RemoteRead => Flags::IBV_ACCESS_REMOTE_READ,
+            Access::RemoteWrite => Flags::IBV_ACCESS_LOCAL_WRITE | Flags::IBV_ACCESS_REMOTE_WRITE,
+        };
+        let start = ptr::with_exposed_provenance_mut(span.start);
+        // SAFETY: the domain is live, the kernel checks the range, and the caller answers for
+        // what the access allows.
+        let mr = created(unsafe {
+            sys::ibv_reg_mr(self.nics[nic].domain(), start, span.len, flags.0 as i32)
+        })?;
+        // SAFETY: the region was just created.
+        let (local_key, remote_key) = unsafe { (mr.as_ref().lkey, mr.as_ref().rkey) };
+        Ok(Region { id: self.regions.insert(mr), local_key, remote_key })
+    }
+
+    fn deregister(&mut self, region: RegionId) {
+        if let Some(mr) = self.regions.remove(region) {
+            // SAFETY: the region was live until now.
+            must_release("memory region", unsafe { sys::ibv_dereg_mr(mr.as_ptr()) });
+        }
+    }
+
+    fn create_window(&mut self, nic: NicId, kind: WindowKind) -> Result<(WindowId, u32), Errno> {
+        let kind = match kind {
+            WindowKind::Type1 => sys::ibv_mw_type::IBV_MW_TYPE_1,
+            WindowKind::Type2 => sys::ibv_mw_type::IBV_MW_TYPE_2,
+        };
+        // SAFETY: the domain is live.
+        let mw = created(
+            unsafe { sys::ibv_alloc_mw(self.nics[nic].domain(), kind) }.ok_or(Errno::EOPNOTSUPP)?,
+        )?;
+        // SAFETY: the window was just created.
+        Ok((self.windows.insert(mw), unsafe { mw.as_ref().rkey }))
+    }
+
+    fn destroy_window(&mut self, window: WindowId) {
+        if let Some(mw) = self.windows.remove(window) {
+            // SAFETY: the window was live until now.
+            must_release("memory window", unsafe { sys::ibv_dealloc_mw(mw.as_ptr()) });
+        }
+    }
+
+    #[inline]
+    unsafe fn post(&mut self, link: LinkId, work: &[Work]) -> Result<(), Errno> {
+        let qp = self.links[link].id.queue_pair().ok_or(Errno::ENOTCONN)?;
+        // SAFETY: the queue pair and the tables' objects are live. The caller answers for the memory.
+        unsafe { self.chains.post(qp, work, &self.regions, &self.windows) }
+    }
+
+    #[inline]
+    unsafe fn post_receives(
+        &mut self,
+        link: LinkId,
+        receives: &[(u64, Segment)],
+    ) -> Result<(), Errno> {
+        let qp = self.links[link].id.queue_pair().ok_or(Errno::ENOTCONN)?;
+        // SAFETY: the queue pair is live. The caller answers for the memory.
+        unsafe { self.chains.post_receives(qp, receives) }
+    }
+}

@@ -1,0 +1,172 @@
+//! A connection-manager id with its reliable queue pair, from creation to release.
+
+use std::mem;
+use std::ptr::{self, NonNull};
+
+use nix::errno::Errno;
+use rdma_sys as sys;
+use rdma_sys::ibv_qp_attr_mask as Mask;
+
+use super::cm::Id;
+use super::nic::{Nic, query_port};
+use super::{check, must_release};
+use crate::device::Greeting;
+use crate::device::rdma::adapter::QueueSizes;
+
+pub(super) struct Link {
+    pub id: Id,
+    /// A peer's request that we have not accepted.
+    unanswered: bool,
+}
+
+/// `rdma_connect` or `rdma_accept`.
+type Greet = unsafe extern "C" fn(*mut sys::rdma_cm_id, *mut sys::rdma_conn_param) -> i32;
+
+impl Link {
+    pub fn new(id: Id) -> Self {
+        Self { id, unanswered: false }
+    }
+
+    pub fn requested(id: Id) -> Self {
+        Self { id, unanswered: true }
+    }
+
+    pub fn create_queue_pair(
+        &mut self,
+        nic: &mut Nic,
+        cq: NonNull<sys::ibv_cq>,
+        sizes: QueueSizes,
+    ) -> Result<u32, Errno> {
+        let mut inline = sizes.inline.min(nic.inline_limit);
+        let mut refused = false;
+        loop {
+            let mut attributes = sys::ibv_qp_init_attr {
+                qp_context: ptr::null_mut(),
+                send_cq: cq.as_ptr(),
+                recv_cq: cq.as_ptr(),
+                srq: ptr::null_mut(),
+                cap: sys::ibv_qp_cap {
+                    max_send_wr: sizes.sends,
+                    max_recv_wr: sizes.receives,
+                    max_send_sge: 1,
+                    max_recv_sge: 1,
+                    max_inline_data: inline,
+                },
+                qp_type: sys::ibv_qp_type::IBV_QPT_RC,
+                sq_sig_all: 0,
+            };
+            // SAFETY: the id, the domain and the queue are live and on one device.
+            match check(unsafe {
+                sys::rdma_create_qp(self.id.as_ptr(), nic.domain(), &mut attributes)
+            }) {
+                Ok(()) => {
+                    if refused {
+                        nic.inline_limit = inline;
+                    }
+                    return Ok(inline.min(attributes.cap.max_inline_data));
+                }
+                Err(Errno::EINVAL | Errno::EOPNOTSUPP) if inline > 0 => {
+                    (inline, refused) = (inline.saturating_sub(32), true)
+                }
+                Err(errno) => return Err(errno),
+            }
+        }
+    }
+
+    pub fn greet(&mut self, call: Greet, greeting: &Greeting, reads: u8) -> Result<(), Errno> {
+        let mut offer = sys::rdma_conn_param {
+            private_data: greeting.as_ptr().cast(),
+            private_data_len: greeting.len() as u8,
+            responder_resources: reads,
+            initiator_depth: reads,
+            flow_control: 0,
+            retry_count: 7,
+            // Credits guarantee a posted receive, so a missing one is a bug and must show.
+            rnr_retry_count: 0,
+            srq: 0,
+            qp_num: 0,
+        };
+        // SAFETY: the id is live, and the call copies the greeting.
+        check(unsafe { call(self.id.as_ptr(), &mut offer) })?;
+        self.unanswered = false;
+        Ok(())
+    }
+
+    /// Makes the queue pair of an id that is bound to a local address its own peer.
+    pub fn connect_to_itself(&mut self) -> Result<(), Errno> {
+        let id = self.id.fields();
+        let qp = self.id.queue_pair().ok_or(Errno::ENOTCONN)?.as_ptr();
+        let context = NonNull::new(id.verbs).ok_or(Errno::ENODEV)?;
+        let port = query_port(context, id.port_num)?;
+        // SAFETY: the id, its context and its queue pair are live. Zeros are valid for both
+        // structures, and any bytes are valid for a GID.
+        unsafe {
+            let gid = id.route.addr.addr.ibaddr.sgid;
+            let is_ours = |&index: &i32| {
+                let mut entry: sys::ibv_gid = mem::zeroed();
+                sys::ibv_query_gid(id.verbs, id.port_num, index, &mut entry) == 0
+                    && entry.raw == gid.raw
+            };
+            let mut attributes: sys::ibv_qp_attr = mem::zeroed();
+            attributes.qp_state = sys::ibv_qp_state::IBV_QPS_RTR;
+            attributes.path_mtu = port.active_mtu;
+            attributes.dest_qp_num = (*qp).qp_num;
+            attributes.ah_attr.dlid = port.lid;
+            attributes.ah_attr.port_num = id.port_num;
+            attributes.ah_attr.is_global = 1;
+            attributes.ah_attr.grh.dgid = gid;
+            attributes.ah_attr.grh.hop_limit = 1;
+            attributes.ah_attr.grh.sgid_index =
+                (0..port.gid_tbl_len.min(256)).find(is_ours).ok_or(Errno::EADDRNOTAVAIL)? as u8;
+            let path = Mask::IBV_QP_AV
+                | Mask::IBV_QP_PATH_MTU
+                | Mask::IBV_QP_DEST_QPN
+                | Mask::IBV_QP_RQ_PSN;
+            let responder = Mask::IBV_QP_MAX_DEST_RD_ATOMIC | Mask::IBV_QP_MIN_RNR_TIMER;
+            check(sys::ibv_modify_qp(
+                qp,
+                &mut attributes,
+                (Mask::IBV_QP_STATE | path | responder).0 as i32,
+            ))?;
+
+            attributes.qp_state = sys::ibv_qp_state::IBV_QPS_RTS;
+            let retries = Mask::IBV_QP_TIMEOUT | Mask::IBV_QP_RETRY_CNT | Mask::IBV_QP_RNR_RETRY;
+            let requester = Mask::IBV_QP_SQ_PSN | Mask::IBV_QP_MAX_QP_RD_ATOMIC;
+            check(sys::ibv_modify_qp(
+                qp,
+                &mut attributes,
+                (Mask::IBV_QP_STATE | retries | requester).0 as i32,
+            ))
+        }
+    }
+
+    pub fn halt(&mut self) {
+        let Some(qp) = self.id.queue_pair() else { return };
+        // SAFETY: the queue pair is live, and zeros are valid attributes. A failure leaves it to
+        // the queue pair's destruction to stop its work.
+        unsafe {
+            let mut attributes: sys::ibv_qp_attr = mem::zeroed();
+            attributes.qp_state = sys::ibv_qp_state::IBV_QPS_ERR;
+            sys::ibv_modify_qp(qp.as_ptr(), &mut attributes, Mask::IBV_QP_STATE.0 as i32);
+        }
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        let id = self.id.as_ptr();
+        // SAFETY: the id and its queue pair are ours. Refusing and disconnecting fail harmlessly
+        // in a state that does not allow them.
+        unsafe {
+            if self.unanswered {
+                sys::rdma_reject(id, ptr::null(), 0);
+            } else if !(*id).qp.is_null() {
+                sys::rdma_disconnect(id);
+            }
+            // `rdma_destroy_qp` would hide a failure.
+            if let Some(qp) = NonNull::new(ptr::replace(&raw mut (*id).qp, ptr::null_mut())) {
+                must_release("queue pair", sys::ibv_destroy_qp(qp.as_ptr()));
+            }
+        }
+    }
+}

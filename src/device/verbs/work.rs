@@ -1,0 +1,198 @@
+//! The data path: posting chains of work and polling completions.
+
+use std::ffi::CStr;
+use std::mem::{self, MaybeUninit};
+use std::ptr::{self, NonNull};
+
+use nix::errno::Errno;
+use rdma_sys as sys;
+use rdma_sys::{ibv_send_flags as Flags, ibv_wr_opcode as Opcode};
+use slotmap::SlotMap;
+
+use super::check;
+use crate::device::rdma::adapter::{
+    Completion, POLL_BATCH, RegionId, Segment, Verb, WindowId, Work, next_key,
+};
+use crate::memory::Span;
+
+/// Room to build chains in, kept so that posting does not allocate.
+#[derive(Default)]
+pub(super) struct Chains {
+    sends: Vec<(sys::ibv_send_wr, sys::ibv_sge)>,
+    receives: Vec<(sys::ibv_recv_wr, sys::ibv_sge)>,
+}
+
+fn entry(segment: Segment) -> sys::ibv_sge {
+    sys::ibv_sge {
+        addr: segment.span.start as u64,
+        length: segment.span.len as u32,
+        lkey: segment.local_key,
+    }
+}
+
+fn bind_info(mr: NonNull<sys::ibv_mr>, span: Span) -> sys::ibv_mw_bind_info {
+    let mw_access_flags = sys::ibv_access_flags::IBV_ACCESS_REMOTE_READ.0;
+    sys::ibv_mw_bind_info {
+        mr: mr.as_ptr(),
+        addr: span.start as u64,
+        length: span.len as u64,
+        mw_access_flags,
+    }
+}
+
+impl Chains {
+    /// # Safety
+    /// The queue pair and the objects in both tables are live, and the memory that `work` names
+    /// is kept as [`Adapter::post`](crate::device::rdma::adapter::Adapter::post) requires.
+    #[inline]
+    pub unsafe fn post(
+        &mut self,
+        qp: NonNull<sys::ibv_qp>,
+        work: &[Work],
+        regions: &SlotMap<RegionId, NonNull<sys::ibv_mr>>,
+        windows: &SlotMap<WindowId, NonNull<sys::ibv_mw>>,
+    ) -> Result<(), Errno> {
+        self.sends.clear();
+        for work in work {
+            // SAFETY: both structures hold only integers and pointers.
+            let (mut request, mut sge): (sys::ibv_send_wr, sys::ibv_sge) = unsafe { mem::zeroed() };
+            request.wr_id = work.id;
+            request.send_flags = if work.signalled { Flags::IBV_SEND_SIGNALED.0 } else { 0 };
+            match work.verb {
+                Verb::Send { from, inline } => {
+                    (request.opcode, request.num_sge, sge) = (Opcode::IBV_WR_SEND, 1, entry(from));
+                    request.send_flags |= if inline { Flags::IBV_SEND_INLINE.0 } else { 0 };
+                }
+                Verb::Read { into, address, key } => {
+                    (request.opcode, request.num_sge, sge) =
+                        (Opcode::IBV_WR_RDMA_READ, 1, entry(into));
+                    request.wr.rdma = sys::rdma_t { remote_addr: address, rkey: key };
+                }
+                Verb::Bind { window, region, key, .. }
+                | Verb::Invalidate { window, region, key } => {
+                    let mw = windows[window].as_ptr();
+                    let span = if let Verb::Bind { span, .. } = work.verb {
+                        span
+                    } else {
+                        Span { start: 0, len: 0 }
+                    };
+                    let bind_info = bind_info(regions[region], span);
+                    // SAFETY: the window is live, and the caller keeps the rest.
+                    unsafe {
+                        if (*mw).type_ == sys::ibv_mw_type::IBV_MW_TYPE_1 {
+                            // It has a call of its own, which cuts the chain.
+                            self.ring(qp)?;
+                            let mut bind = sys::ibv_mw_bind {
+                                wr_id: work.id,
+                                send_flags: request.send_flags,
+                                bind_info,
+                            };
+                            check(sys::ibv_bind_mw(qp.as_ptr(), mw, &mut bind))?;
+                            // The driver picks this key, but the peer is told the one we expect.
+                            if (*mw).rkey != if span.len == 0 { next_key(key) } else { key } {
+                                return Err(Errno::EKEYREJECTED);
+                            }
+                            continue;
+                        }
+                    }
+                    if span.len == 0 {
+                        request.opcode = Opcode::IBV_WR_LOCAL_INV;
+                        request.imm_data_invalidated_rkey_union.invalidated_rkey = key;
+                        // SAFETY: the window is live. Drivers name it by this field at its next
+                        // bind, and leave it to the caller to keep current.
+                        unsafe { (*mw).rkey = key };
+                    } else {
+                        request.opcode = Opcode::IBV_WR_BIND_MW;
+                        request.bind_mw_tso_union.bind_mw =
+                            sys::bind_mw_t { mw, rkey: key, bind_info };
+                    }
+                }
+            }
+            self.sends.push((request, sge));
+        }
+        // SAFETY: the caller's promises are the same ones.
+        unsafe { self.ring(qp) }
+    }
+
+    /// Links the requests built so far and posts them.
+    ///
+    /// # Safety
+    /// As for [`Chains::post`].
+    #[inline]
+    unsafe fn ring(&mut self, qp: NonNull<sys::ibv_qp>) -> Result<(), Errno> {
+        let mut first: *mut sys::ibv_send_wr = ptr::null_mut();
+        for (request, sge) in self.sends.iter_mut().rev() {
+            (request.next, request.sg_list) = (first, sge);
+            first = request;
+        }
+        // SAFETY: the chain does not move during the call, and the caller keeps the rest.
+        let code = if first.is_null() {
+            0
+        } else {
+            unsafe { sys::ibv_post_send(qp.as_ptr(), first, &mut ptr::null_mut()) }
+        };
+        self.sends.clear();
+        check(code)
+    }
+
+    /// # Safety
+    /// The queue pair is live, and nobody touches a segment until its receive completes or the
+    /// queue pair is destroyed.
+    #[inline]
+    pub unsafe fn post_receives(
+        &mut self,
+        qp: NonNull<sys::ibv_qp>,
+        receives: &[(u64, Segment)],
+    ) -> Result<(), Errno> {
+        let unlinked = |wr_id: u64| sys::ibv_recv_wr {
+            wr_id,
+            next: ptr::null_mut(),
+            sg_list: ptr::null_mut(),
+            num_sge: 1,
+        };
+        self.receives.clear();
+        self.receives.extend(receives.iter().map(|&(id, segment)| (unlinked(id), entry(segment))));
+        let mut first: *mut sys::ibv_recv_wr = ptr::null_mut();
+        for (request, sge) in self.receives.iter_mut().rev() {
+            (request.next, request.sg_list) = (first, sge);
+            first = request;
+        }
+        // SAFETY: the chain does not move during the call, and the caller keeps the rest.
+        check(if first.is_null() {
+            0
+        } else {
+            unsafe { sys::ibv_post_recv(qp.as_ptr(), first, &mut ptr::null_mut()) }
+        })
+    }
+}
+
+/// # Safety
+/// The queue is live.
+#[inline]
+pub(super) unsafe fn poll(cq: NonNull<sys::ibv_cq>, into: &mut Vec<Completion>) {
+    let mut batch = MaybeUninit::<[sys::ibv_wc; POLL_BATCH]>::uninit();
+    let batch: *mut sys::ibv_wc = batch.as_mut_ptr().cast();
+    // SAFETY: the call fills as many entries as it returns. It sets `wr_id` and `status` in each,
+    // and the length in a receive that succeeded.
+    unsafe {
+        for index in 0..sys::ibv_poll_cq(cq.as_ptr(), POLL_BATCH as i32, batch).max(0) as usize {
+            let entry = batch.add(index);
+            let outcome = match (*entry).status {
+                sys::ibv_wc_status::IBV_WC_SUCCESS
+                    if (*entry).opcode & sys::ibv_wc_opcode::IBV_WC_RECV != 0 =>
+                {
+                    Ok((*entry).byte_len)
+                }
+                sys::ibv_wc_status::IBV_WC_SUCCESS => Ok(0),
+                status => Err(describe(status)),
+            };
+            into.push(Completion { id: (*entry).wr_id, outcome });
+        }
+    }
+}
+
+#[cold]
+fn describe(status: sys::ibv_wc_status::Type) -> &'static str {
+    // SAFETY: the call returns a string constant for any number.
+    unsafe { CStr::from_ptr(sys::ibv_wc_status_str(status)) }.to_str().unwrap_or("unknown")
+}

@@ -1,0 +1,171 @@
+//! The public API. An endpoint owns the protocol core and its device, and drives them.
+
+mod buffer;
+mod messages;
+mod peers;
+mod pool;
+mod probe;
+pub mod raw;
+mod request;
+mod service;
+mod shared;
+mod wait;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+pub use self::buffer::{RecvBuffer, SendBuffer, Stride, Strided};
+pub use self::pool::{Pool, PoolBuffer};
+pub use self::probe::Claim;
+pub use self::request::Request;
+use self::service::Runner;
+#[cfg(feature = "__testing")]
+pub(crate) use self::service::{Scheduler, Service};
+pub(crate) use self::shared::Shared;
+use self::wait::Interest;
+use crate::address::{Address, Name};
+use crate::counters::Counters;
+use crate::device::AnyDevice;
+use crate::device::rdma::Rdma;
+use crate::device::verbs::Verbs;
+use crate::error::{DeviceError, Result};
+use crate::protocol::Core;
+use crate::settings::{Builder, Settings};
+
+/// One process's door to the fabric. It listens from the start, and connects when it first sends.
+///
+/// Data moves while a thread is inside a call that waits or polls. A service thread answers
+/// connection requests meanwhile. Threads may share an endpoint, and one that waits does not hold
+/// up the others.
+///
+/// Dropping an endpoint is [`Endpoint::close`] without its result.
+pub struct Endpoint {
+    pub(crate) shared: Arc<Shared>,
+    service: Option<JoinHandle<()>>,
+    /// The process that opened it. A forked child shares its connections and must leave them alone.
+    process: u32,
+}
+
+impl Builder {
+    /// Checks the settings, finds the devices and starts to listen.
+    pub fn open(self) -> Result<Endpoint> {
+        let settings = self.settings()?;
+        let verbs = Verbs::new(&settings.device)?;
+        let device_fd = verbs.wake_fd()?;
+        let (device, sockets) = Rdma::open(verbs, self.listen, &settings)?;
+        let mut seed = [0; 8];
+        getrandom::fill(&mut seed).map_err(|error| DeviceError::System {
+            action: "draw random numbers",
+            errno: error.raw_os_error().unwrap_or(0),
+        })?;
+        let runner = Runner::thread()?;
+        let mut endpoint = self.assemble(
+            AnyDevice::Verbs(device),
+            sockets,
+            settings,
+            u64::from_le_bytes(seed),
+            runner,
+        )?;
+        endpoint.service = Some(service::spawn(endpoint.shared.clone(), device_fd)?);
+        Ok(endpoint)
+    }
+
+    fn assemble(
+        self,
+        device: AnyDevice,
+        sockets: Vec<SocketAddr>,
+        settings: Settings,
+        seed: u64,
+        runner: Runner,
+    ) -> Result<Endpoint> {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let name = self.name.unwrap_or_else(|| Name::new(random.u64(..), 0));
+        let address = Address::with_sockets(name, sockets).ok_or(DeviceError::NoAddress)?;
+        let shared = Shared::new(Core::new(device, settings, address, random), runner)?;
+        Ok(Endpoint { shared: Arc::new(shared), service: None, process: std::process::id() })
+    }
+}
+
+impl Endpoint {
+    /// Starts to choose an endpoint's settings.
+    pub fn builder() -> Builder {
+        Builder::new()
+    }
+
+    /// Opens an endpoint with the default settings, on any free port.
+    pub fn open() -> Result<Self> {
+        Self::builder().open()
+    }
+
+    /// What a peer needs to reach this endpoint.
+    pub fn address(&self) -> Address {
+        self.shared.lock().core.address().clone()
+    }
+
+    /// What the endpoint has done so far.
+    pub fn counters(&self) -> Counters {
+        self.shared.lock().core.counters()
+    }
+
+    /// The name and value of each setting in force.
+    pub fn settings(&self) -> Vec<(&'static str, String)> {
+        self.shared.lock().core.settings.describe()
+    }
+
+    /// Delivers the sends that are under way, says goodbye to every peer, and frees everything.
+    ///
+    /// Receives that have no message yet fail with [`Error::Closed`](crate::Error::Closed). The
+    /// result is an error if some peer could not be given all that was sent to it.
+    pub fn close(mut self) -> Result<()> {
+        self.shut_down()
+    }
+
+    fn shut_down(&mut self) -> Result<()> {
+        if self.process != std::process::id() {
+            std::mem::forget(self.service.take());
+            return Ok(());
+        }
+        let mut state = self.shared.lock();
+        if state.stopped {
+            return Ok(());
+        }
+        if std::thread::panicking() && self.shared.runner.is_simulated() {
+            state.core.abort();
+        }
+        state.core.start_close();
+        let outcome =
+            self.shared.wait_for(state, Interest::Anything, |state| state.core.finish_close());
+
+        let mut state = self.shared.lock();
+        state.stopped = true;
+        if state.core.settings.stats {
+            crate::say(format_args!("verbline stats: {}", state.core.counters()));
+        }
+        // Requests may keep the rest alive, but not the port or the pinned memory.
+        state.core.device = AnyDevice::Closed;
+        drop(state);
+        self.shared.runner.kick();
+        // A waker that the service thread ran may be what dropped the endpoint.
+        if let Some(thread) =
+            self.service.take().filter(|thread| thread.thread().id() != std::thread::current().id())
+        {
+            let _ = thread.join();
+        }
+        outcome
+    }
+}
+
+impl Drop for Endpoint {
+    fn drop(&mut self) {
+        if let Err(error) = self.shut_down() {
+            log::warn!("closing: {error}");
+        }
+    }
+}
+
+impl std::fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Endpoint").field(&self.address()).finish()
+    }
+}

@@ -1,0 +1,101 @@
+//! Adding, finding and removing peers.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+
+use super::Endpoint;
+use super::wait::Interest;
+use crate::address::{Address, Peer};
+use crate::device::Device;
+use crate::error::{Error, Result};
+use crate::protocol::{Unreached, back_off};
+use crate::route::Route;
+
+impl Endpoint {
+    /// The handle for sending to this endpoint itself.
+    pub fn this(&self) -> Peer {
+        self.shared.lock().core.this()
+    }
+
+    /// Returns the handle for the endpoint at `address`. Nothing connects until the first send.
+    ///
+    /// One name has one handle. A peer that connects to us is added by itself, and its handle
+    /// arrives in [`Status::source`](crate::Status::source).
+    ///
+    /// Once a peer has failed or closed, operations on it fail at once, so that a lost message
+    /// cannot go unnoticed. Adding it again lifts that.
+    pub fn add_peer(&self, address: &Address) -> Result<Peer> {
+        self.shared.lock().core.add_peer(address)
+    }
+
+    /// Asks who listens at `host` and `port`, and adds that peer.
+    ///
+    /// This blocks, and keeps trying for [`connect_timeout`](crate::Builder::connect_timeout), so
+    /// the peer may start later.
+    pub fn lookup(&self, host: &str, port: u16) -> Result<Peer> {
+        let sockets = resolve(host, port)?;
+        let state = self.shared.lock();
+        let (started, timeout) = (state.core.device.now(), state.core.settings.connect_timeout);
+        drop(state);
+        let mut random = fastrand::Rng::with_seed(started.0);
+        let mut last: Option<Unreached> = None;
+        for round in 0.. {
+            for &socket in &sockets {
+                let mut state = self.shared.lock();
+                let left = (started + timeout).since(state.core.device.now());
+                let lookup =
+                    state.core.start_lookup(socket, left.min(timeout / sockets.len() as u32));
+                match self
+                    .shared
+                    .wait_for(state, Interest::Anything, |state| state.core.collect_lookup(lookup))
+                {
+                    Ok(name) => return self.add_peer(&Address::new(name, socket)),
+                    Err(why) => last = Some(why.or(last)),
+                }
+            }
+            let state = self.shared.lock();
+            let left = (started + timeout).since(state.core.device.now());
+            if left.is_zero() || last.as_ref().is_some_and(Unreached::is_final) {
+                break;
+            }
+            self.shared.wait(
+                state,
+                Some(left.min(back_off(round, &mut random))),
+                Interest::Ops(&|_| ()),
+                |_| None::<()>,
+            );
+        }
+        Err(last.expect("there is a socket to try").into_error(None, sockets[0], timeout))
+    }
+
+    /// Delivers the sends to `peer` that are under way, says goodbye, and forgets it.
+    ///
+    /// Its messages that have not been received are dropped, and receives that name it fail. The
+    /// result is an error if it could not be given all that was sent to it.
+    pub fn remove_peer(&self, peer: Peer) -> Result<()> {
+        let mut state = self.shared.lock();
+        state.core.start_removal(peer)?;
+        self.shared.wait_for(state, Interest::Anything, |state| state.core.finish_removal(peer))
+    }
+
+    /// The peer's name and where it listens.
+    pub fn peer_address(&self, peer: Peer) -> Result<Address> {
+        self.shared.lock().core.peer_address(peer)
+    }
+
+    /// How the peer is reached, while it is connected.
+    pub fn route(&self, peer: Peer) -> Option<Route> {
+        self.shared.lock().core.route(peer)
+    }
+}
+
+/// At least one socket address for `host`, which may be an IPv6 address in brackets.
+fn resolve(host: &str, port: u16) -> Result<Vec<SocketAddr>> {
+    let unknown = |reason: &str| Error::UnknownHost {
+        host: host.into(),
+        reason: reason.trim_start_matches("failed to lookup address information: ").into(),
+    };
+    let bare = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
+    let sockets: Vec<SocketAddr> =
+        (bare, port).to_socket_addrs().map_err(|error| unknown(&error.to_string()))?.collect();
+    if sockets.is_empty() { Err(unknown("it has no address")) } else { Ok(sockets) }
+}

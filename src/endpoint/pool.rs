@@ -1,0 +1,123 @@
+//! Buffers that are registered once, ahead of the transfers that use them.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use memmap2::{MmapMut, MmapRaw};
+
+use super::Endpoint;
+use crate::device::Device;
+use crate::error::{DeviceError, Error, Result};
+
+const CACHE_LINE: usize = 64;
+
+/// Pre-registered buffers of one size. Large transfers to and from them register nothing.
+///
+/// The memory stays pinned until the pool and all its buffers are dropped, or the endpoint closes.
+#[derive(Clone, Debug)]
+pub struct Pool(Arc<Slots>);
+
+#[derive(Debug)]
+struct Slots {
+    memory: Arc<MmapRaw>,
+    size: usize,
+    /// The offsets of the buffers that nobody has.
+    free: Mutex<Vec<usize>>,
+}
+
+impl Slots {
+    fn free(&self) -> MutexGuard<'_, Vec<usize>> {
+        self.free.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Endpoint {
+    /// Allocates and registers `count` buffers of `size` bytes, filled with zeros.
+    pub fn pool(&self, count: usize, size: usize) -> Result<Pool> {
+        let pitch = size.max(1).checked_next_multiple_of(CACHE_LINE);
+        let Some((pitch, len)) =
+            pitch.and_then(|pitch| Some((pitch, pitch.checked_mul(count).filter(|&len| len > 0)?)))
+        else {
+            return Err(Error::Argument(
+                "a pool needs at least one buffer, and its buffers must fit in memory",
+            ));
+        };
+        let memory =
+            MmapMut::map_anon(len).map_err(|error| DeviceError::io("map a pool", &error))?;
+        let memory = Arc::new(MmapRaw::from(memory));
+        self.shared.lock().core.device.keep_registered(memory.clone())?;
+        let free = Mutex::new((0..len).step_by(pitch).rev().collect());
+        Ok(Pool(Arc::new(Slots { memory, size, free })))
+    }
+}
+
+impl Pool {
+    /// A buffer of the pool's size, or `None` if all are taken. It holds what its last user left.
+    pub fn take(&self) -> Option<PoolBuffer> {
+        let offset = self.0.free().pop()?;
+        Some(PoolBuffer { slots: self.0.clone(), offset, len: self.0.size })
+    }
+}
+
+/// One buffer of a [`Pool`], to which it returns when dropped.
+pub struct PoolBuffer {
+    slots: Arc<Slots>,
+    offset: usize,
+    len: usize,
+}
+
+impl PoolBuffer {
+    /// The pool's buffer size.
+    pub fn capacity(&self) -> usize {
+        self.slots.size
+    }
+
+    /// Sets how many bytes are sent, or may be received. It starts as the capacity.
+    pub fn set_len(&mut self, len: usize) -> Result<()> {
+        if len > self.capacity() {
+            return Err(Error::Argument(
+                "this length is above the buffer's capacity: take a buffer from a pool of larger ones",
+            ));
+        }
+        self.len = len;
+        Ok(())
+    }
+}
+
+impl Deref for PoolBuffer {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the range lies in the mapping, which `slots` keeps, and no other buffer has it.
+        unsafe { std::slice::from_raw_parts(self.slots.memory.as_ptr().add(self.offset), self.len) }
+    }
+}
+
+impl DerefMut for PoolBuffer {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as for `deref`, and `self` is borrowed exclusively.
+        unsafe {
+            std::slice::from_raw_parts_mut(
+                self.slots.memory.as_mut_ptr().add(self.offset),
+                self.len,
+            )
+        }
+    }
+}
+
+impl Drop for PoolBuffer {
+    fn drop(&mut self) {
+        self.slots.free().push(self.offset);
+    }
+}
+
+impl std::fmt::Debug for PoolBuffer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("PoolBuffer")
+            .field("len", &self.len)
+            .field("capacity", &self.capacity())
+            .finish()
+    }
+}

@@ -1,0 +1,148 @@
+//! Looking at a message before receiving it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::buffer::RecvBuffer;
+use super::shared::{Shared, State, Watcher};
+use super::wait::Interest;
+use super::{Endpoint, Request};
+use crate::error::{Error, Result};
+use crate::memory::Layout;
+use crate::message::{Filter, Status};
+use crate::protocol::{ClaimId, OpId};
+
+impl Endpoint {
+    /// Describes the message that a receive with `filter` would get, and leaves it there.
+    ///
+    /// It waits for one until `timeout`, or for ever if that is `None`. With
+    /// [`Duration::ZERO`] it polls once.
+    pub fn probe(
+        &self,
+        filter: impl Into<Filter>,
+        timeout: Option<Duration>,
+    ) -> Result<Option<Status>> {
+        let filter = filter.into();
+        self.shared
+            .wait(self.shared.lock(), timeout, Interest::Anything, |state| {
+                state.core.probe(&filter).transpose()
+            })
+            .transpose()
+    }
+
+    /// Like [`Endpoint::probe`], but takes the message, so that no other receive or thread can.
+    /// MPI calls this a matched probe.
+    pub fn claim(
+        &self,
+        filter: impl Into<Filter>,
+        timeout: Option<Duration>,
+    ) -> Result<Option<Claim>> {
+        let filter = filter.into();
+        let found = self.shared.wait(self.shared.lock(), timeout, Interest::Anything, |state| {
+            state.core.claim(&filter).transpose()
+        });
+        Ok(found.transpose()?.map(|(id, status)| Claim {
+            shared: self.shared.clone(),
+            id: Some(id),
+            status,
+        }))
+    }
+
+    /// Waits for a message of any size and returns it in a new buffer.
+    pub fn recv_vec(&self, filter: impl Into<Filter>) -> Result<(Status, Vec<u8>)> {
+        let filter = filter.into();
+        // The message is claimed only once it has a buffer, so a failure leaves it to be received.
+        let (buffer, (id, status)) =
+            self.shared.wait_for(self.shared.lock(), Interest::Anything, |state| {
+                let buffer =
+                    state.core.probe(&filter).transpose()?.and_then(|status| allocate(status.len));
+                Some(buffer.and_then(|buffer| {
+                    Ok((buffer, state.core.claim(&filter)?.expect("the probe found it")))
+                }))
+            })?;
+        Claim { shared: self.shared.clone(), id: Some(id), status }.fill(buffer)
+    }
+}
+
+pub(super) fn allocate(len: usize) -> Result<Vec<u8>> {
+    let mut buffer = Vec::new();
+    buffer.try_reserve_exact(len).map_err(|_| Error::Argument("the message is too long to allocate: receive it into a shorter buffer to drop the rest"))?;
+    Ok(buffer)
+}
+
+/// A message that [`Endpoint::claim`] has taken. Dropping it discards the message.
+#[must_use = "dropping a claim discards its message"]
+pub struct Claim {
+    shared: Arc<Shared>,
+    /// Gone once a receive has it.
+    id: Option<ClaimId>,
+    status: Status,
+}
+
+impl State {
+    pub(super) fn start_claimed(
+        &mut self,
+        id: Option<ClaimId>,
+        describe: impl FnOnce(&mut Layout) -> Result<()>,
+    ) -> OpId {
+        self.core.begin(true, describe, |core, op| core.receive_claimed(op, id.unwrap_or_default()))
+    }
+}
+
+impl Claim {
+    /// The message's source, tag and length.
+    pub fn status(&self) -> Status {
+        self.status
+    }
+
+    /// Receives the message, like [`Endpoint::recv`].
+    pub fn recv(mut self, buffer: &mut [u8]) -> Result<Status> {
+        // SAFETY: `buffer` is borrowed exclusively until `complete` returns, which ends the operation.
+        let describe =
+            |layout: &mut Layout| unsafe { layout.push(buffer.as_mut_ptr(), buffer.len()) };
+        self.shared.complete(|state| state.start_claimed(self.id.take(), describe))
+    }
+
+    /// Starts to receive the message, like [`Endpoint::irecv`].
+    pub fn irecv<B: RecvBuffer>(mut self, buffer: B) -> Request<B> {
+        // SAFETY: the request keeps the buffer, untouched, until the operation ends.
+        Request::start(&self.shared, buffer, |state, buffer| {
+            state.start_claimed(self.id.take(), |layout| unsafe { buffer.describe_mut(layout) })
+        })
+    }
+
+    /// Receives the message into a new buffer.
+    pub fn recv_vec(self) -> Result<(Status, Vec<u8>)> {
+        let buffer = allocate(self.status.len)?;
+        self.fill(buffer)
+    }
+
+    /// `buffer` is empty, with the capacity for the message.
+    fn fill(mut self, mut buffer: Vec<u8>) -> Result<(Status, Vec<u8>)> {
+        let room = &mut buffer.spare_capacity_mut()[..self.status.len];
+        // SAFETY: `room` is borrowed exclusively until `complete` returns, which ends the operation.
+        let describe =
+            |layout: &mut Layout| unsafe { layout.push(room.as_mut_ptr().cast(), room.len()) };
+        let status = self.shared.complete(|state| state.start_claimed(self.id.take(), describe))?;
+        // SAFETY: a receive that succeeds has written every byte of the message.
+        unsafe { buffer.set_len(self.status.len) };
+        Ok((status, buffer))
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        if self.id.is_some() {
+            // An empty receive lets the sender complete.
+            let mut state = self.shared.lock();
+            let op = state.start_claimed(self.id, |_| Ok(()));
+            state.watch(op, Watcher::Abandoned(Box::new(())));
+        }
+    }
+}
+
+impl std::fmt::Debug for Claim {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Claim").field(&self.status).finish()
+    }
+}

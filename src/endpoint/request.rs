@@ -1,0 +1,213 @@
+//! An operation under way, which owns its buffer.
+
+use std::mem::MaybeUninit;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use super::Endpoint;
+use super::shared::{Shared, State, Watcher};
+use super::wait::Interest;
+use crate::error::Result;
+use crate::message::Status;
+use crate::protocol::OpId;
+
+/// How long a wait on several endpoints' requests watches one before it looks at the others.
+const FOREIGN_SLICE: Duration = Duration::from_millis(1);
+
+/// A non-blocking operation. It holds the buffer while the adapter may touch it, and hands it back
+/// with the result, even after an error.
+///
+/// Wait for it, or `.await` it on any executor. Dropping it cancels a receive that has no message
+/// yet, and lets anything else finish unobserved. Leaking it leaks the buffer, which is safe.
+#[must_use = "a request holds its buffer and its result"]
+pub struct Request<B: Send + 'static> {
+    shared: Arc<Shared>,
+    op: OpId,
+    /// Gone once the future has yielded it.
+    buffer: Option<Lent<B>>,
+}
+
+/// A buffer that the device may be using. Moving a `Box` or a reference would assert that nobody
+/// else touches its memory, and moving a `MaybeUninit` does not.
+struct Lent<B>(MaybeUninit<B>);
+
+impl<B> Lent<B> {
+    fn into_inner(self) -> B {
+        let lent = std::mem::ManuallyDrop::new(self);
+        // SAFETY: it is always initialised, and is not dropped here.
+        unsafe { lent.0.assume_init_read() }
+    }
+}
+
+impl<B> Drop for Lent<B> {
+    fn drop(&mut self) {
+        // SAFETY: it is always initialised.
+        unsafe { self.0.assume_init_drop() }
+    }
+}
+
+impl<B: Send + 'static> Request<B> {
+    #[inline]
+    pub(super) fn start(
+        shared: &Arc<Shared>,
+        buffer: B,
+        start: impl FnOnce(&mut State, &mut B) -> OpId,
+    ) -> Self {
+        // A panic in here leaks the buffer, since the operation may have begun.
+        let mut buffer = MaybeUninit::new(buffer);
+        // SAFETY: it was just initialised.
+        let op = start(&mut shared.lock(), unsafe { buffer.assume_init_mut() });
+        Self { shared: shared.clone(), op, buffer: Some(Lent(buffer)) }
+    }
+
+    /// Whether it has ended. This does not poll.
+    pub fn is_done(&self) -> bool {
+        self.shared.lock().core.is_done(self.op)
+    }
+
+    /// Polls once, unless it has ended, and says whether it has.
+    pub fn test(&self) -> bool {
+        self.wait_timeout(Duration::ZERO)
+    }
+
+    /// Waits until it ends or `timeout` passes, and says whether it has ended.
+    pub fn wait_timeout(&self, timeout: Duration) -> bool {
+        self.wait_until_done(Some(timeout))
+    }
+
+    fn wait_until_done(&self, timeout: Option<Duration>) -> bool {
+        let interest = Interest::Ops(&|state| state.core.watch(self.op));
+        self.shared
+            .wait(self.shared.lock(), timeout, interest, |state| {
+                state.core.is_done(self.op).then_some(())
+            })
+            .is_some()
+    }
+
+    /// Waits until it ends, and returns its result and its buffer.
+    ///
+    /// # Panics
+    /// If it has already yielded both as a future.
+    pub fn wait(mut self) -> (Result<Status>, B) {
+        assert!(self.buffer.is_some(), "the request has already been awaited");
+        let (mut state, op) = (self.shared.lock(), self.op);
+        let waker = state.unwatch(op);
+        let result =
+            self.shared.wait_for(state, Interest::Ops(&|state| state.core.watch(op)), |state| {
+                state.core.collect(op)
+            });
+        drop(waker);
+        (result, self.take_buffer())
+    }
+
+    /// Cancels a receive that no message has matched, which then ends with
+    /// [`Error::Cancelled`](crate::Error::Cancelled). Returns false for anything else.
+    pub fn cancel(&self) -> bool {
+        self.shared.lock().core.cancel(self.op)
+    }
+
+    fn take_buffer(&mut self) -> B {
+        self.buffer.take().expect("the request has its buffer").into_inner()
+    }
+}
+
+// Nothing in it is ever pinned: the device's pointers lead to the heap.
+impl<B: Send + 'static> Unpin for Request<B> {}
+
+impl<B: Send + 'static> Future for Request<B> {
+    type Output = (Result<Status>, B);
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        assert!(self.buffer.is_some(), "the request has already been awaited");
+        // Cloning and dropping a waker run the caller's code, so both happen outside the lock.
+        let waker = context.waker().clone();
+        let mut state = self.shared.lock();
+        let _earlier = state.unwatch(self.op);
+        if !state.core.is_done(self.op) {
+            state.core.watch_device();
+        }
+        let Some(result) = state.core.collect(self.op) else {
+            state.watch(self.op, Watcher::Future(waker));
+            drop(state);
+            return Poll::Pending;
+        };
+        drop(state);
+        Poll::Ready((result, self.take_buffer()))
+    }
+}
+
+impl<B: Send + 'static> Drop for Request<B> {
+    #[inline]
+    fn drop(&mut self) {
+        let Some(buffer) = self.buffer.take() else { return };
+        let buffer = std::mem::ManuallyDrop::new(buffer);
+        let mut state = self.shared.lock();
+        let _waker = state.unwatch(self.op);
+        state.core.cancel(self.op);
+        let ended = state.core.collect(self.op).is_some();
+        let buffer = std::mem::ManuallyDrop::into_inner(buffer);
+        if !ended {
+            state.watch(self.op, Watcher::Abandoned(Box::new(buffer)));
+        }
+        drop(state);
+    }
+}
+
+impl<B: Send + 'static> std::fmt::Debug for Request<B> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Request").field("done", &self.is_done()).finish_non_exhaustive()
+    }
+}
+
+impl Endpoint {
+    /// Waits until one of `requests` has ended and returns its index. Returns `None` once
+    /// `timeout` has passed, or if the slice is empty.
+    pub fn wait_any<B: Send + 'static>(
+        &self,
+        requests: &[Request<B>],
+        timeout: Option<Duration>,
+    ) -> Option<usize> {
+        let is_ours = |request: &Request<B>| Arc::ptr_eq(&request.shared, &self.shared);
+        let watch = |state: &mut State| {
+            requests
+                .iter()
+                .filter(|request| is_ours(request))
+                .for_each(|request| state.core.watch(request.op))
+        };
+        let wait = |timeout: Option<Duration>| {
+            // The slice is searched again only after some operation has ended.
+            let mut searched = None;
+            self.shared.wait(self.shared.lock(), timeout, Interest::Ops(&watch), |state| {
+                (searched.replace(state.core.ended) != Some(state.core.ended)).then_some(())?;
+                requests
+                    .iter()
+                    .position(|request| is_ours(request) && state.core.is_done(request.op))
+            })
+        };
+        if requests.iter().all(is_ours) {
+            return requests.first().and_then(|_| wait(timeout));
+        }
+        let started = self.shared.now();
+        loop {
+            let left = timeout.map(|timeout| (started + timeout).since(self.shared.now()));
+            let found = requests.iter().position(Request::test);
+            if found.is_some() || left.is_some_and(|left| left.is_zero()) {
+                return found;
+            }
+            wait(Some(left.map_or(FOREIGN_SLICE, |left| left.min(FOREIGN_SLICE))));
+        }
+    }
+
+    /// Waits until all of `requests` have ended or `timeout` has passed, and says whether they have.
+    pub fn wait_all<B: Send + 'static>(
+        &self,
+        requests: &[Request<B>],
+        timeout: Option<Duration>,
+    ) -> bool {
+        let deadline = timeout.map(|timeout| self.shared.now() + timeout);
+        let left = || deadline.map(|deadline| deadline.since(self.shared.now()));
+        requests.iter().all(|request| request.is_done() || request.wait_until_done(left()))
+    }
+}

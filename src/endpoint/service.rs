@@ -1,0 +1,144 @@
+//! The service thread. It sleeps until a connection event, a timer or an armed completion queue
+//! wakes it, and runs no handler of the caller's.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::signal::SigSet;
+
+use super::shared::{Shared, State};
+use crate::device::Device;
+use crate::error::DeviceError;
+use crate::time::Time;
+
+/// Who runs the service.
+pub(super) enum Runner {
+    /// A thread, which this descriptor wakes.
+    Thread(EventFd),
+    #[cfg(feature = "__testing")]
+    Simulated(Arc<dyn Scheduler>),
+}
+
+pub(super) fn event_fd() -> Result<EventFd, DeviceError> {
+    EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
+        .map_err(|errno| DeviceError::system("create an eventfd", errno))
+}
+
+impl Runner {
+    pub fn thread() -> Result<Self, DeviceError> {
+        event_fd().map(Self::Thread)
+    }
+
+    #[inline]
+    pub fn is_simulated(&self) -> bool {
+        !matches!(self, Self::Thread(_))
+    }
+
+    #[cold]
+    pub fn kick(&self) {
+        match self {
+            Self::Thread(kick) => drop(kick.write(1)),
+            #[cfg(feature = "__testing")]
+            Self::Simulated(scheduler) => scheduler.kick(),
+        }
+    }
+}
+
+impl State {
+    /// One turn of the service. Returns when the next is due.
+    fn serve(&mut self) -> Option<Time> {
+        #[cfg(feature = "__testing")]
+        if self.paused {
+            return Some(self.core.device.now() + std::time::Duration::from_millis(1));
+        }
+        let next = self.core.service();
+        if self.needs_wake_ups() {
+            self.core.watch_device();
+        }
+        next
+    }
+}
+
+pub(super) fn spawn(shared: Arc<Shared>, device: OwnedFd) -> Result<JoinHandle<()>, DeviceError> {
+    let spawned =
+        thread::Builder::new().name("verbline".into()).spawn(move || run(&shared, &device));
+    spawned.map_err(|error| DeviceError::io("start the service thread", &error))
+}
+
+fn run(shared: &Shared, device: &OwnedFd) {
+    // Signals are for the program's own threads.
+    let _ = SigSet::all().thread_block();
+    #[allow(irrefutable_let_patterns)]
+    let Runner::Thread(kick) = &shared.runner else { return };
+    loop {
+        let mut state = shared.lock();
+        if state.stopped {
+            return;
+        }
+        let timeout = state.serve().map(|next| next.since(state.core.device.now()).into());
+        drop(state);
+        let mut fds = [kick.as_fd(), device.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let _ = ppoll(&mut fds, timeout, None);
+        if fds[0].any() == Some(true) {
+            let _ = kick.read();
+        }
+    }
+}
+
+#[cfg(feature = "__testing")]
+pub(crate) use self::simulated::{Scheduler, Service};
+
+/// The same service, run by a simulator in place of a thread.
+#[cfg(feature = "__testing")]
+mod simulated {
+    use std::sync::{Arc, Weak};
+
+    use super::{Runner, Shared, Time};
+    use crate::device::AnyDevice;
+    use crate::device::rdma::Rdma;
+    use crate::device::sim::SimAdapter;
+    use crate::{Builder, Endpoint, Result};
+
+    pub(crate) trait Scheduler: Send + Sync {
+        /// The service must run soon. The endpoint's lock may be held.
+        fn kick(&self);
+        /// A wait has nothing to do: advance the simulation by a step, not past `until`.
+        fn idle(&self, until: Option<Time>);
+    }
+
+    #[derive(Clone)]
+    pub(crate) struct Service(Weak<Shared>);
+
+    impl Service {
+        /// Runs one turn and returns when the next is due, or `None` once the endpoint is closed.
+        pub fn turn(&self) -> Option<Time> {
+            let shared = self.0.upgrade()?;
+            let mut state = shared.lock();
+            (!state.stopped).then(|| state.serve().unwrap_or(Time(u64::MAX)))
+        }
+    }
+
+    impl Builder {
+        pub(crate) fn open_simulated(
+            self,
+            adapter: SimAdapter,
+            seed: u64,
+            scheduler: Arc<dyn Scheduler>,
+        ) -> Result<(Endpoint, Service)> {
+            let settings = self.settings()?;
+            let (device, sockets) = Rdma::open(adapter, self.listen, &settings)?;
+            let endpoint = self.assemble(
+                AnyDevice::Sim(device),
+                sockets,
+                settings,
+                seed,
+                Runner::Simulated(scheduler),
+            )?;
+            let service = Service(Arc::downgrade(&endpoint.shared));
+            Ok((endpoint, service))
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! Waiting: spin briefly, then yield, then sleep while the service thread watches the device.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::PoisonError;
+use std::time::Duration;
+
+use super::Endpoint;
+use super::service::Runner;
+use super::shared::{Locked, Shared, State};
+use crate::device::Device;
+use crate::error::Result;
+use crate::message::Status;
+use crate::protocol::OpId;
+use crate::time::Time;
+
+/// Empty polls before a waiter starts to yield. A software device needs the processor that a
+/// spinning waiter holds, and so do other ranks when there are more than cores.
+const SPINS: u32 = 16;
+
+/// What should wake a sleeping waiter.
+#[derive(Clone, Copy)]
+pub(super) enum Interest<'a> {
+    Ops(&'a dyn Fn(&mut State)),
+    Anything,
+}
+
+impl Shared {
+    /// Drives the endpoint until `ready` has a value or `timeout` has passed. It polls at least
+    /// once, unless `ready` has a value from the start.
+    #[inline]
+    pub(super) fn wait<'a, T>(
+        &'a self,
+        mut state: Locked<'a>,
+        timeout: Option<Duration>,
+        interest: Interest<'_>,
+        mut ready: impl FnMut(&mut State) -> Option<T>,
+    ) -> Option<T> {
+        if let Some(value) = ready(&mut state) {
+            return Some(value);
+        }
+        let deadline = timeout
+            .filter(|timeout| !timeout.is_zero())
+            .map(|timeout| state.core.device.now() + timeout);
+        let (mut idle_polls, mut idle_since) = (0, None);
+        loop {
+            if state.core.progress() {
+                (idle_polls, idle_since) = (0, None);
+            } else {
+                idle_polls = SPINS.min(idle_polls + 1);
+            }
+            if let Some(value) = ready(&mut state) {
+                return Some(value);
+            }
+            let patient = idle_polls < SPINS && !self.runner.is_simulated();
+            let now = (deadline.is_some() || !patient).then(|| state.core.device.now());
+            if timeout.is_some() && now >= deadline {
+                return None;
+            }
+            let tired = |now: Time| {
+                now.since(*idle_since.get_or_insert(now)) >= state.core.settings.spin_time
+                    || self.runner.is_simulated()
+            };
+            if !patient && idle_polls > 0 && now.is_some_and(tired) {
+                state = self.sleep(state, interest, deadline);
+            } else {
+                drop(state);
+                if patient {
+                    std::hint::spin_loop()
+                } else {
+                    std::thread::yield_now()
+                }
+                state = self.lock();
+            }
+            // Another thread may have done the work, or closed the endpoint.
+            if let Some(value) = ready(&mut state) {
+                return Some(value);
+            }
+        }
+    }
+
+    pub(super) fn now(&self) -> Time {
+        self.lock().core.device.now()
+    }
+
+    /// [`Shared::wait`] with no timeout.
+    #[inline]
+    pub(super) fn wait_for<'a, T>(
+        &'a self,
+        state: Locked<'a>,
+        interest: Interest<'_>,
+        ready: impl FnMut(&mut State) -> Option<T>,
+    ) -> T {
+        self.wait(state, None, interest, ready).expect("only a timeout ends a wait early")
+    }
+
+    /// Waits for an operation and collects it. Its memory may be borrowed, so not even a panic
+    /// gets past here while the device can reach it.
+    #[inline]
+    pub(super) fn complete(&self, start: impl FnOnce(&mut State) -> OpId) -> Result<Status> {
+        struct AbortOnPanic<'a>(&'a Shared);
+        impl Drop for AbortOnPanic<'_> {
+            fn drop(&mut self) {
+                self.0.lock().core.abort();
+            }
+        }
+        let guard = AbortOnPanic(self);
+        let mut state = self.lock();
+        let op = start(&mut state);
+        let outcome = self.wait_for(state, Interest::Ops(&|state| state.core.watch(op)), |state| {
+            state.core.collect(op)
+        });
+        std::mem::forget(guard);
+        outcome
+    }
+
+    /// Sleeps until there may be news. Returns at once if there is some already.
+    #[cold]
+    fn sleep<'a>(
+        &'a self,
+        mut state: Locked<'a>,
+        interest: Interest<'_>,
+        deadline: Option<Time>,
+    ) -> Locked<'a> {
+        state.core.device.arm();
+        let busy = state.core.progress();
+        state.spread_news();
+        if busy {
+            return state;
+        }
+        if state.has_wakers() {
+            drop(state);
+            return self.lock();
+        }
+        let curious = match interest {
+            Interest::Ops(watch) => {
+                watch(&mut state);
+                0
+            }
+            Interest::Anything => 1,
+        };
+        state.sleepers += 1;
+        state.curious_sleepers += curious;
+        match &self.runner {
+            Runner::Thread(_) => {
+                let left = deadline
+                    .map_or(Duration::MAX, |deadline| deadline.since(state.core.device.now()));
+                let guard = state.state.take().expect("the lock is held");
+                state.state = Some(
+                    self.woken.wait_timeout(guard, left).unwrap_or_else(PoisonError::into_inner).0,
+                );
+            }
+            #[cfg(feature = "__testing")]
+            Runner::Simulated(scheduler) => {
+                drop(state);
+                scheduler.idle(deadline);
+                state = self.lock();
+            }
+        }
+        state.sleepers -= 1;
+        state.curious_sleepers -= curious;
+        state
+    }
+}
+
+impl Endpoint {
+    /// Polls the device once and sends what was held. Returns whether anything happened.
+    pub fn progress(&self) -> bool {
+        self.shared.lock().core.progress()
+    }
+
+    /// A descriptor for `epoll` or `poll`. See [`Endpoint::arm`].
+    pub fn event_fd(&self) -> BorrowedFd<'_> {
+        self.shared.event_fd.as_fd()
+    }
+
+    /// Makes [`Endpoint::event_fd`] unreadable until the next operation ends or message arrives.
+    ///
+    /// Call this, then test what you wait for, and only then sleep on the descriptor. The service
+    /// thread moves the data meanwhile.
+    pub fn arm(&self) {
+        let mut state = self.shared.lock();
+        let _ = self.shared.event_fd.read();
+        state.fd_armed = true;
+        state.core.watch_device();
+    }
+}

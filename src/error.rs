@@ -1,0 +1,231 @@
+//! Errors, sorted by who is at fault: the caller, a peer, or this host's device.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use crate::address::Name;
+use crate::message::Status;
+
+/// The result of a Verbline call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed. The text is one line that gives the cause and the cure.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A setting has a value that it cannot take.
+    #[error("{name} cannot be `{value}`: use {expected}")]
+    #[non_exhaustive]
+    Setting {
+        /// The builder method or environment variable.
+        name: Box<str>,
+        /// What it was set to.
+        value: Box<str>,
+        /// What it can take.
+        expected: Box<str>,
+    },
+    /// An argument is out of range. The text says which.
+    #[error("{0}")]
+    Argument(&'static str),
+    /// A host name does not resolve.
+    #[error(
+        "cannot resolve `{host}` ({reason}): check the name, or give the peer's IP address and port"
+    )]
+    #[non_exhaustive]
+    UnknownHost {
+        /// The name as given.
+        host: Box<str>,
+        /// What the resolver said.
+        reason: Box<str>,
+    },
+    /// The [`Peer`](crate::Peer) was removed, or belongs to another endpoint.
+    #[error("this peer was removed or belongs to another endpoint: get a handle from `add_peer`")]
+    UnknownPeer,
+    /// The message was longer than the receive buffer, which holds its first bytes.
+    #[error("a message of {} bytes was cut to the {capacity} bytes of its receive buffer: use a larger one", status.len)]
+    #[non_exhaustive]
+    Truncated {
+        /// The message, with its true length.
+        status: Status,
+        /// The bytes delivered.
+        capacity: usize,
+    },
+    /// The receive was cancelled before a message matched it.
+    #[error("the receive was cancelled before a message matched it")]
+    Cancelled,
+    /// The endpoint closed before the operation finished.
+    #[error("the endpoint is closed: wait for requests before closing it")]
+    Closed,
+    /// A peer cannot be reached, or has gone.
+    #[error("peer{}{} {cause}", Labelled(" ", name), Labelled(" at ", address))]
+    #[non_exhaustive]
+    Peer {
+        /// Its name, unless it never answered a lookup.
+        name: Option<Name>,
+        /// Where it listens, if it said.
+        address: Option<Box<SocketAddr>>,
+        /// What happened.
+        cause: PeerError,
+    },
+    /// This host cannot do what was asked.
+    #[error(transparent)]
+    Device(#[from] DeviceError),
+}
+
+/// What went wrong with a peer.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum PeerError {
+    /// Every attempt was refused until the deadline.
+    #[error("refused connections for {0:.1?}: check that it is running and listens on that port")]
+    Refused(Duration),
+    /// No attempt got an answer before the deadline.
+    #[error(
+        "did not answer for {0:.1?}: check that its host is up and has an RDMA device on that address"
+    )]
+    NoAnswer(Duration),
+    /// No RDMA device had a route before the deadline.
+    #[error(
+        "cannot be reached through any RDMA device: check that its host is up, and that the address is on an RDMA network (`rdma link`, `ip route get`)"
+    )]
+    NoRoute,
+    /// Another process answers at the peer's address.
+    #[error("is not the process that listens there: get its current address")]
+    WrongPeer,
+    /// The listener does not speak this protocol.
+    #[error("is not a Verbline endpoint: check the port")]
+    NotVerbline,
+    /// The peer speaks another version of the wire protocol.
+    #[error(
+        "speaks wire version {theirs} and this side speaks version {ours}: run the same Verbline release on both"
+    )]
+    #[non_exhaustive]
+    Version {
+        /// Our version.
+        ours: u8,
+        /// The peer's version.
+        theirs: u8,
+    },
+    /// The peer closed its endpoint or removed ours.
+    #[error(
+        "has closed the connection: it takes and sends no more messages until it is added again"
+    )]
+    Closed,
+    /// The connection ended without a goodbye.
+    #[error("disconnected without a goodbye: its process probably died, so check its log")]
+    Disconnected,
+    /// The peer restarted or connected afresh.
+    #[error(
+        "restarted or reconnected, which ended its earlier connection: repeat the operation if it is still wanted"
+    )]
+    Replaced,
+    /// The adapter gave up on the connection.
+    #[error(
+        "was lost ({0}): check that its process and host are alive, and that both ends have the same MTU"
+    )]
+    LinkFailed(&'static str),
+    /// The peer broke the protocol and lost its connection.
+    #[error(
+        "broke the protocol ({0}) and was disconnected: check that it runs the same Verbline release"
+    )]
+    Violation(&'static str),
+    /// The peer made no progress while this side was closing.
+    #[error(
+        "took nothing for {0:.1?} while the connection was closing: make it receive its messages, or raise close_timeout"
+    )]
+    CloseTimedOut(Duration),
+}
+
+/// What is wrong on this host.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum DeviceError {
+    /// The host has no RDMA device.
+    #[error(
+        "no RDMA device found: load its driver and install ibverbs-providers, or add SoftRoCE with `rdma link add rxe0 type rxe netdev IFACE`"
+    )]
+    NoDevice,
+    /// The device named in the settings does not exist.
+    #[error("no RDMA device is named `{name}`: use one of {present}")]
+    #[non_exhaustive]
+    UnknownDevice {
+        /// The name asked for.
+        name: Box<str>,
+        /// The devices that exist.
+        present: Box<str>,
+    },
+    /// A device file cannot be opened.
+    #[error(
+        "no permission to open {0}: give this user read and write access, for example with `chmod a+rw {0}`"
+    )]
+    Permission(Box<str>),
+    /// The kernel's RDMA connection manager is not loaded.
+    #[error(
+        "/dev/infiniband/rdma_cm is missing: run `modprobe rdma_ucm`, or pass the file into the container"
+    )]
+    NoConnectionManager,
+    /// No RDMA device has an IP address.
+    #[error(
+        "no RDMA device in use has an IP address: bring its network interface up and give it one with `ip addr add`"
+    )]
+    NoAddress,
+    /// The address to listen on belongs to no RDMA device.
+    #[error(
+        "cannot listen on {0}, which belongs to no RDMA device in use: pick an address of an interface that `rdma link` lists"
+    )]
+    ForeignAddress(SocketAddr),
+    /// The port to listen on is taken.
+    #[error(
+        "RDMA port {0} is in use: stop the other listener (`rdma res show cm_id` names it) or pick another port"
+    )]
+    PortInUse(u16),
+    /// The port to listen on is kept for root.
+    #[error("only root may listen on RDMA port {0}: pick a port above 1023")]
+    PrivilegedPort(u16),
+    /// Memory cannot be pinned.
+    #[error("the locked-memory limit of {} KiB is too low, as at least {} KiB are needed: raise it with `ulimit -l` or in /etc/security/limits.conf", limit / 1024, needed.div_ceil(1024))]
+    #[non_exhaustive]
+    LockedMemory {
+        /// `RLIMIT_MEMLOCK`, in bytes.
+        limit: usize,
+        /// The bytes needed.
+        needed: usize,
+    },
+    /// The way of exposing memory that the settings force does not work here.
+    #[error("{device} cannot bind {kind} memory windows: set exposure to `auto` or `region`")]
+    #[non_exhaustive]
+    NoWindows {
+        /// The device.
+        device: Box<str>,
+        /// The kind of window.
+        kind: &'static str,
+    },
+    /// The system refused a call.
+    #[error("cannot {action}: {}; check `dmesg`, `ulimit -a` and `rdma res` for what ran out", std::io::Error::from_raw_os_error(*errno))]
+    #[non_exhaustive]
+    System {
+        /// What was tried.
+        action: &'static str,
+        /// The error number.
+        errno: i32,
+    },
+}
+
+impl DeviceError {
+    pub(crate) fn system(action: &'static str, errno: nix::errno::Errno) -> Self {
+        Self::System { action, errno: errno as i32 }
+    }
+
+    pub(crate) fn io(action: &'static str, error: &std::io::Error) -> Self {
+        Self::System { action, errno: error.raw_os_error().unwrap_or(nix::libc::EINVAL) }
+    }
+}
+
+/// Shows a value after its label, or nothing.
+struct Labelled<'a, T>(&'static str, &'a Option<T>);
+
+impl<T: std::fmt::Display> std::fmt::Display for Labelled<'_, T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.1.iter().try_for_each(|value| write!(f, "{}{value}", self.0))
+    }
+}

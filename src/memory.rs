@@ -1,0 +1,253 @@
+//! The caller's memory as the layers below see it.
+//!
+//! Describing memory is `unsafe`, and using the description is not. That is how the protocol moves
+//! bytes without `unsafe` code of its own.
+
+use std::ptr;
+
+use smallvec::SmallVec;
+
+use crate::error::{Error, Result};
+
+/// A range of addresses to hand to a device. It cannot be dereferenced without `unsafe`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Span {
+    pub start: usize,
+    pub len: usize,
+}
+
+impl Span {
+    pub fn new(start: *const u8, len: usize) -> Self {
+        Self { start: start.expose_provenance(), len }
+    }
+
+    pub fn end(self) -> usize {
+        self.start + self.len
+    }
+
+    pub fn contains(self, other: Span) -> bool {
+        self.start <= other.start && other.end() <= self.end()
+    }
+
+    /// The first `len` bytes, or all of them.
+    pub fn first(self, len: usize) -> Span {
+        Span { len: self.len.min(len), ..self }
+    }
+}
+
+/// `count` blocks of `block` bytes, `stride` bytes apart. Neither `count` nor `block` is zero.
+#[derive(Clone, Copy, Debug)]
+struct Run {
+    start: *mut u8,
+    block: usize,
+    stride: usize,
+    count: usize,
+}
+
+/// Where a message's bytes lie: one buffer, an IOV list, or strided blocks.
+#[derive(Debug, Default)]
+pub struct Layout {
+    runs: SmallVec<[Run; 1]>,
+    len: usize,
+    writable: bool,
+}
+
+// SAFETY: `push` makes its caller lend the memory to the layout alone, on whichever thread.
+unsafe impl Send for Layout {}
+
+/// A place in a [`Layout`].
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Cursor {
+    run: usize,
+    block: usize,
+    offset: usize,
+    position: usize,
+}
+
+impl Cursor {
+    /// Bytes of the message before this place.
+    pub fn position(&self) -> usize {
+        self.position
+    }
+}
+
+impl Layout {
+    /// Forgets the memory and keeps the list's allocation.
+    #[inline]
+    pub(crate) fn reset(&mut self, writable: bool) {
+        self.runs.clear();
+        self.len = 0;
+        self.writable = writable;
+    }
+
+    /// Appends `len` bytes.
+    ///
+    /// # Safety
+    /// As for [`Layout::push_strided`].
+    #[inline]
+    pub(crate) unsafe fn push(&mut self, start: *const u8, len: usize) -> Result<()> {
+        // SAFETY: the caller's promise is the same one.
+        unsafe { self.push_strided(start, len, len, 1) }
+    }
+
+    /// Appends `count` blocks of `block` bytes, `stride` bytes apart.
+    ///
+    /// # Safety
+    /// Until the layout is reset or dropped, the blocks stay readable and nobody else writes them.
+    /// If the layout is writable, they stay writable and nobody else reads them either.
+    #[inline]
+    pub(crate) unsafe fn push_strided(
+        &mut self,
+        start: *const u8,
+        block: usize,
+        stride: usize,
+        count: usize,
+    ) -> Result<()> {
+        let (start, len) = (start.cast_mut(), block * count);
+        if len == 0 {
+            return Ok(());
+        }
+        if len > isize::MAX as usize - self.len {
+            return Err(Error::Argument(
+                "the pieces add up to more than a message can hold: check their lengths",
+            ));
+        }
+        self.len += len;
+        let (block, count) = if stride == block { (len, 1) } else { (block, count) };
+        self.runs.push(Run { start, block, stride, count });
+        Ok(())
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether the list has an allocation worth keeping for another message.
+    pub(crate) fn has_allocation(&self) -> bool {
+        self.runs.spilled()
+    }
+
+    /// The bytes from `at` to the end of its block; none at the end of the layout.
+    #[inline]
+    fn rest_of_block(&self, at: &Cursor) -> (*mut u8, usize) {
+        match self.runs.get(at.run) {
+            Some(run) if at.block < run.count && at.offset < run.block => {
+                (run.start.wrapping_add(at.block * run.stride + at.offset), run.block - at.offset)
+            }
+            _ => (ptr::null_mut(), 0),
+        }
+    }
+
+    /// The contiguous bytes that start at `at`.
+    pub(crate) fn span_at(&self, at: &Cursor) -> Span {
+        let (start, len) = self.rest_of_block(at);
+        Span::new(start, len)
+    }
+
+    /// Moves `at` on by `len` bytes, or to the end.
+    #[inline]
+    pub(crate) fn skip(&self, at: &mut Cursor, mut len: usize) {
+        while let Some(run) = self.runs.get(at.run) {
+            if len < run.block - at.offset {
+                at.offset += len;
+                at.position += len;
+                return;
+            }
+            let left = (run.count - at.block) * run.block - at.offset;
+            if len < left {
+                let offset = at.offset + len;
+                at.block += offset / run.block;
+                at.offset = offset % run.block;
+                at.position += len;
+                return;
+            }
+            *at = Cursor { run: at.run + 1, block: 0, offset: 0, position: at.position + left };
+            len -= left;
+        }
+    }
+
+    /// The place `position` bytes into the message.
+    pub(crate) fn cursor_at(&self, position: usize) -> Cursor {
+        let mut at = Cursor::default();
+        self.skip(&mut at, position);
+        at
+    }
+
+    /// The bytes and the number of the blocks from `at` on that are all shorter than `limit`.
+    /// It looks no further once it has `enough` bytes.
+    pub(crate) fn short_blocks(&self, at: &Cursor, limit: usize, enough: usize) -> (usize, usize) {
+        let (mut bytes, mut blocks, mut from) = (0, 0, *at);
+        for run in self.runs.iter().skip(at.run).take_while(|run| run.block < limit) {
+            blocks += run.count - from.block;
+            bytes += (run.count - from.block) * run.block - from.offset;
+            from = Cursor::default();
+            if bytes >= enough {
+                break;
+            }
+        }
+        (bytes, blocks)
+    }
+
+    /// Calls `copy(block, done, len)` for each block in the next `len` bytes, and moves `at` on.
+    #[inline]
+    fn walk(&self, at: &mut Cursor, len: usize, mut copy: impl FnMut(*mut u8, usize, usize)) {
+        let mut done = 0;
+        while done < len {
+            let (block, room) = self.rest_of_block(at);
+            if room == 0 {
+                break;
+            }
+            let step = room.min(len - done);
+            copy(block, done, step);
+            done += step;
+            at.offset += step;
+            if step == room {
+                (at.block, at.offset) = (at.block + 1, 0);
+                if at.block == self.runs[at.run].count {
+                    (at.run, at.block) = (at.run + 1, 0);
+                }
+            }
+        }
+        at.position += done;
+    }
+
+    /// Packs the bytes from `at` on into `into`.
+    #[inline]
+    pub(crate) fn gather(&self, at: &mut Cursor, into: &mut [u8]) {
+        let target = into.as_mut_ptr();
+        // SAFETY: `walk` stays inside `into` and inside blocks that `push` promised are readable.
+        // `into` is exclusive, so it is none of them.
+        self.walk(at, into.len(), |block, done, len| unsafe {
+            ptr::copy_nonoverlapping(block, target.add(done), len)
+        });
+    }
+
+    /// Unpacks `from` at `at`. Bytes past the layout's end are dropped.
+    #[inline]
+    pub(crate) fn scatter(&self, at: &mut Cursor, from: &[u8]) {
+        assert!(self.writable);
+        // SAFETY: `walk` stays inside `from` and inside blocks that `push` promised are writable
+        // and read by nobody else, so `from` is none of them.
+        self.walk(at, from.len(), |block, done, len| unsafe {
+            ptr::copy_nonoverlapping(from.as_ptr().add(done), block, len)
+        });
+    }
+
+    /// Copies as much of `source` as fits.
+    pub(crate) fn copy_from(&self, source: &Layout) {
+        assert!(self.writable);
+        let mut to = Cursor::default();
+        source.walk(&mut Cursor::default(), self.len, |from, _, len| {
+            // SAFETY: each `walk` stays inside its own layout's blocks, and ours are writable.
+            self.walk(&mut to, len, |block, done, len| unsafe {
+                ptr::copy(from.add(done), block, len)
+            });
+        });
+    }
+
+    /// From the first byte to the last of each run, gaps included.
+    #[cfg(feature = "__testing")]
+    pub(crate) fn extents(&self) -> impl Iterator<Item = Span> {
+        self.runs.iter().map(|run| Span::new(run.start, (run.count - 1) * run.stride + run.block))
+    }
+}

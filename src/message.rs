@@ -1,0 +1,146 @@
+//! What a send says about its message, what a receive asks for, and what it finds.
+
+use crate::address::Peer;
+use crate::settings::Protocol;
+
+/// The label on a message, and how to send it. A bare `u64` converts to one with that tag.
+///
+/// ```
+/// let envelope = verbline::Envelope::new(7).context(1).data(42).synchronous();
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Envelope {
+    pub(crate) label: Label,
+    pub(crate) synchronous: bool,
+    pub(crate) protocol: Option<Protocol>,
+}
+
+/// The part of an envelope that travels.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Label {
+    pub context: Context,
+    pub tag: u64,
+    pub data: Option<u64>,
+}
+
+/// A space of tags. No receive matches across two of them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Context {
+    pub id: u32,
+    /// Active messages have spaces of their own, which the caller's receives cannot name.
+    pub active: bool,
+}
+
+impl Envelope {
+    /// A message with this tag, in context 0.
+    pub fn new(tag: u64) -> Self {
+        Self { label: Label { tag, ..Label::default() }, synchronous: false, protocol: None }
+    }
+
+    /// Sets the context: a separate space of tags, like an MPI communicator.
+    pub fn context(mut self, context: u32) -> Self {
+        self.label.context.id = context;
+        self
+    }
+
+    /// Adds a word that takes no part in matching and arrives in [`Status::data`].
+    pub fn data(mut self, data: u64) -> Self {
+        self.label.data = Some(data);
+        self
+    }
+
+    /// Completes the send only once a receive has matched it.
+    pub fn synchronous(mut self) -> Self {
+        self.synchronous = true;
+        self
+    }
+
+    /// Overrides the endpoint's [`protocol`](crate::Builder::protocol) for this message.
+    pub fn protocol(mut self, protocol: Protocol) -> Self {
+        self.protocol = Some(protocol);
+        self
+    }
+}
+
+impl From<u64> for Envelope {
+    fn from(tag: u64) -> Self {
+        Self::new(tag)
+    }
+}
+
+/// Which messages a receive accepts. A bare `u64` converts to one for that tag from any source.
+///
+/// Of the messages that match, a receive takes the one that its sender sent first. Of the receives
+/// that match, a message goes to the one posted first.
+///
+/// ```
+/// // Any tag from 0x100 to 0x1ff, in context 1.
+/// let filter = verbline::Filter::new(0x100).ignore(0xff).context(1);
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Filter {
+    pub(crate) context: Context,
+    pub(crate) source: Option<Peer>,
+    pub(crate) tag: u64,
+    pub(crate) ignore: u64,
+}
+
+impl Filter {
+    /// This tag, from any source, in context 0.
+    pub fn new(tag: u64) -> Self {
+        Self { context: Context::default(), source: None, tag, ignore: 0 }
+    }
+
+    /// Any tag, from any source, in context 0.
+    pub fn any() -> Self {
+        Self::new(0).ignore(u64::MAX)
+    }
+
+    /// Sets the context.
+    pub fn context(mut self, context: u32) -> Self {
+        self.context.id = context;
+        self
+    }
+
+    /// Accepts only this peer's messages. The receive then fails if the peer goes.
+    pub fn source(mut self, peer: Peer) -> Self {
+        self.source = Some(peer);
+        self
+    }
+
+    /// Ignores the tag's bits that are set in `mask`.
+    pub fn ignore(mut self, mask: u64) -> Self {
+        self.ignore = mask;
+        self
+    }
+}
+
+impl From<u64> for Filter {
+    fn from(tag: u64) -> Self {
+        Self::new(tag)
+    }
+}
+
+/// The message that an operation sent, received or found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    /// Who sent it. For a send, that is [`Endpoint::this`](crate::Endpoint::this).
+    pub source: Peer,
+    /// Its context.
+    pub context: u32,
+    /// Its tag.
+    pub tag: u64,
+    /// The word from [`Envelope::data`].
+    pub data: Option<u64>,
+    /// Its true length in bytes, even if it was truncated.
+    pub len: usize,
+}
+
+impl Status {
+    pub(crate) fn new(source: Peer, label: Label, len: usize) -> Self {
+        Self { source, context: label.context.id, tag: label.tag, data: label.data, len }
+    }
+}

@@ -1,0 +1,94 @@
+//! What an active connection holds.
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashMap;
+
+use super::OpId;
+use super::credits::Credits;
+use super::incoming::IncomingId;
+use super::outgoing::OutgoingId;
+use super::wire::Record;
+use crate::address::PeerKey;
+use crate::time::Time;
+
+/// A record that goes ahead of queued data.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Control {
+    Cack,
+    Record(Record<'static>),
+}
+
+/// How far closing has come.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Farewell {
+    pub said: bool,
+    /// Our goodbye, and so everything before it, is in the peer's memory.
+    pub confirmed: bool,
+    pub heard: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Connection {
+    pub peer: PeerKey,
+    pub credits: Credits,
+    /// Buffers reposted since the last flush.
+    pub reposts: u16,
+    /// Empty frames that the peer has asked for.
+    pub owed_frames: u16,
+    /// The peer has no room for unexpected payload.
+    pub peer_full: bool,
+    /// Whether anything has moved since a timer last looked.
+    pub lively: bool,
+    pub farewell: Option<Farewell>,
+
+    pub control: VecDeque<Control>,
+    /// Sends in matching order. The one in `announcing` comes before them.
+    pub queue: VecDeque<OpId>,
+    pub announcing: Option<OutgoingId>,
+    /// Transfers with pieces that the peer has asked for, and whether they lead the next frame.
+    pub requested: VecDeque<OutgoingId>,
+    pub requested_first: bool,
+    pub next_transfer: u32,
+    pub outgoing: FxHashMap<u32, OutgoingId>,
+    /// Exposures that will come back without another receive being posted.
+    pub returning: usize,
+
+    pub incoming: FxHashMap<u32, IncomingId>,
+    /// Transfers with windows to read.
+    pub reading: VecDeque<IncomingId>,
+
+    /// Bytes of queued sends that wait to share a frame.
+    pub held: usize,
+    /// The round of progress in which the last frame of a burst left, and until when it counts
+    /// as in flight.
+    pub burst: (u64, Time),
+
+    /// Which of the core's lists it is in.
+    pub dirty: bool,
+    pub starved: bool,
+    pub reader: bool,
+    pub hungry: bool,
+    /// Whether its lack of credit has been counted.
+    pub stalled: bool,
+}
+
+impl Connection {
+    pub fn new(peer: PeerKey, queue: VecDeque<OpId>) -> Self {
+        Self { peer, queue, ..Self::default() }
+    }
+
+    #[inline]
+    pub fn has_data(&self) -> bool {
+        !self.queue.is_empty() || self.announcing.is_some() || !self.requested.is_empty()
+    }
+
+    /// Whether the next frame should end with a goodbye.
+    #[inline]
+    pub fn owes_goodbye(&self) -> bool {
+        self.farewell.is_some_and(|farewell| {
+            let drained = !self.has_data() && self.outgoing.is_empty() && self.incoming.is_empty();
+            !farewell.said && self.control.is_empty() && (farewell.heard || drained)
+        })
+    }
+}

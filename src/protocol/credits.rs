@@ -1,0 +1,100 @@
+//! Flow control for one connection. A credit is a receive buffer posted at the peer, and no frame
+//! is sent without one. `docs/protocol.md` shows why these rules cannot deadlock.
+
+use super::wire::Violation;
+
+/// Each side starts with this many credits, and a window never shrinks below it.
+pub(crate) const MIN_WINDOW: u16 = 4;
+/// A peer that grants more than this has invented credits.
+const MAX_WINDOW: u16 = 4096;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Credits {
+    /// Frames that we may send.
+    held: u16,
+    /// Our receive buffers for the peer.
+    window: u16,
+    /// Those of them that the peer has not been told of.
+    owed: u16,
+    /// Buffers to retire instead of reposting.
+    surplus: u16,
+}
+
+/// What becomes of a frame's receive buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Buffer {
+    Repost,
+    Retire,
+}
+
+impl Default for Credits {
+    fn default() -> Self {
+        Self { held: MIN_WINDOW, window: MIN_WINDOW, owed: 0, surplus: 0 }
+    }
+}
+
+impl Credits {
+    pub fn window(&self) -> u16 {
+        self.window
+    }
+
+    /// Whether a frame with records may go. The last credit is kept for a credit frame.
+    #[inline]
+    pub fn may_send(&self) -> bool {
+        self.held > 1
+    }
+
+    /// Whether a frame must go even with nothing to say.
+    #[inline]
+    pub fn must_return(&self) -> bool {
+        self.held > 0 && self.owed >= self.window / 2
+    }
+
+    /// Spends a credit and returns the credits that the frame carries.
+    #[inline]
+    pub fn spend(&mut self) -> u16 {
+        self.held -= 1;
+        std::mem::take(&mut self.owed)
+    }
+
+    /// Checks an arriving frame and takes the credits that it carries.
+    #[inline]
+    pub fn receive(&mut self, granted: u16) -> Result<(), Violation> {
+        if self.owed == self.window {
+            return Err("a frame without credit");
+        }
+        if granted > MAX_WINDOW - self.held {
+            return Err("more credits than any window holds");
+        }
+        self.held += granted;
+        Ok(())
+    }
+
+    /// Accounts for the buffer of a frame that has been read.
+    #[inline]
+    pub fn recycle(&mut self) -> Buffer {
+        if self.surplus > 0 {
+            self.surplus -= 1;
+            self.window -= 1;
+            Buffer::Retire
+        } else {
+            self.owed += 1;
+            Buffer::Repost
+        }
+    }
+
+    /// Accounts for buffers newly posted.
+    pub fn grow(&mut self, buffers: u16) {
+        self.window += buffers;
+        self.owed += buffers;
+    }
+
+    /// Lets the window shrink to `target` as frames arrive, and returns how many that takes.
+    pub fn aim_at(&mut self, target: u16) -> u16 {
+        self.surplus = self.window.saturating_sub(target.max(MIN_WINDOW));
+        self.surplus
+    }
+}
+
+#[cfg(test)]
+mod tests;

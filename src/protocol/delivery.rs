@@ -1,0 +1,183 @@
+//! Bringing messages and receives together, whichever comes first.
+
+use slotmap::new_key_type;
+
+use super::incoming::IncomingId;
+use super::matching::Heading;
+use super::operations::State;
+use super::{Core, OpId};
+use crate::address::PeerKey;
+use crate::device::{Device, LinkId};
+use crate::error::{Error, Result};
+use crate::memory::Cursor;
+use crate::message::{Filter, Label, Status};
+
+new_key_type! {
+    /// A message that a matched probe has taken out of matching.
+    pub(crate) struct ClaimId;
+}
+
+/// A message that has no receive yet.
+pub(super) struct Arrival {
+    status: Status,
+    body: Body,
+}
+
+pub(super) enum Body {
+    Whole(Vec<u8>),
+    Transfer(IncomingId),
+    /// A send to ourselves that keeps its data until it is matched.
+    Local(OpId),
+}
+
+impl<D: Device> Core<D> {
+    /// Takes the receive for a new message.
+    #[inline]
+    pub(super) fn match_message(&mut self, source: PeerKey, label: Label) -> Option<OpId> {
+        let op = self.posted.take(Heading { source, context: label.context, tag: label.tag })?;
+        self.ops[op].state = State::Busy;
+        Some(op)
+    }
+
+    pub(super) fn keep_unexpected(
+        &mut self,
+        source: PeerKey,
+        label: Label,
+        len: usize,
+        body: Body,
+    ) {
+        self.counters.unexpected_messages += 1;
+        self.news = true;
+        let arrival = Arrival { status: Status::new(self.handle(source), label, len), body };
+        self.unexpected.push(Heading { source, context: label.context, tag: label.tag }, arrival);
+    }
+
+    #[inline]
+    pub(super) fn on_eager(&mut self, link: LinkId, label: Label, payload: &[u8]) {
+        let source = self.connections[link].peer;
+        self.counters.bytes_copied += payload.len() as u64;
+        if let Some(op) = self.match_message(source, label) {
+            self.ops[op].layout.scatter(&mut Cursor::default(), payload);
+            self.finish_receive(op, Status::new(self.handle(source), label, payload.len()));
+        } else {
+            let mut copy = self.backlog.open(payload.len());
+            self.backlog.append(&mut copy, payload);
+            self.keep_unexpected(source, label, payload.len(), Body::Whole(copy));
+        }
+    }
+
+    pub(super) fn send_to_self(&mut self, op: OpId) {
+        let State::Send { label, synchronous, .. } = self.ops[op].state else {
+            unreachable!("it was just made a send")
+        };
+        let (this, len) = (self.this.key, self.ops[op].layout.len());
+        if let Some(receive) = self.match_message(this, label) {
+            self.deliver(
+                Arrival { status: Status::new(self.this, label, len), body: Body::Local(op) },
+                receive,
+            );
+        } else if synchronous || self.backlog.charged() + len > self.settings.unexpected_budget {
+            self.keep_unexpected(this, label, len, Body::Local(op));
+        } else {
+            let mut copy = self.backlog.open(len);
+            copy.resize(len, 0);
+            self.ops[op].layout.gather(&mut Cursor::default(), &mut copy);
+            self.backlog.bytes += len;
+            self.counters.bytes_copied += len as u64;
+            self.keep_unexpected(this, label, len, Body::Whole(copy));
+            self.finish_send(op, label);
+        }
+    }
+
+    /// The place of the first message for `filter`, or the reason why none will ever come.
+    #[inline]
+    fn find(&mut self, filter: &Filter) -> Result<Option<u32>> {
+        let failed = match filter.source {
+            Some(source) => self.peer(source)?.failure.is_some(),
+            None => false,
+        };
+        let place = self.unexpected.find(filter);
+        match filter
+            .source
+            .filter(|_| failed && place.is_none())
+            .and_then(|source| self.peers[source.key].failure.clone())
+        {
+            Some(error) => Err(error),
+            None => Ok(place),
+        }
+    }
+
+    #[inline]
+    pub fn receive(&mut self, op: OpId, filter: &Filter) {
+        match self.find(filter) {
+            Ok(None) => self.ops[op].state = State::Posted(self.posted.push(filter, op)),
+            Ok(Some(place)) => {
+                let arrival = self.unexpected.remove(place);
+                self.deliver(arrival, op);
+            }
+            Err(error) => self.finish(op, Err(error)),
+        }
+    }
+
+    pub fn probe(&mut self, filter: &Filter) -> Result<Option<Status>> {
+        Ok(self.find(filter)?.map(|place| self.unexpected.get(place).status))
+    }
+
+    pub fn claim(&mut self, filter: &Filter) -> Result<Option<(ClaimId, Status)>> {
+        let Some(place) = self.find(filter)? else { return Ok(None) };
+        let arrival = self.unexpected.remove(place);
+        let status = arrival.status;
+        Ok(Some((self.claims.insert(arrival), status)))
+    }
+
+    pub fn receive_claimed(&mut self, op: OpId, claim: ClaimId) {
+        match self.claims.remove(claim) {
+            Some(arrival) => self.deliver(arrival, op),
+            None => self.finish(op, Err(Error::Closed)),
+        }
+    }
+
+    fn deliver(&mut self, Arrival { status, body }: Arrival, op: OpId) {
+        match body {
+            Body::Whole(payload) => {
+                self.ops[op].layout.scatter(&mut Cursor::default(), &payload);
+                self.backlog.close(payload);
+                self.finish_receive(op, status);
+            }
+            Body::Transfer(id) => {
+                self.match_incoming(id, op);
+                // The sender is waiting, and the caller may not make another call soon.
+                self.issue_reads();
+                self.pump_dirty();
+            }
+            Body::Local(send) => {
+                let State::Send { label, .. } = self.ops[send].state else {
+                    unreachable!("it waited as a send")
+                };
+                self.ops[op].layout.copy_from(&self.ops[send].layout);
+                self.counters.bytes_copied += status.len.min(self.ops[op].layout.len()) as u64;
+                self.finish_send(send, label);
+                self.finish_receive(op, status);
+            }
+        }
+    }
+
+    /// Fails the receives that name `source` and drops its messages; or all of both. Its
+    /// connection must be draining already.
+    pub(super) fn abandon_receives(&mut self, source: Option<PeerKey>, error: &Error) {
+        for op in self.posted.drain(source) {
+            self.finish(op, Err(error.clone()));
+        }
+        let mut arrivals = self.unexpected.drain(source);
+        if source.is_none() {
+            arrivals.extend(self.claims.drain().map(|(_, arrival)| arrival));
+        }
+        for Arrival { body, .. } in arrivals {
+            match body {
+                Body::Whole(payload) => self.backlog.close(payload),
+                Body::Transfer(id) => self.discard_incoming(id),
+                Body::Local(send) => self.finish(send, Err(error.clone())),
+            }
+        }
+    }
+}

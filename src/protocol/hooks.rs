@@ -1,0 +1,54 @@
+//! Ways for tests to misbehave.
+
+use std::net::SocketAddr;
+
+use super::Core;
+use super::connect::Attempt;
+use super::credits::MIN_WINDOW;
+use super::wire::{Header, Hello, Purpose};
+use crate::address::Peer;
+use crate::device::{Device, Greeting, Lane, LinkId};
+
+impl<D: Device> Core<D> {
+    fn link_to(&self, peer: Peer) -> LinkId {
+        self.peers[peer.key].handshake.active().expect("the peer is connected")
+    }
+
+    pub fn set_wire_version(&mut self, version: u8) {
+        self.version = version;
+    }
+
+    /// Returns false if there is no credit or no room for it yet.
+    pub fn send_raw_frame(&mut self, peer: Peer, records: &[u8]) -> bool {
+        let link = self.link_to(peer);
+        if !self.connections[link].credits.may_send()
+            || self.device.open_frame(link, Lane::Control).is_err()
+        {
+            return false;
+        }
+        let frame = self.device.frame();
+        Header { credits: self.connections[link].credits.spend(), ..Header::default() }
+            .write(frame);
+        frame[Header::SIZE..][..records.len()].copy_from_slice(records);
+        self.device.send_frame(link, Header::SIZE + records.len(), false);
+        self.device.flush(link);
+        true
+    }
+
+    /// Sends a request that is an orphan from the start.
+    pub fn send_raw_request(&mut self, to: SocketAddr, greeting: &Greeting) {
+        let link = self.device.connect(to, greeting, MIN_WINDOW).expect("the address has a route");
+        self.track(link, Attempt::Dialing(self.this.key), self.settings.connect_timeout);
+    }
+
+    pub fn repeat_request(&mut self, peer: Peer) {
+        self.link_to(peer);
+        let peer = &self.peers[peer.key];
+        let greeting = self.greeting(
+            Purpose::Connect,
+            peer.handshake.epoch() - 1,
+            Hello::digest(peer.address.name()),
+        );
+        self.send_raw_request(peer.address.sockets()[0], &greeting);
+    }
+}

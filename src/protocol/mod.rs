@@ -1,0 +1,290 @@
+//! The protocol: handshake, credits, eager and zero-copy transfers, matching and closing.
+//!
+//! It does no I/O and reads no clock except through [`Device`]. [`Core`] holds all its state, and
+//! each file adds the methods for one job.
+
+#![forbid(unsafe_code)]
+
+mod backlog;
+mod close;
+mod connect;
+mod connection;
+mod credits;
+mod delivery;
+mod handshake;
+#[cfg(feature = "__testing")]
+mod hooks;
+mod incoming;
+mod matching;
+mod operations;
+mod outgoing;
+mod peers;
+mod reads;
+mod receive;
+mod timers;
+mod transmit;
+mod window;
+mod wire;
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use slotmap::{SecondaryMap, SlotMap};
+
+use self::backlog::Backlog;
+pub(crate) use self::connect::back_off;
+use self::connect::{Attempt, LookupId};
+use self::connection::Connection;
+use self::delivery::Arrival;
+pub(crate) use self::delivery::ClaimId;
+use self::incoming::{Incoming, IncomingId};
+use self::matching::{Posted, Unexpected};
+use self::operations::Op;
+pub(crate) use self::operations::OpId;
+use self::outgoing::{Exposed, Outgoing, OutgoingId};
+use self::peers::PeerState;
+pub(crate) use self::peers::Unreached;
+use self::timers::{Timer, Timers};
+use crate::address::{Address, Name, Peer, PeerKey};
+use crate::counters::Counters;
+use crate::device::{Device, Event, LinkId};
+use crate::memory::Layout;
+use crate::settings::Settings;
+use crate::time::Time;
+
+/// How often an endpoint with connections is polled while its owner computes.
+const TICK: Duration = Duration::from_millis(100);
+/// The longest that a send waits to share a frame, if its owner makes no further call.
+const HOLD_TICK: Duration = Duration::from_millis(2);
+/// The fast tick goes on for this long after the last held send, so that a stream starts it once.
+const HOLD_TICK_LASTS: Duration = Duration::from_millis(20);
+/// Polls in one turn of the service, which then lets others have the endpoint.
+const SERVICE_POLLS: usize = 16;
+
+pub(crate) struct Core<D> {
+    pub device: D,
+    pub settings: Settings,
+    address: Address,
+    incarnation: u64,
+    version: u8,
+    random: fastrand::Rng,
+    this: Peer,
+    closed: bool,
+
+    peers: SlotMap<PeerKey, PeerState>,
+    names: FxHashMap<Name, PeerKey>,
+    /// Links in their handshake, and how many handshakes have been answered.
+    attempts: SecondaryMap<LinkId, Attempt>,
+    answered: u64,
+    lookups: SlotMap<LookupId, Option<Result<Name, Unreached>>>,
+    connections: SecondaryMap<LinkId, Connection>,
+    /// How many connections are closing.
+    closing: usize,
+    timers: Timers,
+
+    ops: SlotMap<OpId, Op>,
+    spare_layouts: Vec<Layout>,
+    /// How many operations have ended, and the watched ones that nobody has been told of.
+    pub ended: u64,
+    pub finished: VecDeque<OpId>,
+    /// Whether anything has happened that a waiter may be waiting for.
+    pub news: bool,
+    posted: Posted<OpId>,
+    unexpected: Unexpected<Arrival>,
+    claims: SlotMap<ClaimId, Arrival>,
+    backlog: Backlog,
+    outgoing: SlotMap<OutgoingId, Outgoing>,
+    incoming: SlotMap<IncomingId, Incoming>,
+    exposed: Exposed,
+    reads: usize,
+
+    /// Connections to pump before progress returns.
+    dirty: Vec<LinkId>,
+    /// Connections that wait their turn for a send buffer, or for a read.
+    starved: VecDeque<LinkId>,
+    readers: VecDeque<LinkId>,
+    /// Connections that have asked for a larger window, and all windows' buffers.
+    hungry: Vec<LinkId>,
+    receive_buffers: usize,
+
+    /// Counts calls to progress. Each ends every burst of sends.
+    round: u64,
+    /// Whether a send was held since the service last looked, and until when the fast tick runs.
+    holding: bool,
+    hold_tick_until: Option<Time>,
+    next_tick: Time,
+    counters: Counters,
+}
+
+impl<D: Device> Core<D> {
+    pub fn new(device: D, settings: Settings, address: Address, mut random: fastrand::Rng) -> Self {
+        let mut peers = SlotMap::with_key();
+        let key = peers.insert(PeerState::new(address.clone(), address.name()));
+        Self {
+            device,
+            settings,
+            incarnation: random.u64(..),
+            version: wire::VERSION,
+            this: Peer { key, owner: random.u32(..) },
+            random,
+            closed: false,
+            peers,
+            names: FxHashMap::from_iter([(address.name(), key)]),
+            address,
+            attempts: SecondaryMap::new(),
+            answered: 0,
+            lookups: SlotMap::with_key(),
+            connections: SecondaryMap::new(),
+            closing: 0,
+            timers: Timers::default(),
+            ops: SlotMap::with_key(),
+            spare_layouts: Vec::new(),
+            ended: 0,
+            finished: VecDeque::new(),
+            news: false,
+            posted: Posted::new(),
+            unexpected: Unexpected::new(),
+            claims: SlotMap::with_key(),
+            backlog: Backlog::default(),
+            outgoing: SlotMap::with_key(),
+            incoming: SlotMap::with_key(),
+            exposed: Exposed::default(),
+            reads: 0,
+            dirty: Vec::new(),
+            starved: VecDeque::new(),
+            readers: VecDeque::new(),
+            hungry: Vec::new(),
+            receive_buffers: 0,
+            round: 1,
+            holding: false,
+            hold_tick_until: None,
+            next_tick: Time::default(),
+            counters: Counters::default(),
+        }
+    }
+
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    #[inline]
+    pub fn this(&self) -> Peer {
+        self.this
+    }
+
+    pub fn counters(&self) -> Counters {
+        let mut counters = self.counters.clone();
+        counters.unexpected_bytes = self.backlog.bytes as u64;
+        counters.receive_buffers = self.receive_buffers as u64;
+        self.device.add_counters(&mut counters);
+        counters
+    }
+
+    /// Takes one batch of completions and sends what can be sent. Returns whether it did anything.
+    #[inline]
+    pub fn progress(&mut self) -> bool {
+        self.round += 1;
+        let mut busy = self.device.poll();
+        loop {
+            while let Some(event) = self.device.next_event() {
+                busy = true;
+                self.on_event(event);
+            }
+            if self.dirty.is_empty() && !busy {
+                return false;
+            }
+            busy = true;
+            self.issue_reads();
+            self.pump_starved();
+            self.pump_dirty();
+            // Sending can raise events too, such as a region revoked at once.
+            match self.device.next_event() {
+                Some(event) => self.on_event(event),
+                None => return true,
+            }
+        }
+    }
+
+    #[inline]
+    fn on_event(&mut self, event: Event) {
+        match event {
+            Event::Frame { link, frame } => self.on_frame(link, frame),
+            Event::Room { link } => self.on_room(link),
+            Event::ReadDone { link, token } => self.on_read_done(link, token),
+            Event::Revoked { link, token } => self.on_revoked(link, token),
+            Event::Request { link, greeting } => self.on_request(link, &greeting),
+            Event::Accepted { link, greeting } => self.on_accepted(link, &greeting),
+            Event::Confirmed { link } if self.connections.contains_key(link) => {
+                self.on_goodbye_confirmed(link)
+            }
+            Event::Confirmed { link } => self.drop_attempt(link),
+            Event::Lost { link, loss } if self.connections.contains_key(link) => {
+                self.on_connection_lost(link, loss)
+            }
+            Event::Lost { link, loss } => self.on_attempt_lost(link, Unreached::Lost(loss)),
+        }
+    }
+
+    /// The work that goes on while the owner computes. Returns when to call it next.
+    pub fn service(&mut self) -> Option<Time> {
+        self.device.service();
+        // A CACK or a goodbye may be waiting, so completions come before deadlines.
+        self.drain();
+        let now = self.device.now();
+        while let Some(timer) = self.timers.pop_due(now) {
+            match timer {
+                Timer::Redial(peer) => self.dial_if_needed(peer),
+                Timer::GiveUp(peer) => self.give_up(peer),
+                Timer::Handshake(link) => self.on_handshake_timeout(link),
+                Timer::Close(link) => self.on_close_timeout(link),
+            }
+        }
+        // A connection that timed out has freed what others wait for.
+        self.issue_reads();
+        self.pump_starved();
+        if now >= self.next_tick {
+            self.next_tick = now + TICK;
+            self.shrink_quiet_windows();
+        }
+        let drained = self.drain();
+
+        if std::mem::take(&mut self.holding) {
+            self.hold_tick_until = Some(now + HOLD_TICK_LASTS);
+        }
+        self.hold_tick_until = self.hold_tick_until.filter(|&until| now < until);
+        self.timers.changed = false;
+        let fast_tick = (self.hold_tick_until.is_some() || !drained).then(|| now + HOLD_TICK);
+        let tick = (!self.connections.is_empty()).then_some(self.next_tick);
+        [self.timers.next(), fast_tick, tick].into_iter().flatten().min()
+    }
+
+    /// Makes progress until there is none to make, within a bound, and says whether it got there.
+    fn drain(&mut self) -> bool {
+        (0..SERVICE_POLLS).any(|_| !self.progress())
+    }
+
+    /// Has the service woken by the next completion, and deals with those that came before.
+    pub fn watch_device(&mut self) {
+        self.device.arm();
+        // What is left over will wake nobody.
+        if !self.drain() {
+            self.timers.changed = true;
+        }
+    }
+
+    /// Whether the service must run sooner than it last planned. Asking settles it.
+    #[inline]
+    pub fn take_service_request(&mut self) -> bool {
+        let starts_holding = self.holding && self.hold_tick_until.is_none();
+        if starts_holding {
+            self.hold_tick_until = Some(Time::default());
+        }
+        std::mem::take(&mut self.timers.changed) || starts_holding
+    }
+
+    /// Whether a handshake or a goodbye is under way, which should not wait for a tick.
+    pub fn is_unsettled(&self) -> bool {
+        !self.attempts.is_empty() || self.closing > 0
+    }
+}

@@ -1,0 +1,158 @@
+//! The peers that an endpoint knows, and what happens to their operations when one goes.
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use super::handshake::Handshake;
+use super::timers::Timer;
+use super::{Core, OpId};
+use crate::address::{Address, Name, Peer, PeerKey};
+use crate::device::{Device, LinkId, Loss};
+use crate::error::{Error, PeerError, Result};
+use crate::route::Route;
+use crate::time::Time;
+
+pub(super) struct PeerState {
+    pub address: Address,
+    pub handshake: Handshake<LinkId>,
+    /// Sends that wait for a connection.
+    pub waiting: VecDeque<OpId>,
+    pub dialing: Option<Dialing>,
+    /// Why operations fail. It stays until the peer is added again or connects to us, so that a
+    /// new connection never hides the messages that an old one lost.
+    pub failure: Option<Error>,
+    /// Set once the caller has begun to remove it.
+    pub leaving: bool,
+    /// Why its sends could not be drained when it was left.
+    pub undrained: Option<Error>,
+    /// Its connections, closing ones included.
+    pub connections: usize,
+}
+
+/// An effort to reach a peer, over any number of attempts.
+pub(super) struct Dialing {
+    pub started: Time,
+    pub attempts: u32,
+    pub last: Option<Unreached>,
+}
+
+/// Why one attempt failed.
+#[derive(Clone, Debug)]
+pub(crate) enum Unreached {
+    Lost(Loss),
+    Peer(PeerError),
+}
+
+impl Unreached {
+    /// Whether trying the same address again is pointless.
+    pub fn is_final(&self) -> bool {
+        matches!(self, Self::Peer(_) | Self::Lost(Loss::Local(_)))
+    }
+
+    /// Of two failures, the one that says more. An address with no route says least.
+    pub fn or(self, earlier: Option<Self>) -> Self {
+        match (&self, earlier) {
+            (Self::Lost(Loss::NoRoute | Loss::NoAnswer), Some(earlier)) => earlier,
+            _ => self,
+        }
+    }
+
+    pub fn into_error(self, name: Option<Name>, socket: SocketAddr, tried: Duration) -> Error {
+        let cause = match self {
+            Self::Peer(cause) => cause,
+            Self::Lost(Loss::Local(error)) => return error.into(),
+            Self::Lost(Loss::NoRoute) => PeerError::NoRoute,
+            Self::Lost(Loss::Refused | Loss::Disconnected) => PeerError::Refused(tried),
+            Self::Lost(Loss::NoAnswer | Loss::Work(_)) => PeerError::NoAnswer(tried),
+        };
+        Error::Peer { name, address: Some(socket.into()), cause }
+    }
+}
+
+impl PeerState {
+    pub fn new(address: Address, own_name: Name) -> Self {
+        Self {
+            handshake: Handshake::new(own_name < address.name()),
+            address,
+            waiting: VecDeque::new(),
+            dialing: None,
+            failure: None,
+            leaving: false,
+            undrained: None,
+            connections: 0,
+        }
+    }
+
+    pub fn error(&self, cause: PeerError) -> Error {
+        Error::Peer {
+            name: Some(self.address.name()),
+            address: Some(self.address.sockets()[0].into()),
+            cause,
+        }
+    }
+}
+
+impl<D: Device> Core<D> {
+    #[inline]
+    pub(super) fn handle(&self, key: PeerKey) -> Peer {
+        Peer { key, ..self.this }
+    }
+
+    #[inline]
+    pub(super) fn peer(&self, peer: Peer) -> Result<&PeerState> {
+        match self.peers.get(peer.key) {
+            Some(state) if peer.owner == self.this.owner && !state.leaving => Ok(state),
+            _ => Err(Error::UnknownPeer),
+        }
+    }
+
+    pub(super) fn find_or_add(&mut self, address: &Address) -> PeerKey {
+        let own_name = self.address.name();
+        *self
+            .names
+            .entry(address.name())
+            .or_insert_with(|| self.peers.insert(PeerState::new(address.clone(), own_name)))
+    }
+
+    pub fn add_peer(&mut self, address: &Address) -> Result<Peer> {
+        let key = self.find_or_add(address);
+        let peer = &mut self.peers[key];
+        if peer.leaving {
+            return Err(Error::Argument(
+                "this peer is being removed: add it again once `remove_peer` has returned",
+            ));
+        }
+        if key != self.this.key {
+            peer.address = address.clone();
+            peer.failure = None;
+        }
+        Ok(self.handle(key))
+    }
+
+    pub fn peer_address(&self, peer: Peer) -> Result<Address> {
+        Ok(self.peer(peer)?.address.clone())
+    }
+
+    pub fn route(&self, peer: Peer) -> Option<Route> {
+        self.device.route(self.peer(peer).ok()?.handshake.active()?)
+    }
+
+    /// Fails what waits for the peer, and whatever is asked of it from now on.
+    pub(super) fn fail_peer(&mut self, key: PeerKey, error: &Error) {
+        self.stop_dialing(key);
+        let peer = &mut self.peers[key];
+        peer.failure = Some(error.clone());
+        let sends = std::mem::take(&mut peer.waiting);
+        self.news = true;
+        for op in sends.into_iter().chain(self.posted.drain(Some(key))) {
+            self.finish(op, Err(error.clone()));
+        }
+    }
+
+    pub(super) fn stop_dialing(&mut self, key: PeerKey) {
+        self.peers[key].dialing = None;
+        self.timers.clear(Timer::Redial(key));
+        self.timers.clear(Timer::GiveUp(key));
+    }
+}

@@ -1,0 +1,134 @@
+//! The receiving half of a connection: checking each frame and handing its records on.
+
+use super::Core;
+use super::connection::Control;
+use super::credits::Buffer;
+use super::wire::{Header, Record, Records, Violation};
+use crate::device::{Device, Frame, LinkId};
+use crate::error::PeerError;
+
+impl<D: Device> Core<D> {
+    #[inline]
+    pub(super) fn on_frame(&mut self, link: LinkId, frame: Frame) {
+        self.counters.frames_received += 1;
+        if let Err(violation) = self.read_frame(link, frame.bytes()) {
+            self.on_violation(link, violation);
+        }
+        let Some(connection) = self.connections.get_mut(link) else {
+            return self.device.retire(link, frame);
+        };
+        match connection.credits.recycle() {
+            Buffer::Repost => {
+                self.device.repost(link, frame);
+                connection.reposts += 1;
+            }
+            Buffer::Retire => {
+                self.device.retire(link, frame);
+                self.receive_buffers -= 1;
+            }
+        }
+        if connection.reposts >= connection.credits.window() / 2 {
+            self.pump(link);
+        } else {
+            self.mark_dirty(link);
+        }
+    }
+
+    #[cold]
+    fn on_violation(&mut self, link: LinkId, violation: Violation) {
+        self.counters.protocol_errors += 1;
+        if let Some(connection) = self.connections.get(link) {
+            let error = self.peers[connection.peer].error(PeerError::Violation(violation));
+            log::warn!("{error}");
+            self.end_connection(link, error);
+        } else {
+            self.on_attempt_lost(link, super::Unreached::Peer(PeerError::Violation(violation)));
+        }
+    }
+
+    #[inline]
+    fn read_frame(&mut self, link: LinkId, frame: &[u8]) -> Result<(), Violation> {
+        let (header, mut records) = Header::parse(frame)?;
+        if !self.connections.contains_key(link) && !self.on_first_record(link, records.take()?)? {
+            self.on_attempt_lost(link, super::Unreached::Lost(crate::device::Loss::Refused));
+            return Ok(());
+        }
+        let connection = &mut self.connections[link];
+        connection.credits.receive(header.credits)?;
+        connection.peer_full = header.full;
+        if let Some(farewell) = connection.farewell {
+            return self.read_parting_records(link, records, farewell.said || farewell.heard);
+        }
+        connection.lively |= !records.is_empty();
+        if header.hungry {
+            self.on_hunger(link);
+        }
+        while !records.is_empty() {
+            match records.take()? {
+                Record::Eager { label, payload } => self.on_eager(link, label, payload),
+                Record::Goodbye => {
+                    self.on_goodbye(link);
+                    break;
+                }
+                record => self.on_record(link, record)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// A closing connection finishes its matched transfers and takes nothing new. Once a goodbye
+    /// has passed, it is `finished` with those too.
+    fn read_parting_records(
+        &mut self,
+        link: LinkId,
+        mut records: Records<'_>,
+        finished: bool,
+    ) -> Result<(), Violation> {
+        while !records.is_empty() {
+            let record = records.take()?;
+            let connection = &mut self.connections[link];
+            match record {
+                Record::Goodbye => {
+                    self.on_goodbye(link);
+                    break;
+                }
+                _ if finished => {}
+                Record::Eager { .. } | Record::Start { .. } => {}
+                Record::Data { transfer, .. } | Record::Window { transfer, .. }
+                    if !connection.incoming.contains_key(&transfer) => {}
+                Record::Offered { transfer } if !connection.incoming.contains_key(&transfer) => {
+                    connection
+                        .control
+                        .push_back(Control::Record(Record::RdAck { transfer, declined: true }));
+                }
+                record => {
+                    connection.lively = true;
+                    self.on_record(link, record)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn on_record(&mut self, link: LinkId, record: Record<'_>) -> Result<(), Violation> {
+        match record {
+            Record::Start { label, transfer, len, answer } => {
+                self.on_start(link, label, transfer, len, answer)
+            }
+            Record::Data { transfer, payload } => self.on_data(link, transfer, payload),
+            Record::Window { transfer, remote } => self.on_window(link, transfer, remote),
+            Record::Offered { transfer } => self.on_offered(link, transfer),
+            Record::RdReq { transfer, from, to, copy } => {
+                self.on_rd_req(link, transfer, from as usize, to as usize, copy)
+            }
+            Record::RdAck { transfer, declined } => self.on_rd_ack(link, transfer, declined),
+            Record::Shrink { frames } => {
+                self.connections[link].owed_frames = frames;
+                Ok(())
+            }
+            Record::Cack { .. } | Record::Cnak | Record::Eager { .. } | Record::Goodbye => {
+                Err("a record out of place")
+            }
+        }
+    }
+}

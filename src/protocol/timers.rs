@@ -1,0 +1,58 @@
+//! Deadlines, at most one for each thing that can time out.
+
+use std::collections::BTreeSet;
+
+use rustc_hash::FxHashMap;
+
+use crate::address::PeerKey;
+use crate::device::LinkId;
+use crate::time::Time;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Timer {
+    /// The back-off is over.
+    Redial(PeerKey),
+    /// The peer has not been reached in time.
+    GiveUp(PeerKey),
+    /// A link's handshake has stalled.
+    Handshake(LinkId),
+    /// A closing connection may have stalled.
+    Close(LinkId),
+}
+
+#[derive(Default)]
+pub(super) struct Timers {
+    order: BTreeSet<(Time, Timer)>,
+    due: FxHashMap<Timer, Time>,
+    /// Whether one was set since the service last looked.
+    pub changed: bool,
+}
+
+impl Timers {
+    pub fn set(&mut self, timer: Timer, at: Time) {
+        self.clear(timer);
+        self.due.insert(timer, at);
+        self.order.insert((at, timer));
+        self.changed = true;
+    }
+
+    pub fn clear(&mut self, timer: Timer) {
+        if let Some(at) = self.due.remove(&timer) {
+            self.order.remove(&(at, timer));
+        }
+    }
+
+    pub fn get(&self, timer: Timer) -> Option<Time> {
+        self.due.get(&timer).copied()
+    }
+
+    pub fn next(&self) -> Option<Time> {
+        self.order.first().map(|&(at, _)| at)
+    }
+
+    pub fn pop_due(&mut self, now: Time) -> Option<Timer> {
+        let &(_, timer) = self.order.first().filter(|&&(at, _)| at <= now)?;
+        self.clear(timer);
+        Some(timer)
+    }
+}

@@ -1,0 +1,282 @@
+//! The sending half of a connection: queueing sends and packing them into frames under credits.
+
+use std::time::Duration;
+
+use super::connection::Control;
+use super::operations::{Path, State};
+use super::outgoing::Streamed;
+use super::wire::{Header, Record, Writer};
+use super::{Core, OpId};
+use crate::address::Peer;
+use crate::device::{Busy, Device, FRAME_SIZE, Lane, LinkId};
+use crate::memory::Cursor;
+use crate::message::Envelope;
+use crate::settings::Protocol;
+
+const RECORD_SPACE: usize = FRAME_SIZE - Header::SIZE;
+/// How long a frame counts as in flight. Most are unsignalled, so nothing says when one has landed.
+const FLIGHT_TIME: Duration = Duration::from_micros(20);
+
+impl<D: Device> Core<D> {
+    /// Sends `op`. If `may_hold`, it may wait for the next progress call to share a frame.
+    #[inline]
+    pub fn send(&mut self, op: OpId, to: Peer, envelope: Envelope, may_hold: bool) {
+        let Envelope { label, synchronous, protocol } = envelope;
+        let len = self.ops[op].layout.len();
+        let path = match protocol.unwrap_or(self.settings.protocol) {
+            Protocol::Auto if len > self.settings.eager_limit => Path::ZeroCopy,
+            Protocol::ZeroCopy if len > 0 => Path::ZeroCopy,
+            _ => Path::Eager,
+        };
+        self.ops[op].state = State::Send { label, path, synchronous };
+        let link = match self.peer(to).map(|peer| peer.handshake.active()) {
+            Ok(Some(link)) => link,
+            Ok(None) => return self.send_unconnected(op, to),
+            Err(error) => return self.finish(op, Err(error)),
+        };
+
+        let size = Record::eager_overhead(&label) + len;
+        let may_hold = may_hold
+            && self.settings.frame_sharing
+            && path == Path::Eager
+            && size <= RECORD_SPACE / 2;
+        let connection = &mut self.connections[link];
+        let (round, lands) = connection.burst;
+        if may_hold && round == self.round && (connection.held > 0 || self.device.now() < lands) {
+            if connection.held + size > RECORD_SPACE {
+                self.pump(link);
+            }
+            let connection = &mut self.connections[link];
+            connection.queue.push_back(op);
+            connection.held += size;
+            self.holding = true;
+            return self.mark_dirty(link);
+        }
+        connection.queue.push_back(op);
+        self.pump(link);
+        if may_hold {
+            self.connections[link].burst = (self.round, self.device.now() + FLIGHT_TIME);
+        }
+    }
+
+    fn send_unconnected(&mut self, op: OpId, to: Peer) {
+        let peer = &mut self.peers[to.key];
+        if to == self.this {
+            self.send_to_self(op);
+        } else if let Some(error) = peer.failure.clone() {
+            self.finish(op, Err(error));
+        } else {
+            peer.waiting.push_back(op);
+            if peer.dialing.is_none() {
+                self.dial_if_needed(to.key);
+            }
+        }
+    }
+
+    pub(super) fn send_control(&mut self, link: LinkId, control: Control) {
+        self.connections[link].control.push_back(control);
+        self.mark_dirty(link);
+    }
+
+    #[inline]
+    pub(super) fn mark_dirty(&mut self, link: LinkId) {
+        if !std::mem::replace(&mut self.connections[link].dirty, true) {
+            self.dirty.push(link);
+        }
+    }
+
+    #[inline]
+    pub(super) fn pump_dirty(&mut self) {
+        while let Some(link) = self.dirty.pop() {
+            if let Some(connection) = self.connections.get_mut(link) {
+                connection.dirty = false;
+                self.pump(link);
+            }
+        }
+    }
+
+    /// Gives freed send buffers to the connections that have waited longest.
+    #[inline]
+    pub(super) fn pump_starved(&mut self) {
+        while let Some(link) = self.starved.pop_front() {
+            let Some(connection) = self.connections.get_mut(link) else { continue };
+            connection.starved = false;
+            let before = self.counters.frames_sent;
+            self.pump(link);
+            if self.connections[link].starved && self.counters.frames_sent == before {
+                // It got nothing, so it keeps its turn.
+                self.starved.rotate_right(1);
+                return;
+            }
+        }
+    }
+
+    /// Sends as many frames as credits and the device allow, with one doorbell.
+    pub(super) fn pump(&mut self, link: LinkId) {
+        loop {
+            let before = self.counters.frames_sent;
+            while self.send_next_frame(link) {}
+            let connection = &mut self.connections[link];
+            (connection.held, connection.reposts) = (0, 0);
+            self.device.flush(link);
+            // The flush has freed the buffers of inline frames, and no completion will say so.
+            if !connection.starved || self.counters.frames_sent == before {
+                return;
+            }
+        }
+    }
+
+    #[inline]
+    fn send_next_frame(&mut self, link: LinkId) -> bool {
+        let connection = &mut self.connections[link];
+        let may_send = connection.credits.may_send();
+        let (has_data, has_control) =
+            (connection.has_data(), !connection.control.is_empty() || connection.owes_goodbye());
+        if (has_data || has_control)
+            && !may_send
+            && !std::mem::replace(&mut connection.stalled, true)
+        {
+            self.counters.credit_stalls += 1;
+        }
+        let due = connection.credits.must_return() || may_send && connection.owed_frames > 0;
+        let with_data = may_send && has_data && self.open_frame(link, Lane::Data);
+        if !with_data && !((due || may_send && has_control) && self.open_frame(link, Lane::Control))
+        {
+            return false;
+        }
+
+        let mut used = Header::SIZE;
+        let mut goodbye = false;
+        if may_send && has_control {
+            goodbye = self.pack_control(link, &mut used);
+        }
+        if with_data {
+            self.pack_data(link, &mut used);
+        }
+        let has_records = used > Header::SIZE;
+        if !has_records && !due {
+            return false;
+        }
+
+        let full = self.is_full();
+        let connection = &mut self.connections[link];
+        self.counters.frames_sent += 1;
+        self.counters.credit_frames += u64::from(!has_records && connection.credits.must_return());
+        let credits = connection.credits.spend();
+        connection.owed_frames = connection.owed_frames.saturating_sub(1);
+        connection.stalled &= !has_records;
+        connection.lively |= has_records && connection.farewell.is_some() && !goodbye;
+        Header { credits, hungry: has_records && !connection.credits.may_send(), full }
+            .write(self.device.frame());
+        self.device.send_frame(link, used, goodbye);
+        true
+    }
+
+    #[inline]
+    fn open_frame(&mut self, link: LinkId, lane: Lane) -> bool {
+        let opened = self.device.open_frame(link, lane);
+        if opened == Err(Busy::Shared)
+            && !std::mem::replace(&mut self.connections[link].starved, true)
+        {
+            self.starved.push_back(link);
+        }
+        opened.is_ok()
+    }
+
+    /// Whether senders must keep their payload. It leaves room for what their credits still allow.
+    #[inline]
+    fn is_full(&self) -> bool {
+        let budget = self.settings.unexpected_budget;
+        self.backlog.charged() + (self.receive_buffers * FRAME_SIZE).min(budget / 2) >= budget
+    }
+
+    /// Returns whether the frame ends with a goodbye.
+    fn pack_control(&mut self, link: LinkId, used: &mut usize) -> bool {
+        let connection = &mut self.connections[link];
+        while *used + Record::MAX_FIXED <= FRAME_SIZE {
+            let writer = Writer { frame: self.device.frame(), used };
+            match connection.control.pop_front() {
+                // It is a connection's first record, so the address fits.
+                Some(Control::Cack) => {
+                    writer.write(Record::Cack { address: &self.address.to_bytes() })
+                }
+                Some(Control::Record(record)) => writer.write(record),
+                None if connection.owes_goodbye() => {
+                    writer.write(Record::Goodbye);
+                    connection.farewell.get_or_insert_default().said = true;
+                    return true;
+                }
+                None => break,
+            }
+        }
+        false
+    }
+
+    /// New messages and requested pieces take turns to lead, so that neither holds up the other.
+    #[inline]
+    fn pack_data(&mut self, link: LinkId, used: &mut usize) {
+        let connection = &mut self.connections[link];
+        if connection.requested.is_empty() {
+            return self.pack_queued(link, used);
+        }
+        connection.requested_first = !connection.requested_first;
+        if connection.requested_first {
+            self.pack_requested(link, used);
+            self.pack_queued(link, used);
+        } else {
+            self.pack_queued(link, used);
+            self.pack_requested(link, used);
+        }
+    }
+
+    fn pack_requested(&mut self, link: LinkId, used: &mut usize) {
+        while let Some(&id) = self.connections[link].requested.front()
+            && self.stream(id, used) == Streamed::All
+        {
+            self.connections[link].requested.pop_front();
+        }
+    }
+
+    #[inline]
+    fn pack_queued(&mut self, link: LinkId, used: &mut usize) {
+        loop {
+            if let Some(id) = self.connections[link].announcing {
+                if self.stream(id, used) != Streamed::All {
+                    return;
+                }
+                self.connections[link].announcing = None;
+            } else {
+                let connection = &mut self.connections[link];
+                let Some(&id) = connection.queue.front() else { return };
+                let op = &self.ops[id];
+                let State::Send { label, path, synchronous } = op.state else {
+                    unreachable!("only sends are queued")
+                };
+                let (len, size) =
+                    (op.layout.len(), Record::eager_overhead(&label) + op.layout.len());
+                let whole = path == Path::Eager
+                    && !synchronous
+                    && !connection.peer_full
+                    && size <= RECORD_SPACE;
+                if *used + if whole { size } else { Record::MAX_FIXED } > FRAME_SIZE {
+                    return;
+                }
+                connection.queue.pop_front();
+                if !whole {
+                    self.start_outgoing(link, id, used);
+                    continue;
+                }
+                let writer = Writer { frame: self.device.frame(), used };
+                op.layout.gather(
+                    &mut Cursor::default(),
+                    writer.write_with_room(Record::Eager { label, payload: &[] }, len),
+                );
+                self.counters.bytes_copied += len as u64;
+                self.finish_send(id, label);
+            }
+            if !self.settings.frame_sharing {
+                return;
+            }
+        }
+    }
+}

@@ -1,0 +1,313 @@
+//! A frame: one header, then records back to back.
+
+use zerocopy::little_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use super::Violation;
+use crate::device::Remote;
+use crate::message::{Context, Label};
+
+/// The first four bytes of a frame.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Header {
+    /// Receive buffers that the frame's sender has posted since it last said so.
+    pub credits: u16,
+    /// The frame took its sender's last credit for data.
+    pub hungry: bool,
+    /// The frame's sender has no room for unexpected payload.
+    pub full: bool,
+}
+
+impl Header {
+    pub const SIZE: usize = 4;
+
+    #[inline]
+    pub fn write(self, frame: &mut [u8]) {
+        let [low, high] = self.credits.to_le_bytes();
+        frame[..Self::SIZE].copy_from_slice(&[
+            low,
+            high,
+            u8::from(self.hungry) | u8::from(self.full) << 1,
+            0,
+        ]);
+    }
+
+    #[inline]
+    pub fn parse(frame: &[u8]) -> Result<(Self, Records<'_>), Violation> {
+        let Some((&[low, high, flags @ 0..4, 0], records)) = frame.split_first_chunk() else {
+            return Err("a frame without a valid header");
+        };
+        let header = Self {
+            credits: u16::from_le_bytes([low, high]),
+            hungry: flags & 1 != 0,
+            full: flags & 2 != 0,
+        };
+        Ok((header, Records(records)))
+    }
+}
+
+/// `transfer` numbers a message of several records. Its sender picks the number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Record<'a> {
+    /// A whole message.
+    Eager {
+        label: Label,
+        payload: &'a [u8],
+    },
+    /// The start of a longer one. With `answer` this is RD_AVAIL, and an [`Record::Offered`] follows.
+    Start {
+        label: Label,
+        transfer: u32,
+        len: u64,
+        answer: bool,
+    },
+    /// The transfer's next bytes.
+    Data {
+        transfer: u32,
+        payload: &'a [u8],
+    },
+    /// Where to read the transfer's next bytes.
+    Window {
+        transfer: u32,
+        remote: Remote,
+    },
+    /// The sender offers no more until it is answered.
+    Offered {
+        transfer: u32,
+    },
+    /// Releases what was offered and asks for the bytes `from..to`, packed if `copy`.
+    RdReq {
+        transfer: u32,
+        from: u64,
+        to: u64,
+        copy: bool,
+    },
+    /// Ends the transfer. It is `declined` if no receive will ever take it.
+    RdAck {
+        transfer: u32,
+        declined: bool,
+    },
+    Cack {
+        address: &'a [u8],
+    },
+    Cnak,
+    Goodbye,
+    /// Asks for this many frames, so that their receive buffers can be retired.
+    Shrink {
+        frames: u16,
+    },
+}
+
+mod kind {
+    pub const EAGER: u8 = 1;
+    pub const START: u8 = 2;
+    pub const DATA: u8 = 3;
+    pub const WINDOW: u8 = 4;
+    pub const OFFERED: u8 = 5;
+    pub const RD_REQ: u8 = 6;
+    pub const RD_ACK: u8 = 7;
+    pub const CACK: u8 = 8;
+    pub const CNAK: u8 = 9;
+    pub const GOODBYE: u8 = 10;
+    pub const SHRINK: u8 = 11;
+}
+
+/// The record's one yes-or-no field.
+const OPTION: u8 = 1;
+const HAS_DATA: u8 = 2;
+const ACTIVE: u8 = 4;
+
+/// Kind, flags, and the length of the body.
+const PREFIX: usize = 4;
+
+impl Record<'_> {
+    /// No record is longer than this without its payload or address.
+    pub const MAX_FIXED: usize = 40;
+    pub const DATA_OVERHEAD: usize = PREFIX + 4;
+
+    #[inline]
+    pub fn eager_overhead(label: &Label) -> usize {
+        PREFIX + 12 + if label.data.is_some() { 8 } else { 0 }
+    }
+}
+
+/// Appends records to a frame. The caller has checked that they fit.
+pub(crate) struct Writer<'a> {
+    pub frame: &'a mut [u8],
+    pub used: &'a mut usize,
+}
+
+impl<'a> Writer<'a> {
+    #[inline]
+    fn put(&mut self, value: &(impl IntoBytes + Immutable + ?Sized)) {
+        let bytes = value.as_bytes();
+        self.frame[*self.used..][..bytes.len()].copy_from_slice(bytes);
+        *self.used += bytes.len();
+    }
+
+    #[inline]
+    fn label(&mut self, label: Label) -> u8 {
+        self.put(&U32::new(label.context.id));
+        self.put(&U64::new(label.tag));
+        if let Some(data) = label.data {
+            self.put(&U64::new(data));
+        }
+        u8::from(label.data.is_some()) * HAS_DATA + u8::from(label.context.active) * ACTIVE
+    }
+
+    #[inline]
+    pub fn write(self, record: Record<'_>) {
+        self.write_with_room(record, 0);
+    }
+
+    /// Writes `record` with `more` bytes of payload after any that it has, and lends those to fill.
+    #[inline(always)]
+    pub fn write_with_room(mut self, record: Record<'_>, more: usize) -> &'a mut [u8] {
+        let start = *self.used;
+        *self.used += PREFIX;
+        let (kind, flags) = match record {
+            Record::Eager { label, payload } => {
+                let flags = self.label(label);
+                self.put(payload);
+                (kind::EAGER, flags)
+            }
+            Record::Start { label, transfer, len, answer } => {
+                let flags = self.label(label);
+                self.put(&U32::new(transfer));
+                self.put(&U64::new(len));
+                (kind::START, flags | u8::from(answer))
+            }
+            Record::Data { transfer, payload } => {
+                self.put(&U32::new(transfer));
+                self.put(payload);
+                (kind::DATA, 0)
+            }
+            Record::Window { transfer, remote } => {
+                self.put(&[transfer, remote.key].map(U32::new));
+                self.put(&[remote.address, remote.len as u64].map(U64::new));
+                (kind::WINDOW, 0)
+            }
+            Record::Offered { transfer } => {
+                self.put(&U32::new(transfer));
+                (kind::OFFERED, 0)
+            }
+            Record::RdReq { transfer, from, to, copy } => {
+                self.put(&U32::new(transfer));
+                self.put(&[from, to].map(U64::new));
+                (kind::RD_REQ, copy.into())
+            }
+            Record::RdAck { transfer, declined } => {
+                self.put(&U32::new(transfer));
+                (kind::RD_ACK, declined.into())
+            }
+            Record::Cack { address } => {
+                self.put(address);
+                (kind::CACK, 0)
+            }
+            Record::Cnak => (kind::CNAK, 0),
+            Record::Goodbye => (kind::GOODBYE, 0),
+            Record::Shrink { frames } => {
+                self.put(&U16::new(frames));
+                (kind::SHRINK, 0)
+            }
+        };
+        let room = *self.used..*self.used + more;
+        *self.used = room.end;
+        let [low, high] = ((room.end - start - PREFIX) as u16).to_le_bytes();
+        self.frame[start..start + PREFIX].copy_from_slice(&[kind, flags, low, high]);
+        &mut self.frame[room]
+    }
+}
+
+/// The records of a frame that have not been read yet.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Records<'a>(&'a [u8]);
+
+impl<'a> Records<'a> {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    #[inline(always)]
+    pub fn take(&mut self) -> Result<Record<'a>, Violation> {
+        self.parse().ok_or("a malformed record")
+    }
+
+    #[inline(always)]
+    fn parse(&mut self) -> Option<Record<'a>> {
+        let (&[kind, flags @ 0..8, low, high], rest) = self.0.split_first_chunk()? else {
+            return None;
+        };
+        let (body, rest) = rest.split_at_checked(u16::from_le_bytes([low, high]).into())?;
+        self.0 = rest;
+        let (mut body, option) = (Body(body), flags & OPTION != 0);
+        let record = match kind {
+            kind::EAGER => Record::Eager { label: body.label(flags)?, payload: body.rest() },
+            kind::START => Record::Start {
+                label: body.label(flags)?,
+                transfer: body.u32()?,
+                len: body.u64()?,
+                answer: option,
+            },
+            kind::DATA => Record::Data { transfer: body.u32()?, payload: body.rest() },
+            kind::WINDOW => Record::Window {
+                transfer: body.u32()?,
+                remote: Remote {
+                    key: body.u32()?,
+                    address: body.u64()?,
+                    len: body.u64()? as usize,
+                },
+            },
+            kind::OFFERED => Record::Offered { transfer: body.u32()? },
+            kind::RD_REQ => Record::RdReq {
+                transfer: body.u32()?,
+                from: body.u64()?,
+                to: body.u64()?,
+                copy: option,
+            },
+            kind::RD_ACK => Record::RdAck { transfer: body.u32()?, declined: option },
+            kind::CACK => Record::Cack { address: body.rest() },
+            kind::CNAK => Record::Cnak,
+            kind::GOODBYE => Record::Goodbye,
+            kind::SHRINK => Record::Shrink { frames: body.take::<U16>()?.get() },
+            _ => return None,
+        };
+        body.0.is_empty().then_some(record)
+    }
+}
+
+struct Body<'a>(&'a [u8]);
+
+impl<'a> Body<'a> {
+    #[inline]
+    fn take<T: FromBytes>(&mut self) -> Option<T> {
+        let (value, rest) = T::read_from_prefix(self.0).ok()?;
+        self.0 = rest;
+        Some(value)
+    }
+
+    #[inline]
+    fn u32(&mut self) -> Option<u32> {
+        self.take().map(U32::get)
+    }
+
+    #[inline]
+    fn u64(&mut self) -> Option<u64> {
+        self.take().map(U64::get)
+    }
+
+    #[inline]
+    fn label(&mut self, flags: u8) -> Option<Label> {
+        let context = Context { id: self.u32()?, active: flags & ACTIVE != 0 };
+        Some(Label {
+            context,
+            tag: self.u64()?,
+            data: if flags & HAS_DATA != 0 { Some(self.u64()?) } else { None },
+        })
+    }
+
+    #[inline]
+    fn rest(&mut self) -> &'a [u8] {
+        std::mem::take(&mut self.0)
+    }
+}

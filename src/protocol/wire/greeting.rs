@@ -1,0 +1,96 @@
+//! The private data of a connection request and of its answer.
+
+use zerocopy::little_endian::{U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
+
+use crate::address::{Name, RawName};
+use crate::device::Greeting;
+
+const MAGIC: [u8; 4] = *b"VbLn";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Connect = 1,
+    /// Asks only who listens.
+    Lookup,
+    Lack,
+    Lnak,
+    /// An LNAK to a request that was not meant for this endpoint, or not meant to last.
+    Identity,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Hello {
+    pub purpose: Purpose,
+    pub name: Name,
+    pub incarnation: u64,
+    pub epoch: u32,
+    /// In a request, [`Hello::digest`] of the name that the connector expects.
+    pub expects: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Unreadable {
+    Stranger,
+    Version(u8),
+}
+
+/// The first five bytes keep their meaning in every version.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Raw {
+    magic: [u8; 4],
+    version: u8,
+    purpose: u8,
+    /// Room for a rail index.
+    _rail: [u8; 2],
+    name: RawName,
+    incarnation: U64,
+    epoch: U32,
+    expects: U32,
+    /// Room for a job key's nonce or proof.
+    _proof: [u8; 20],
+}
+
+impl Hello {
+    /// FNV-1a, which is fixed for ever, unlike the hashers that a library may change.
+    pub fn digest(name: Name) -> u32 {
+        let step = |hash: u32, &byte: &u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
+        RawName::from(name).as_bytes().iter().fold(0x811c_9dc5, step)
+    }
+
+    pub fn encode(&self, version: u8) -> Greeting {
+        transmute!(Raw {
+            magic: MAGIC,
+            version,
+            purpose: self.purpose as u8,
+            _rail: [0; 2],
+            name: self.name.into(),
+            incarnation: self.incarnation.into(),
+            epoch: self.epoch.into(),
+            expects: self.expects.into(),
+            _proof: [0; 20],
+        })
+    }
+
+    pub fn decode(greeting: &Greeting, version: u8) -> Result<Self, Unreadable> {
+        use Purpose::*;
+        let raw: Raw = transmute!(*greeting);
+        if raw.magic != MAGIC {
+            return Err(Unreadable::Stranger);
+        }
+        if raw.version != version {
+            return Err(Unreadable::Version(raw.version));
+        }
+        let purpose = [Connect, Lookup, Lack, Lnak, Identity]
+            .into_iter()
+            .find(|&purpose| purpose as u8 == raw.purpose);
+        Ok(Self {
+            purpose: purpose.ok_or(Unreadable::Stranger)?,
+            name: raw.name.into(),
+            incarnation: raw.incarnation.get(),
+            epoch: raw.epoch.get(),
+            expects: raw.expects.get(),
+        })
+    }
+}

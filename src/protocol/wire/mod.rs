@@ -1,0 +1,17 @@
+//! The bytes that peers exchange, as `docs/protocol.md` lays them out. Parsing checks shapes only;
+//! whoever acts on a field checks its value.
+
+mod frame;
+mod greeting;
+
+pub(crate) use self::frame::{Header, Record, Records, Writer};
+pub(crate) use self::greeting::{Hello, Purpose, Unreadable};
+
+/// The version of everything in this module.
+pub(crate) const VERSION: u8 = 1;
+
+/// The rule that a peer broke.
+pub(crate) type Violation = &'static str;
+
+#[cfg(test)]
+mod tests;

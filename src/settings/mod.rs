@@ -1,0 +1,212 @@
+//! Every setting, declared once. The builder's methods, the `VERBLINE_*` variables and the table
+//! in `docs/settings.md` all follow from the list below.
+
+mod value;
+
+use std::net::{Ipv6Addr, SocketAddr};
+use std::time::Duration;
+
+use self::value::{Bytes, Choice, Count, Kind, Seconds, Switch, Text};
+pub use self::value::{Exposure, Protocol};
+use crate::address::Name;
+use crate::error::{Error, Result};
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+const GIB: usize = 1 << 30;
+const HOUR: Duration = Duration::from_secs(3600);
+
+macro_rules! settings {
+    ($($(#[doc = $help:literal])+ $name:ident($argument:ty): $type:ty = $default:expr, $kind:expr;)*) => {
+        /// The values in force.
+        #[derive(Clone, Debug)]
+        pub(crate) struct Settings {
+            $(pub $name: $type,)*
+        }
+
+        /// The values that the program chose.
+        #[derive(Clone, Debug, Default)]
+        struct Chosen {
+            $($name: Option<$type>,)*
+        }
+
+        impl Builder {
+            $(
+                $(#[doc = $help])+
+                pub fn $name(mut self, value: $argument) -> Self {
+                    self.chosen.$name = Some(value.into());
+                    self
+                }
+            )*
+        }
+
+        impl Settings {
+            const NAMES: &[&str] = &[$(stringify!($name),)*];
+
+            fn resolve(chosen: &Chosen, variables: &[(String, String)]) -> Result<Self> {
+                Ok(Self { $($name: pick(stringify!($name), &$kind, chosen.$name.clone(), variables)?.unwrap_or($default),)* })
+            }
+
+            /// Each setting's name and value, as its variable would be written.
+            pub fn describe(&self) -> Vec<(&'static str, String)> {
+                vec![$((stringify!($name), $kind.show(&self.$name)),)*]
+            }
+
+            #[cfg(test)]
+            fn table() -> String {
+                [$(format!(
+                    "| `{}` | {} | {} |{} |\n",
+                    variable(stringify!($name)), $kind.show(&$default), $kind.expected(), concat!($($help),+),
+                ),)*].concat()
+            }
+        }
+    };
+}
+
+settings! {
+    /// Uses only the RDMA device with this name. By default the route to each peer decides.
+    device(&str): String = String::new(), Text;
+    /// Which path messages take. `auto` goes by `eager_limit`.
+    protocol(Protocol): Protocol = Protocol::Auto, Choice(Protocol::ALL);
+    /// The longest message that `auto` sends eagerly.
+    eager_limit(usize): usize = 32 * KIB, Bytes(0..=GIB);
+    /// In a large message of several pieces, the shortest that is read in place and not packed.
+    in_place_size(usize): usize = 32 * KIB, Bytes(1..=GIB);
+    /// How a large message is opened to its receiver. `auto` takes the first that works of
+    /// `type2`, `type1` and `region`.
+    exposure(Exposure): Exposure = Exposure::Auto, Choice(Exposure::ALL);
+    /// Whether non-blocking sends in a burst may wait to share a frame.
+    frame_sharing(bool): bool = true, Switch;
+    /// The longest frame to send inline, if the device allows as much.
+    inline_size(usize): usize = 220, Bytes(0..=KIB);
+    /// Slots in each connection's send queue.
+    send_queue_depth(usize): usize = 31, Count(8..=4096);
+    /// Send buffers, which all connections on a device share.
+    send_buffers(usize): usize = 96, Count(4..=65536);
+    /// The most receive buffers that one connection's credit window grows to.
+    max_credits(usize): usize = 63, Count(4..=4096);
+    /// Receive buffers that all credit windows together may add to their first four.
+    spare_credits(usize): usize = 192, Count(0..=MIB);
+    /// Memory windows, or per-transfer regions, in use at once on a device.
+    max_windows(usize): usize = 256, Count(2..=65536);
+    /// RDMA reads in flight, over all connections.
+    max_reads(usize): usize = 64, Count(1..=65536);
+    /// The caller's memory that is pinned at once. The locked-memory limit lowers it.
+    max_pinned(usize): usize = GIB, Bytes(64 * KIB..=1024 * GIB);
+    /// Payload held for messages that arrive before their receive. Past it, senders keep the data.
+    unexpected_budget(usize): usize = 64 * MIB, Bytes(0..=1024 * GIB);
+    /// How long to keep trying to reach a peer.
+    connect_timeout(Duration): Duration = Duration::from_secs(30), Seconds(Duration::from_millis(1)..=24 * HOUR);
+    /// How long closing waits for a peer that takes nothing.
+    close_timeout(Duration): Duration = Duration::from_secs(10), Seconds(Duration::from_millis(1)..=24 * HOUR);
+    /// How long a wait polls after the last activity before it sleeps.
+    spin_time(Duration): Duration = Duration::from_millis(2), Seconds(Duration::ZERO..=HOUR);
+    /// Whether the service thread moves data at full speed while the program computes.
+    progress_thread(bool): bool = false, Switch;
+    /// Whether closing prints the counters to standard error, on a line that starts `verbline stats:`.
+    stats(bool): bool = false, Switch;
+}
+
+/// Chooses the settings of an [`Endpoint`](crate::Endpoint).
+///
+/// A setting that the program leaves alone is taken from the environment: `eager_limit` from
+/// `VERBLINE_EAGER_LIMIT`, and so on. `docs/settings.md` lists defaults and ranges, which
+/// [`Builder::open`] checks.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Builder {
+    pub(crate) name: Option<Name>,
+    pub(crate) listen: SocketAddr,
+    chosen: Chosen,
+}
+
+impl Builder {
+    pub(crate) fn new() -> Self {
+        Self { name: None, listen: (Ipv6Addr::UNSPECIFIED, 0).into(), chosen: Chosen::default() }
+    }
+
+    /// Names the endpoint. By default it is rank 0 of a random group.
+    pub fn name(mut self, name: Name) -> Self {
+        self.name = Some(name);
+        self
+    }
+
+    /// Listens on this address only. By default it listens on every IPv4 and IPv6 address.
+    pub fn listen(mut self, address: SocketAddr) -> Self {
+        self.listen = address;
+        self
+    }
+
+    /// Listens on this RDMA port. By default it takes any free one.
+    pub fn port(mut self, port: u16) -> Self {
+        self.listen.set_port(port);
+        self
+    }
+
+    pub(crate) fn settings(&self) -> Result<Settings> {
+        let variables: Vec<(String, String)> = std::env::vars_os()
+            .map(|(name, value)| {
+                (name.to_string_lossy().into_owned(), value.to_string_lossy().into_owned())
+            })
+            .filter(|(name, _)| name.starts_with(PREFIX))
+            .collect();
+        for warning in variables.iter().filter_map(|(name, _)| misspelling(name)) {
+            // A program without a logger would never learn that its setting is ignored.
+            if log::log_enabled!(log::Level::Warn) {
+                log::warn!("{warning}");
+            } else {
+                crate::say(format_args!("verbline: {warning}"));
+            }
+        }
+        Settings::resolve(&self.chosen, &variables)
+    }
+}
+
+const PREFIX: &str = "VERBLINE_";
+
+fn variable(name: &str) -> String {
+    format!("{PREFIX}{}", name.to_uppercase())
+}
+
+/// The program's value, else the environment's, checked.
+fn pick<K: Kind>(
+    name: &str,
+    kind: &K,
+    chosen: Option<K::Value>,
+    variables: &[(String, String)],
+) -> Result<Option<K::Value>> {
+    let refuse = |name: &str, value: &str| Error::Setting {
+        name: name.into(),
+        value: value.into(),
+        expected: kind.expected().into(),
+    };
+    if let Some(value) = chosen {
+        return if kind.allows(&value) {
+            Ok(Some(value))
+        } else {
+            Err(refuse(name, &kind.show(&value)))
+        };
+    }
+    let name = variable(name);
+    // A shell's `NAME=` means unset.
+    let Some((_, text)) =
+        variables.iter().find(|(key, text)| *key == name && !text.trim().is_empty())
+    else {
+        return Ok(None);
+    };
+    kind.parse(text.trim())
+        .filter(|value| kind.allows(value))
+        .map(Some)
+        .ok_or_else(|| refuse(&name, text))
+}
+
+fn misspelling(name: &str) -> Option<String> {
+    let known = Settings::NAMES.iter().map(|name| variable(name));
+    let nearest =
+        known.min_by_key(|known| strsim::damerau_levenshtein(known, &name.to_uppercase()))?;
+    (nearest != name)
+        .then(|| format!("{name} is not a setting and is ignored: did you mean {nearest}?"))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,53 @@
+//! Ways to make an endpoint stall, misbehave or die.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use crate::endpoint::Shared;
+use crate::{Endpoint, Peer};
+
+/// Keeps an endpoint's service idle until it is dropped.
+#[must_use]
+pub struct Paused(Arc<Shared>);
+
+/// Stops the endpoint from handling connection events and timers.
+pub fn pause_service(endpoint: &Endpoint) -> Paused {
+    endpoint.shared.lock().paused = true;
+    Paused(endpoint.shared.clone())
+}
+
+impl Drop for Paused {
+    fn drop(&mut self) {
+        self.0.lock().paused = false;
+    }
+}
+
+/// Makes the endpoint claim, and insist on, another wire version.
+pub fn set_wire_version(endpoint: &Endpoint, version: u8) {
+    endpoint.shared.lock().core.set_wire_version(version);
+}
+
+/// Sends a frame with a valid header and these bytes as its records. The connection must be idle.
+pub fn send_raw_frame(endpoint: &Endpoint, peer: Peer, records: &[u8]) {
+    let mut state = endpoint.shared.lock();
+    state.core.progress();
+    assert!(
+        state.core.send_raw_frame(peer, records),
+        "the connection has a credit and a slot to spare"
+    );
+}
+
+/// Sends a connection request with this private data.
+pub fn send_raw_request(endpoint: &Endpoint, to: SocketAddr, private_data: [u8; 56]) {
+    endpoint.shared.lock().core.send_raw_request(to, &private_data);
+}
+
+/// Sends a connected peer the request that connected it once more, as a delayed duplicate.
+pub fn repeat_request(endpoint: &Endpoint, peer: Peer) {
+    endpoint.shared.lock().core.repeat_request(peer);
+}
+
+/// Drops every connection with no goodbye, as a killed process would.
+pub fn crash(endpoint: Endpoint) {
+    endpoint.shared.lock().core.abort();
+}
