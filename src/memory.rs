@@ -251,3 +251,48 @@ impl Layout {
         self.runs.iter().map(|run| Span::new(run.start, (run.count - 1) * run.stride + run.block))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn a_layout_is_its_blocks_in_order(
+            runs in prop::collection::vec((0..9usize, 0..4usize, 0..5usize), 0..6),
+            steps in prop::collection::vec((any::<bool>(), 0..20usize), 0..12),
+        ) {
+            let mut memory: Vec<u8> = vec![0; 400];
+            let (mut layout, mut places, mut start) = (Layout::default(), Vec::new(), 0);
+            layout.reset(true);
+            let base = memory.as_mut_ptr();
+            for (block, gap, count) in runs {
+                // SAFETY: the runs fit in `memory`, which is not used again until the layout's last use.
+                unsafe { layout.push_strided(base.add(start), block, block + gap, count) }.unwrap();
+                places.extend((0..count).flat_map(|index| (0..block).map(move |byte| start + index * (block + gap) + byte)));
+                start += count * (block + gap);
+            }
+            prop_assert_eq!(layout.len(), places.len());
+
+            let (mut at, mut position, mut expected) = (Cursor::default(), 0, vec![0; 400]);
+            for (number, (skips, len)) in steps.into_iter().enumerate() {
+                let end = places.len().min(position + len);
+                if skips {
+                    layout.skip(&mut at, len);
+                } else {
+                    let bytes: Vec<u8> = (0..len).map(|byte| (1 + number * 20 + byte) as u8).collect();
+                    layout.scatter(&mut at, &bytes);
+                    places[position..end].iter().zip(bytes).for_each(|(&place, byte)| expected[place] = byte);
+                }
+                position = end;
+                prop_assert_eq!(at.position(), position);
+            }
+            let mut packed = vec![0; places.len()];
+            layout.gather(&mut Cursor::default(), &mut packed);
+            prop_assert_eq!(packed, places.iter().map(|&place| expected[place]).collect::<Vec<_>>());
+            prop_assert_eq!(memory, expected);
+        }
+    }
+}

@@ -86,8 +86,8 @@ impl Link {
             owes_signal: false,
             revocations: VecDeque::new(),
             refused: false,
-            receives: VecDeque::new(),
-            staged_receives: Vec::new(),
+            receives: VecDeque::with_capacity(sizes.receives as usize),
+            staged_receives: Vec::with_capacity(sizes.receives as usize),
             window: 0,
             max_window: sizes.receives as usize,
         }

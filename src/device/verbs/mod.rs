@@ -168,6 +168,7 @@ impl Adapter for Verbs {
         cq: CqId,
         sizes: QueueSizes,
     ) -> Result<u32, Errno> {
+        self.chains.reserve(sizes);
         let queue = &self.queues[cq];
         self.links[link].create_queue_pair(&mut self.nics[queue.nic], queue.cq, sizes)
     }

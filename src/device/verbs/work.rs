@@ -11,7 +11,7 @@ use slotmap::SlotMap;
 
 use super::check;
 use crate::device::rdma::adapter::{
-    Completion, POLL_BATCH, RegionId, Segment, Verb, WindowId, Work, next_key,
+    Completion, POLL_BATCH, QueueSizes, RegionId, Segment, Verb, WindowId, Work, next_key,
 };
 use crate::memory::Span;
 
@@ -41,6 +41,13 @@ fn bind_info(mr: NonNull<sys::ibv_mr>, span: Span) -> sys::ibv_mw_bind_info {
 }
 
 impl Chains {
+    /// Makes room for the longest chains that a queue pair of these sizes takes.
+    pub fn reserve(&mut self, sizes: QueueSizes) {
+        self.sends.reserve(sizes.sends as usize);
+        self.receives.clear();
+        self.receives.reserve(sizes.receives as usize);
+    }
+
     /// # Safety
     /// The queue pair and the objects in both tables are live, and the memory that `work` names
     /// is kept as [`Adapter::post`](crate::device::rdma::adapter::Adapter::post) requires.

@@ -1,1 +1,96 @@
+use proptest::prelude::*;
+use slotmap::KeyData;
 
+use super::*;
+use crate::address::Peer;
+
+fn source(number: u64) -> PeerKey {
+    KeyData::from_ffi(1 << 32 | number).into()
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    Arrive(Heading),
+    Receive(Filter),
+    Probe(Filter),
+    Cancel(prop::sample::Index),
+    Leave(PeerKey),
+}
+
+fn steps() -> impl Strategy<Value = Vec<Step>> {
+    let context = || (0..2u32).prop_map(|id| Context { id, active: false });
+    let heading = (1..4u64, context(), 0..32u64).prop_map(|(from, context, tag)| Heading {
+        source: source(from),
+        context,
+        tag,
+    });
+    // More masks than there are indexes, so that some are evicted.
+    let ignore = || prop_oneof![6 => Just(0), 1 => Just(u64::MAX), 2 => 0..32u64];
+    let filter = || {
+        (prop::option::of(1..4u64), context(), 0..32u64, ignore()).prop_map(
+            |(from, context, tag, ignore)| Filter {
+                context,
+                source: from.map(|from| Peer { key: source(from), owner: 0 }),
+                tag,
+                ignore,
+            },
+        )
+    };
+    let step = prop_oneof![
+        40 => heading.prop_map(Step::Arrive),
+        40 => filter().prop_map(Step::Receive),
+        10 => filter().prop_map(Step::Probe),
+        5 => any::<prop::sample::Index>().prop_map(Step::Cancel),
+        1 => (1..4u64).prop_map(|from| Step::Leave(source(from))),
+    ];
+    prop::collection::vec(step, 0..600)
+}
+
+/// MPI's rule, written down directly.
+fn accepts(filter: &Filter, heading: &Heading) -> bool {
+    filter.context == heading.context
+        && filter.source.is_none_or(|peer| peer.key == heading.source)
+        && (filter.tag ^ heading.tag) & !filter.ignore == 0
+}
+
+proptest! {
+    #[test]
+    fn matching_agrees_with_two_plain_lists(steps in steps()) {
+        let (mut posted, mut unexpected) = (Posted::new(), Unexpected::new());
+        let mut receives: Vec<(Filter, usize, u32)> = Vec::new();
+        let mut messages: Vec<(Heading, usize)> = Vec::new();
+        for (id, step) in steps.into_iter().enumerate() {
+            match step {
+                Step::Arrive(heading) => {
+                    let first = receives.iter().position(|(filter, ..)| accepts(filter, &heading));
+                    prop_assert_eq!(posted.take(heading), first.map(|first| receives.remove(first).1));
+                    if first.is_none() {
+                        unexpected.push(heading, id);
+                        messages.push((heading, id));
+                    }
+                }
+                Step::Receive(filter) | Step::Probe(filter) => {
+                    let first = messages.iter().position(|(heading, _)| accepts(&filter, heading));
+                    let place = unexpected.find(&filter);
+                    prop_assert_eq!(place.map(|place| *unexpected.get(place)), first.map(|first| messages[first].1));
+                    match (step, place.zip(first)) {
+                        (Step::Probe(_), _) => {}
+                        (_, Some((place, first))) => prop_assert_eq!(unexpected.remove(place), messages.remove(first).1),
+                        (_, None) => receives.push((filter, id, posted.push(&filter, id))),
+                    }
+                }
+                Step::Cancel(which) if !receives.is_empty() => {
+                    let (_, id, place) = receives.remove(which.index(receives.len()));
+                    prop_assert_eq!(posted.remove(place), id);
+                }
+                Step::Cancel(_) => {}
+                Step::Leave(gone) => {
+                    let named = receives.extract_if(.., |(filter, ..)| filter.source.is_some_and(|peer| peer.key == gone));
+                    prop_assert_eq!(posted.drain(Some(gone)), named.map(|(_, id, _)| id).collect::<Vec<_>>());
+                    let sent = messages.extract_if(.., |(heading, _)| heading.source == gone);
+                    prop_assert_eq!(unexpected.drain(Some(gone)), sent.map(|(_, id)| id).collect::<Vec<_>>());
+                }
+            }
+        }
+    }
+}
