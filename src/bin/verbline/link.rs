@@ -1,0 +1,177 @@
+//! The conversation between a client and a server, which runs over Verbline itself.
+//!
+//! ```text
+//! client                    server
+//! Hello(plan)        ->
+//!                    <-     Accepted
+//! Next               ->                 once for each size
+//!                    <-     Ready
+//!          the measurement
+//! Finish             ->
+//!                    <-     Counted
+//! ```
+//!
+//! Either side may say `Failed` at any point, and leave.
+
+use std::time::Duration;
+
+use anyhow::{Error, Result, anyhow, bail};
+use serde::{Deserialize, Serialize};
+use verbline::{Endpoint, Envelope, Filter, Peer, Protocol, Request, Status};
+
+use crate::plan::{Memory, Plan, Side};
+use crate::tally::Tally;
+
+/// The kinds of message. A change to the conversation changes these numbers, so that two versions
+/// of the tool refuse each other.
+pub mod tag {
+    const BASE: u64 = u64::from_be_bytes(*b"vltool1\0");
+    /// A [`Message`](super::Message), as JSON.
+    pub const CONTROL: u64 = BASE;
+    /// What is measured. One with a data word ends the stream, and the word counts the others.
+    pub const PAYLOAD: u64 = BASE + 1;
+    /// The receiver has the whole stream. The data word counts its messages.
+    pub const RECEIPT: u64 = BASE + 2;
+    /// The client's clock is running, so the server may send.
+    pub const START: u64 = BASE + 3;
+}
+
+const MAX_CONTROL_LEN: usize = 8192;
+/// The rate in bytes per second below which a transfer cannot be told from a silent peer.
+const SLOWEST_RATE: u64 = 1 << 20;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Message {
+    Hello(Plan),
+    Accepted { memory: Memory },
+    Next,
+    Ready,
+    Finish,
+    Counted(Tally),
+    Failed(String),
+}
+
+/// One side's view of the other. No wait on it is endless.
+#[derive(Clone, Copy)]
+pub struct Link<'a> {
+    pub endpoint: &'a Endpoint,
+    pub peer: Peer,
+    /// Which side this process is.
+    pub side: Side,
+    /// How long the peer may be silent.
+    pub patience: Duration,
+}
+
+impl Link<'_> {
+    /// The same link, with time for this many bytes to move unseen.
+    pub fn allowing_for(self, bytes: usize) -> Self {
+        Self { patience: self.patience + Duration::from_secs(bytes as u64 / SLOWEST_RATE), ..self }
+    }
+
+    /// A directed filter, so that the receive fails when the peer goes.
+    pub fn filter(&self, tag: u64) -> Filter {
+        Filter::new(tag).source(self.peer)
+    }
+
+    pub fn send(&self, message: &Message) -> Result<()> {
+        let envelope = Envelope::new(tag::CONTROL).protocol(Protocol::Eager);
+        self.complete(self.endpoint.isend(self.peer, envelope, serde_json::to_vec(message)?))
+            .map(drop)
+    }
+
+    /// The peer's next message, unless that says that it failed.
+    pub fn receive(&self) -> Result<Message> {
+        match self.read()? {
+            Message::Failed(reason) => Err(self.peer_failed(&reason)),
+            message => Ok(message),
+        }
+    }
+
+    fn read(&self) -> Result<Message> {
+        let request = self.endpoint.irecv(self.filter(tag::CONTROL), vec![0; MAX_CONTROL_LEN]);
+        self.await_done(&request)?;
+        match request.wait() {
+            (Ok(status), text) => {
+                serde_json::from_slice(&text[..status.len]).map_err(|_| self.confused())
+            }
+            (Err(verbline::Error::Truncated { .. }), _) => Err(self.confused()),
+            (Err(error), _) => Err(error.into()),
+        }
+    }
+
+    /// Sends a word with no payload, which is cheap enough to do while the clock runs.
+    pub fn signal(&self, tag: u64, word: u64) -> Request<&'static [u8]> {
+        self.endpoint.isend(
+            self.peer,
+            Envelope::new(tag).data(word).protocol(Protocol::Eager),
+            &[][..],
+        )
+    }
+
+    /// Posts the receive for a [`Link::signal`].
+    pub fn expect_signal(&self, tag: u64) -> Request<Vec<u8>> {
+        self.endpoint.irecv(self.filter(tag), Vec::new())
+    }
+
+    pub fn await_done<B: Send>(&self, request: &Request<B>) -> Result<()> {
+        if request.wait_timeout(self.patience) { Ok(()) } else { Err(self.silent()) }
+    }
+
+    pub fn complete<B: Send>(&self, request: Request<B>) -> Result<Status> {
+        self.await_done(&request)?;
+        Ok(request.wait().0?)
+    }
+
+    pub fn silent(&self) -> Error {
+        let cause = match self.side {
+            Side::Client => "stopped or serving another client",
+            Side::Server => "stopped",
+        };
+        anyhow!(
+            "the {} was silent for {:.1?}: check whether it is {cause}, or raise --timeout",
+            self.side.other(),
+            self.patience
+        )
+    }
+
+    pub fn confused(&self) -> Error {
+        anyhow!(
+            "the {} sent a message that this tool does not expect: run the same `verbline` release on both sides",
+            self.side.other()
+        )
+    }
+
+    fn peer_failed(&self, reason: &str) -> Error {
+        anyhow!("the {} stopped: {reason}", self.side.other())
+    }
+
+    /// Ends a conversation that went wrong, and returns the best account of why. If the peer gave
+    /// up first, its reason is the cause and `error` only the effect. If not, it is told.
+    pub fn abandon(&self, error: Error) -> Error {
+        let brief = Self { patience: self.patience.min(Duration::from_secs(1)), ..*self };
+        if let Ok(reason) = brief.last_words() {
+            return self.peer_failed(&reason);
+        }
+        // A peer that has gone cannot be told.
+        let _ = brief.send(&Message::Failed(format!("{error:#}")));
+        error
+    }
+
+    fn last_words(&self) -> Result<String> {
+        if self.endpoint.probe(self.filter(tag::CONTROL), Some(Duration::ZERO))?.is_some()
+            && let Message::Failed(reason) = self.read()?
+        {
+            return Ok(reason);
+        }
+        bail!("the peer gave no reason")
+    }
+
+    /// The peer's first address and port, for people to read.
+    pub fn peer_label(&self) -> String {
+        match self.endpoint.peer_address(self.peer) {
+            Ok(address) => address.sockets()[0].to_string(),
+            Err(_) => "an unknown address".into(),
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! Where buffers come from, and how many of them each size gets.
+
+use std::ops::DerefMut;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use verbline::{Endpoint, PoolBuffer, RecvBuffer, SendBuffer};
+
+use crate::plan::{Memory, Plan, Side, Test};
+use crate::size;
+
+const MIB: usize = 1 << 20;
+/// perftest's default.
+const DEFAULT_DEPTH: usize = 128;
+/// The buffer bytes for one direction, most wanted first. Even the last covers the bandwidth-delay
+/// product of a fast fabric.
+const BUDGETS: [usize; 5] = [16 * MIB, 8 * MIB, 4 * MIB, 2 * MIB, MIB];
+/// Lockable memory to leave to the library, whose credit windows grow during a run.
+const HEADROOM: usize = 2 * MIB;
+/// Messages above this size get one buffer per direction, where others get two at least.
+const HUGE: usize = 256 * MIB;
+
+/// A kind of buffer. A receive owns one, and sends may share one.
+pub trait Buffer: RecvBuffer + DerefMut<Target = [u8]> + Sized {
+    type Shared: SendBuffer + Clone;
+
+    /// Buffers whose pages have been touched, so that no page fault is timed.
+    fn allocate(endpoint: &Endpoint, count: usize, size: usize) -> Result<Vec<Self>>;
+    fn share(self) -> Self::Shared;
+    /// The bytes, if nothing else shares them.
+    fn unshared(buffer: &mut Self::Shared) -> Option<&mut [u8]>;
+}
+
+/// Not zero, which the allocator could supply without touching a page.
+const FILLER: u8 = 0x5a;
+
+impl Buffer for PoolBuffer {
+    type Shared = Arc<PoolBuffer>;
+
+    fn allocate(endpoint: &Endpoint, count: usize, size: usize) -> Result<Vec<Self>> {
+        if count == 0 {
+            return Ok(Vec::new());
+        }
+        let pool = endpoint.pool(count, size.max(1))?;
+        let prepare = |mut buffer: PoolBuffer| {
+            buffer.set_len(size)?;
+            buffer.fill(FILLER);
+            Ok(buffer)
+        };
+        std::iter::from_fn(|| pool.take()).map(prepare).collect()
+    }
+
+    fn share(self) -> Self::Shared {
+        Arc::new(self)
+    }
+
+    fn unshared(buffer: &mut Self::Shared) -> Option<&mut [u8]> {
+        Arc::get_mut(buffer).map(|buffer| &mut **buffer)
+    }
+}
+
+impl Buffer for Vec<u8> {
+    type Shared = Arc<[u8]>;
+
+    fn allocate(_: &Endpoint, count: usize, size: usize) -> Result<Vec<Self>> {
+        let allocate = |_| {
+            let mut buffer = Vec::new();
+            buffer.try_reserve_exact(size).ok().with_context(|| {
+                format!("no memory for a buffer of {}: use a smaller size", size::show(size))
+            })?;
+            buffer.resize(size, FILLER);
+            Ok(buffer)
+        };
+        (0..count).map(allocate).collect()
+    }
+
+    fn share(self) -> Self::Shared {
+        self.into()
+    }
+
+    fn unshared(buffer: &mut Self::Shared) -> Option<&mut [u8]> {
+        Arc::get_mut(buffer)
+    }
+}
+
+/// How many of everything one end has at one size.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Depths {
+    pub sends: usize,
+    /// One that all sends share, or one for each.
+    pub send_buffers: usize,
+    pub receives: usize,
+}
+
+impl Depths {
+    fn buffer_bytes(&self, size: usize) -> usize {
+        (self.send_buffers + self.receives) * size
+    }
+
+    /// The most that can move while nothing completes. However many sends are in flight, the peer
+    /// reads only into the receives that it has posted.
+    pub fn bytes_moving(&self, size: usize) -> usize {
+        (self.sends.min(fitting(BUDGETS[0], size)) + self.receives) * size
+    }
+}
+
+/// How many buffers of this size a budget gives.
+fn fitting(budget: usize, size: usize) -> usize {
+    (budget / size.max(1)).max(if size > HUGE { 1 } else { 2 })
+}
+
+/// One end's source of buffers, the same for a whole plan so that its rows can be compared.
+pub struct Supply<'a> {
+    pub memory: Memory,
+    plan: &'a Plan,
+    side: Side,
+    budget: usize,
+}
+
+impl<'a> Supply<'a> {
+    /// Takes the largest pool that can be locked, else the heap, unless the plan says which.
+    pub fn choose(endpoint: &Endpoint, plan: &'a Plan, side: Side) -> Result<Self> {
+        let heap = Self { memory: Memory::Heap, plan, side, budget: BUDGETS[0] };
+        if plan.memory == Some(Memory::Heap) {
+            return Ok(heap);
+        }
+        // Trying is the only sure test: privilege lifts the limit, and a control group lowers it.
+        let try_pool = |budget| {
+            let supply = Self { memory: Memory::Pool, budget, ..heap };
+            endpoint.pool(1, supply.peak_bytes() + HEADROOM).map(|_| supply)
+        };
+        let smaller = |found: verbline::Result<Self>, &budget| found.or_else(|_| try_pool(budget));
+        match BUDGETS[1..].iter().fold(try_pool(BUDGETS[0]), smaller) {
+            Err(_) if plan.memory.is_none() => Ok(heap),
+            found => found.context("--memory pool does not fit, though --memory heap may"),
+        }
+    }
+
+    fn peak_bytes(&self) -> usize {
+        self.plan.sizes.iter().map(|&size| self.depths(size).buffer_bytes(size)).max().unwrap_or(0)
+    }
+
+    pub fn depths(&self, size: usize) -> Depths {
+        let plan = self.plan;
+        let affordable = fitting(self.budget, size);
+        let (sends, receives) = match plan.test {
+            // A second receive stays posted while the first is handled.
+            Test::Lat => (1, 2),
+            Test::Bw => {
+                let sends = plan.depth.unwrap_or(DEFAULT_DEPTH.min(fitting(BUDGETS[0], size)));
+                // Small messages share frames, so one poll can deliver thousands of them.
+                (sends, (2 * sends).max((MIB / 2 / size.max(1)).min(4096)))
+            }
+        };
+        let sends = match (plan.sends(self.side), plan.verify) {
+            (false, _) => 0,
+            (true, false) => sends,
+            (true, true) => sends.min(affordable),
+        };
+        Depths {
+            sends,
+            send_buffers: if plan.verify { sends } else { sends.min(1) },
+            receives: if plan.receives(self.side) { receives.min(affordable) } else { 0 },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::flags::Invocation;
+
+    fn depths(flags: &str, side: Side) -> Depths {
+        let plan = Invocation::parse(format!("verbline bw {flags}").split(' ').map(Into::into))
+            .unwrap()
+            .plan(&[]);
+        Supply { memory: Memory::Heap, plan: &plan, side, budget: BUDGETS[0] }.depths(plan.sizes[0])
+    }
+
+    #[test]
+    fn a_chosen_depth_is_kept_by_sharing_one_buffer() {
+        assert_eq!(
+            depths("-s 8M -t 500", Side::Client),
+            Depths { sends: 500, send_buffers: 1, receives: 0 }
+        );
+    }
+
+    #[test]
+    fn verified_sends_have_a_buffer_each_within_the_budget() {
+        assert_eq!(
+            depths("-s 1M -t 500 --verify", Side::Client),
+            Depths { sends: 16, send_buffers: 16, receives: 0 }
+        );
+    }
+
+    #[test]
+    fn the_largest_request_costs_a_server_one_buffer_each_way() {
+        assert_eq!(
+            depths("-s 1G -t 16384 -b --verify", Side::Server),
+            Depths { sends: 1, send_buffers: 1, receives: 1 }
+        );
+    }
+}

@@ -1,0 +1,110 @@
+//! Latency: one message at a time, there and back.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use hdrhistogram::Histogram;
+use serde::Serialize;
+
+use super::buffers::Buffer;
+use super::queues::{Inbox, Outbox};
+use crate::link::Link;
+use crate::plan::Limit;
+
+/// Half round trips, in microseconds.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Latency {
+    pub min: f64,
+    pub median: f64,
+    pub mean: f64,
+    pub p99: f64,
+    pub p999: f64,
+    pub max: f64,
+}
+
+/// Round trips in nanoseconds, to three digits, in constant memory however long the run.
+struct RoundTrips(Histogram<u64>);
+
+impl RoundTrips {
+    fn new() -> Self {
+        const DAY: u64 = 24 * 3600 * 1_000_000_000;
+        Self(Histogram::new_with_max(DAY, 3).expect("the bounds are valid"))
+    }
+
+    fn record(&mut self, time: Duration) {
+        self.0.saturating_record(time.as_nanos() as u64);
+    }
+
+    fn latency(&self) -> Latency {
+        let half = |nanoseconds: f64| nanoseconds / 2000.0;
+        let at = |quantile| half(self.0.value_at_quantile(quantile) as f64);
+        Latency {
+            min: at(0.0),
+            median: at(0.5),
+            mean: half(self.0.mean()),
+            p99: at(0.99),
+            p999: at(0.999),
+            max: at(1.0),
+        }
+    }
+}
+
+/// The client's part. Each round trip runs from one send to the next, as perftest times it.
+pub fn ping<B: Buffer>(
+    link: Link,
+    limit: Limit,
+    outbox: &mut Outbox<B>,
+    inbox: &mut Inbox<B>,
+) -> Result<(Duration, Latency)> {
+    let mut round_trips = RoundTrips::new();
+    let start = Instant::now();
+    let mut last = start;
+    let mut answer = None;
+    while limit.remaining(outbox.sent(), last - start) > 0 {
+        outbox.post(1);
+        // The last answer is dealt with while this question travels.
+        answer.map_or(Ok(()), |answer| inbox.recycle(answer))?;
+        inbox.await_arrival()?;
+        answer = Some(inbox.take()?.ok_or_else(|| link.confused())?);
+        outbox.drain()?;
+        let now = Instant::now();
+        round_trips.record(now - last);
+        last = now;
+    }
+    answer.map_or(Ok(()), |answer| inbox.recycle(answer))?;
+    link.complete(outbox.end())?;
+    Ok((last - start, round_trips.latency()))
+}
+
+/// The server's part. It answers first, and does its chores while the answer travels.
+pub fn pong<B: Buffer>(outbox: &mut Outbox<B>, inbox: &mut Inbox<B>) -> Result<()> {
+    loop {
+        inbox.await_arrival()?;
+        let Some(question) = inbox.take()? else { return Ok(()) };
+        outbox.post(1);
+        inbox.recycle(question)?;
+        outbox.drain()?;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn latencies_are_quantiles_of_half_round_trips() {
+        let mut round_trips = RoundTrips::new();
+        (1..=10_000).for_each(|micros| round_trips.record(Duration::from_micros(2 * micros)));
+        let Latency { min, median, mean, p99, p999, max } = round_trips.latency();
+        for (found, expected) in [
+            (min, 1.0),
+            (median, 5000.0),
+            (mean, 5000.5),
+            (p99, 9900.0),
+            (p999, 9990.0),
+            (max, 10_000.0),
+        ] {
+            assert!((found / expected - 1.0).abs() < 0.001, "{found} is not {expected}");
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! What a client asks a server to measure, and the bounds on it.
+
+use std::fmt;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+
+use crate::size;
+
+pub const MAX_SIZE: usize = 1 << 30;
+pub const MAX_DEPTH: usize = 16384;
+pub const MAX_DURATION: Duration = Duration::from_secs(7 * 24 * 3600);
+const MAX_SIZES: usize = 64;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    pub test: Test,
+    pub sizes: Vec<usize>,
+    pub limit: Limit,
+    /// Sends in flight, if the user chose.
+    pub depth: Option<usize>,
+    pub bidirectional: bool,
+    pub verify: bool,
+    /// Makes this run's patterns differ from those that an earlier run left in memory.
+    pub seed: u64,
+    pub protocol: Protocol,
+    /// Where buffers come from, if the user chose.
+    pub memory: Option<Memory>,
+}
+
+impl Plan {
+    /// Refuses what would take unbounded memory. A server cannot rely on the client's flag parser.
+    pub fn check(&self) -> Result<()> {
+        ensure!((1..=MAX_SIZES).contains(&self.sizes.len()), "a run takes 1 to {MAX_SIZES} sizes");
+        ensure!(
+            self.largest_size() <= MAX_SIZE,
+            "a message may have {} at most",
+            size::show(MAX_SIZE)
+        );
+        ensure!(
+            self.depth.is_none_or(|depth| (1..=MAX_DEPTH).contains(&depth)),
+            "the depth must be from 1 to {MAX_DEPTH}"
+        );
+        match self.limit {
+            Limit::Iterations(count) => ensure!(count > 0, "a size takes one iteration at least"),
+            Limit::Duration(time) => {
+                ensure!(time <= MAX_DURATION, "a size may take {MAX_DURATION:?} at most")
+            }
+        }
+        Ok(())
+    }
+
+    pub fn largest_size(&self) -> usize {
+        self.sizes.iter().copied().max().unwrap_or(0)
+    }
+
+    pub fn sends(&self, side: Side) -> bool {
+        side == Side::Client || self.bidirectional || self.test == Test::Lat
+    }
+
+    pub fn receives(&self, side: Side) -> bool {
+        self.sends(side.other())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Client,
+    Server,
+}
+
+impl Side {
+    pub fn other(self) -> Self {
+        match self {
+            Self::Client => Self::Server,
+            Self::Server => Self::Client,
+        }
+    }
+}
+
+impl fmt::Display for Side {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Client => "client",
+            Self::Server => "server",
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Test {
+    Bw,
+    Lat,
+}
+
+/// When a sender stops, at each size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Limit {
+    Iterations(u64),
+    Duration(Duration),
+}
+
+impl Limit {
+    /// How many more messages may follow those `sent` in the time `elapsed`. The first always may.
+    pub fn remaining(self, sent: u64, elapsed: Duration) -> u64 {
+        match self {
+            Self::Iterations(count) => count - sent,
+            Self::Duration(time) if sent == 0 || elapsed < time => u64::MAX,
+            Self::Duration(_) => 0,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Protocol {
+    Auto,
+    Eager,
+    ZeroCopy,
+}
+
+impl From<Protocol> for verbline::Protocol {
+    fn from(protocol: Protocol) -> Self {
+        match protocol {
+            Protocol::Auto => Self::Auto,
+            Protocol::Eager => Self::Eager,
+            Protocol::ZeroCopy => Self::ZeroCopy,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Memory {
+    Pool,
+    Heap,
+}
+
+/// A choice as it is typed on the command line.
+pub fn spelling(choice: impl ValueEnum) -> String {
+    choice.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
+}

@@ -1,0 +1,72 @@
+//! The document that `--json` prints. Within one format, fields are only ever added.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::{Report, Row, Setup};
+use crate::plan::{Memory, Protocol, Test};
+use crate::tally::Tally;
+
+const FORMAT: u32 = 1;
+
+#[derive(Serialize)]
+struct Document<'a> {
+    format: u32,
+    version: &'static str,
+    /// Absent if the run failed before a server accepted it.
+    #[serde(flatten)]
+    run: Option<Run<'a>>,
+    verified: bool,
+    results: &'a [Row],
+    counters: &'a Tally,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Run<'a> {
+    test: Test,
+    transport: &'static str,
+    device: &'a str,
+    server: &'a str,
+    bidirectional: bool,
+    protocol: Protocol,
+    exposure: String,
+    memory: Memory,
+    server_memory: Memory,
+    settings: BTreeMap<&'static str, &'a str>,
+}
+
+impl<'a> From<&'a Setup> for Run<'a> {
+    fn from(setup: &'a Setup) -> Self {
+        Self {
+            test: setup.plan.test,
+            transport: setup.route.transport,
+            device: &setup.route.device,
+            server: &setup.server,
+            bidirectional: setup.plan.bidirectional,
+            protocol: setup.plan.protocol,
+            exposure: setup.route.exposure.to_string(),
+            memory: setup.client_memory,
+            server_memory: setup.server_memory,
+            settings: setup.settings.iter().map(|(name, value)| (*name, value.as_str())).collect(),
+        }
+    }
+}
+
+pub fn document(
+    report: &Report,
+    verified: bool,
+    error: Option<String>,
+) -> serde_json::Result<String> {
+    serde_json::to_string_pretty(&Document {
+        format: FORMAT,
+        version: env!("CARGO_PKG_VERSION"),
+        run: report.setup.as_ref().map(Run::from),
+        verified,
+        results: &report.rows,
+        counters: &report.counters,
+        error,
+    })
+}

@@ -1,0 +1,118 @@
+//! What the client prints. Nothing else writes to its standard output.
+
+mod json;
+mod table;
+
+use std::io::{self, Write};
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+use verbline::Route;
+
+use crate::measure::{Latency, Measurement};
+use crate::plan::{Memory, Plan};
+use crate::tally::Tally;
+
+#[derive(Clone, Copy)]
+pub enum Style {
+    /// A banner, then each row as it finishes.
+    Table { gigabits: bool },
+    /// One document at the end, whether the run succeeded or not.
+    Json,
+}
+
+/// What a run is made with.
+pub struct Setup {
+    pub plan: Plan,
+    pub route: Route,
+    pub server: String,
+    pub client_memory: Memory,
+    pub server_memory: Memory,
+    pub settings: Vec<(&'static str, String)>,
+}
+
+/// One size's result. The field names are those of the JSON.
+#[derive(Serialize)]
+struct Row {
+    size: usize,
+    iterations: u64,
+    messages: u64,
+    seconds: f64,
+    tx_depth: usize,
+    mib_per_s: f64,
+    gbit_per_s: f64,
+    messages_per_s: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    latency_us: Option<Latency>,
+}
+
+impl From<Measurement> for Row {
+    fn from(
+        Measurement { size, iterations, messages, elapsed, depth, latency }: Measurement,
+    ) -> Self {
+        let seconds = elapsed.as_secs_f64();
+        let messages_per_s = messages as f64 / seconds;
+        let bytes_per_s = messages_per_s * size as f64;
+        Self {
+            size,
+            iterations,
+            messages,
+            seconds,
+            tx_depth: depth,
+            mib_per_s: bytes_per_s / f64::from(1 << 20),
+            gbit_per_s: bytes_per_s * 8.0 / 1e9,
+            messages_per_s,
+            latency_us: latency,
+        }
+    }
+}
+
+pub struct Report {
+    style: Style,
+    setup: Option<Setup>,
+    rows: Vec<Row>,
+    counters: Tally,
+}
+
+impl Report {
+    pub fn new(style: Style) -> Self {
+        Self { style, setup: None, rows: Vec::new(), counters: Tally::default() }
+    }
+
+    pub fn begin(&mut self, setup: Setup) -> Result<()> {
+        let setup = self.setup.insert(setup);
+        match self.style {
+            Style::Table { gigabits } => print(&table::banner(setup, gigabits)),
+            Style::Json => Ok(()),
+        }
+    }
+
+    pub fn add(&mut self, measurement: Measurement) -> Result<()> {
+        let row = Row::from(measurement);
+        if let Style::Table { gigabits } = self.style {
+            print(&table::row(&row, gigabits))?;
+        }
+        self.rows.push(row);
+        Ok(())
+    }
+
+    pub fn count(&mut self, counters: Tally) {
+        self.counters = counters;
+    }
+
+    /// Ends the report of a run that failed with `error`, or succeeded.
+    pub fn finish(self, error: Option<String>) -> Result<()> {
+        let verified =
+            error.is_none() && self.setup.as_ref().is_some_and(|setup| setup.plan.verify);
+        match self.style {
+            Style::Json => print(&json::document(&self, verified, error)?),
+            Style::Table { .. } if verified => print(&table::verdict(&self.rows)),
+            Style::Table { .. } => Ok(()),
+        }
+    }
+}
+
+/// Unlike `println!`, this does not panic when the reader has gone.
+fn print(text: &str) -> Result<()> {
+    writeln!(io::stdout(), "{text}").context("cannot write to standard output")
+}

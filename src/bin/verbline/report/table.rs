@@ -1,0 +1,108 @@
+//! The banner and the rows, for people. Only a row starts with a number.
+
+use super::{Row, Setup};
+use crate::plan::{Limit, Protocol, Test, spelling};
+
+pub fn banner(setup: &Setup, gigabits: bool) -> String {
+    let Setup { plan, route, server, .. } = setup;
+    let setting = |wanted| {
+        setup.settings.iter().find(|(name, _)| *name == wanted).map_or("?", |(_, value)| value)
+    };
+    let (title, iteration) = match (plan.test, plan.bidirectional) {
+        (Test::Bw, false) => ("bandwidth to", "messages"),
+        (Test::Bw, true) => ("bandwidth, summed over both directions, with", "messages each way"),
+        (Test::Lat, _) => ("latency, as half round trips, to", "round trips"),
+    };
+    let protocol = match plan.protocol {
+        Protocol::Auto => format!("auto (eager up to {})", setting("eager_limit")),
+        forced => spelling(forced),
+    };
+    let length = match plan.limit {
+        Limit::Iterations(count) => format!("{count} {iteration}"),
+        Limit::Duration(time) => format!("{} s", time.as_secs_f64()),
+    };
+    let headings = match plan.test {
+        Test::Bw => columns([
+            "size (B)",
+            "iterations",
+            "tx depth",
+            if gigabits { "Gbit/s" } else { "MiB/s" },
+            "messages/s",
+        ]),
+        Test::Lat => columns([
+            "size (B)",
+            "iterations",
+            "min (us)",
+            "median (us)",
+            "p99 (us)",
+            "p99.9 (us)",
+            "max (us)",
+        ]),
+    };
+    [
+        format!("Verbline {}: {title} {server}", env!("CARGO_PKG_VERSION")),
+        format!(
+            "device    {} ({}), exposure {}, inline up to {} B, {} reads in flight",
+            route.device, route.transport, route.exposure, route.inline_size, route.reads_in_flight
+        ),
+        format!(
+            "protocol  {protocol}, frame sharing {}",
+            on_or_off(setting("frame_sharing") == "1")
+        ),
+        format!(
+            "memory    {} here, {} at the server",
+            spelling(setup.client_memory),
+            spelling(setup.server_memory)
+        ),
+        format!("run       {length} per size, verification {}", on_or_off(plan.verify)),
+        String::new(),
+        headings,
+    ]
+    .join("\n")
+}
+
+pub fn row(row: &Row, gigabits: bool) -> String {
+    let mut cells = vec![row.size.to_string(), row.iterations.to_string()];
+    match row.latency_us {
+        Some(latency) => cells.extend(
+            [latency.min, latency.median, latency.p99, latency.p999, latency.max].map(figure),
+        ),
+        None => {
+            let bandwidth = if gigabits { row.gbit_per_s } else { row.mib_per_s };
+            cells.extend([row.tx_depth.to_string(), figure(bandwidth), figure(row.messages_per_s)]);
+        }
+    }
+    columns(cells)
+}
+
+pub fn verdict(rows: &[Row]) -> String {
+    let messages: u64 = rows.iter().map(|row| row.messages).sum();
+    format!("\nverified: every byte of {messages} message{}", if messages == 1 { "" } else { "s" })
+}
+
+fn columns(cells: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    cells.into_iter().map(|cell| format!("{:>11}", cell.as_ref())).collect::<Vec<_>>().join(" ")
+}
+
+/// Two decimals, or as many as it takes to show two digits.
+fn figure(value: f64) -> String {
+    let decimals = if value > 0.0 { (1.0 - value.log10().floor()).clamp(2.0, 9.0) } else { 2.0 };
+    format!("{value:.*}", decimals as usize)
+}
+
+fn on_or_off(on: bool) -> &'static str {
+    if on { "on" } else { "off" }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_small_figure_is_not_rounded_to_zero() {
+        assert_eq!(
+            [0.0, 0.000_123, 0.056, 0.5, 12_345.678].map(figure),
+            ["0.00", "0.00012", "0.056", "0.50", "12345.68"]
+        );
+    }
+}

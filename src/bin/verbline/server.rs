@@ -1,0 +1,89 @@
+//! The server: follows one client's plan after another, and outlives those that fail.
+
+use anyhow::{Context, Result};
+use verbline::{Counters, Endpoint, Filter};
+
+use crate::flags::{DEFAULT_PORT, Invocation};
+use crate::link::{Link, Message, tag};
+use crate::measure::Bench;
+use crate::plan::{Plan, Side, spelling};
+use crate::say;
+use crate::tally::Tally;
+
+/// How a visit ended.
+pub enum Visit {
+    /// The peer never presented a plan, so it does not count as a client.
+    Stranger(anyhow::Error),
+    Client(Result<()>),
+}
+
+pub fn run(invocation: &Invocation, once: bool) -> Result<()> {
+    let endpoint = invocation.builder().port(invocation.port.unwrap_or(DEFAULT_PORT)).open()?;
+    let address = endpoint.address();
+    let hosts: Vec<_> = address.sockets().iter().map(|socket| socket.ip().to_string()).collect();
+    say(format_args!("listening on port {} of {}", address.sockets()[0].port(), hosts.join(", ")));
+    if invocation.has_client_flags() {
+        say(
+            "the client chooses what to measure and prints the results, so those flags are ignored here",
+        );
+    }
+    loop {
+        match serve_next(&endpoint, invocation, say)? {
+            Visit::Client(outcome) if once => return outcome.and_then(|()| Ok(endpoint.close()?)),
+            Visit::Client(Ok(())) => {}
+            Visit::Client(Err(error)) | Visit::Stranger(error) => say(format_args!("{error:#}")),
+        }
+    }
+}
+
+/// Sleeps until a peer speaks, serves it and lets it go. An error is the endpoint's own.
+pub fn serve_next(
+    endpoint: &Endpoint,
+    invocation: &Invocation,
+    announce: impl Fn(String),
+) -> Result<Visit> {
+    let before = endpoint.counters();
+    let first =
+        endpoint.probe(Filter::any(), None)?.context("an endless wait for a client ended")?;
+    let link =
+        Link { endpoint, peer: first.source, side: Side::Server, patience: invocation.timeout };
+    let label = link.peer_label();
+    let greeting = if first.tag == tag::CONTROL { link.receive() } else { Err(link.confused()) };
+    let dropped = |error| link.abandon(error).context(format!("dropped the client at {label}"));
+    let visit = match greeting {
+        Ok(Message::Hello(plan)) => {
+            let device = endpoint
+                .route(link.peer)
+                .map(|route| format!(" on {}", route.device))
+                .unwrap_or_default();
+            announce(format!("serving {} to {label}{device}", spelling(plan.test)));
+            Visit::Client(follow(link, &plan, &before).map_err(dropped))
+        }
+        Ok(_) => Visit::Stranger(dropped(link.confused())),
+        Err(error) => Visit::Stranger(dropped(error)),
+    };
+    // The outcome is settled: a client that leaves untidily changes nothing about it.
+    if let Err(error) = endpoint.remove_peer(link.peer) {
+        log::info!("parting from {label}: {error}");
+    }
+    Ok(visit)
+}
+
+fn follow(link: Link, plan: &Plan, before: &Counters) -> Result<()> {
+    plan.check()?;
+    let bench = Bench::new(link, plan)?;
+    link.send(&Message::Accepted { memory: bench.memory() })?;
+    // Between sizes the client frees and fills its buffers.
+    let link = link.allowing_for(plan.largest_size());
+    let mut sizes = plan.sizes.iter();
+    loop {
+        match (link.receive()?, sizes.next()) {
+            (Message::Next, Some(&size)) => bench.follow(size)?,
+            (Message::Finish, _) => {
+                return link
+                    .send(&Message::Counted(Tally::between(before, &link.endpoint.counters())));
+            }
+            _ => return Err(link.confused()),
+        }
+    }
+}
