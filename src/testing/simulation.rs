@@ -3,6 +3,7 @@
 //! The simulation plays each endpoint's service thread. A blocking call that has nothing to do
 //! advances it, so tests read like ordinary programs and take no real time to wait.
 
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
@@ -31,6 +32,7 @@ struct Shared {
     services: Mutex<SecondaryMap<ProcessId, Service>>,
     /// How long blocking calls have waited since anything happened on the fabric.
     silence: Mutex<Duration>,
+    interlude: Mutex<Option<Box<dyn FnOnce() + Send>>>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -41,7 +43,12 @@ impl Simulation {
     /// An empty fabric whose every choice follows from `seed`.
     pub fn new(seed: u64) -> Self {
         let fabric = SharedFabric::new(seed);
-        let shared = Shared { fabric, services: Mutex::default(), silence: Mutex::default() };
+        let shared = Shared {
+            fabric,
+            services: Mutex::default(),
+            silence: Mutex::default(),
+            interlude: Mutex::default(),
+        };
         Self { seed, shared: Arc::new(shared) }
     }
 
@@ -70,7 +77,12 @@ impl Simulation {
 
     /// The host that an endpoint of this simulation runs on.
     pub fn host_of(&self, endpoint: &Endpoint) -> Host {
-        Host::at(endpoint.address().sockets()[0].ip()).expect("a simulated endpoint").0
+        self.host_at(endpoint.address().sockets()[0])
+    }
+
+    /// The host that has this address.
+    pub fn host_at(&self, socket: SocketAddr) -> Host {
+        Host::at(socket.ip()).expect("a simulated address").0
     }
 
     /// Opens an endpoint on a host of its own.
@@ -106,6 +118,11 @@ impl Simulation {
     pub fn run_for(&self, span: Duration) {
         let until = self.shared.fabric.lock().now + span;
         while self.shared.step(Some(until)) != Stepped::Nothing {}
+    }
+
+    /// Runs `action` inside the next blocking call that has to wait, as another thread might.
+    pub fn during_next_wait(&self, action: impl FnOnce() + Send + 'static) {
+        *lock(&self.shared.interlude) = Some(Box::new(action));
     }
 
     /// Cuts the power of the endpoint's host, so that its peers are told nothing.
@@ -215,6 +232,10 @@ impl Scheduler for Turns {
     fn idle(&self, until: Option<Time>) {
         if thread::panicking() {
             return self.hurry_to_deadline();
+        }
+        let interlude = lock(&self.shared.interlude).take();
+        if let Some(action) = interlude {
+            return action();
         }
         let before = self.shared.fabric.lock().now;
         let until = until.filter(|&until| until != Time(u64::MAX));

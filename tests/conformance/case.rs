@@ -1,0 +1,143 @@
+//! Turns each rule into tests: `sim::<profile>::<rule>` and `verbs::<rule>`.
+
+use std::process::ExitCode;
+use std::sync::Mutex;
+
+use libtest_mimic::{Arguments, Completion, Trial};
+use verbline::testing::{Profile, Simulation};
+
+use crate::kernel::{self, Baseline};
+use crate::world::World;
+use crate::{guest, heap};
+
+/// A rule, and where it can be tested.
+#[derive(Clone, Copy)]
+pub struct Case {
+    name: &'static str,
+    rule: fn(&World),
+    profiles: &'static [Profile],
+    seeds: u64,
+    verbs: Verbs,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Verbs {
+    Never,
+    Always,
+    InGuest,
+    WhenLong,
+}
+
+macro_rules! case {
+    ($rule:ident) => {
+        Case::new(stringify!($rule), $rule)
+    };
+}
+pub(crate) use case;
+
+impl Case {
+    pub const fn new(name: &'static str, rule: fn(&World)) -> Self {
+        Self { name, rule, profiles: &Profile::ALL, seeds: 3, verbs: Verbs::Always }
+    }
+
+    /// Needs a fault or a clock that only the simulator has.
+    pub const fn simulated(self) -> Self {
+        Self { verbs: Verbs::Never, ..self }
+    }
+
+    /// Needs real threads or real system limits.
+    pub const fn real(self) -> Self {
+        self.on(&[])
+    }
+
+    /// Changes the network when it runs on a device.
+    pub const fn in_guest(self) -> Self {
+        Self { verbs: Verbs::InGuest, ..self }
+    }
+
+    /// Takes minutes on SoftRoCE.
+    pub const fn long(self) -> Self {
+        Self { verbs: Verbs::WhenLong, ..self }
+    }
+
+    pub const fn on(self, profiles: &'static [Profile]) -> Self {
+        Self { profiles, ..self }
+    }
+
+    /// More seeds for a race, and one for a rule that moves much data.
+    pub const fn seeds(self, seeds: u64) -> Self {
+        Self { seeds, ..self }
+    }
+
+    fn simulator_trial(self, profile: Profile) -> Trial {
+        Trial::test(format!("sim::{}::{}", profile.name(), self.name), move || {
+            Simulation::seeds(self.seeds)
+                .for_each(|seed| (self.rule)(&World::simulated(profile, seed)));
+            Ok(())
+        })
+    }
+
+    fn verbs_trial(self) -> Trial {
+        let name = format!("verbs::{}", self.name);
+        Trial::ignorable_test(name.clone(), move || {
+            let Some(device) = device() else {
+                return Ok(Completion::ignored_with("RDMA_TEST_DEVICE names no device"));
+            };
+            if !kernel::has_device(&device) {
+                return Err(format!("RDMA_TEST_DEVICE names {device}, which does not exist").into());
+            }
+            match self.verbs {
+                Verbs::InGuest if !guest::is_guest() => {
+                    Ok(Completion::ignored_with(guest::NOT_A_GUEST))
+                }
+                Verbs::WhenLong if !is_long_run() => {
+                    Ok(Completion::ignored_with("takes minutes on SoftRoCE: set RDMA_TEST_LONG=1"))
+                }
+                _ => {
+                    self.run_on(World::real(device, name));
+                    Ok(Completion::Completed)
+                }
+            }
+        })
+    }
+
+    fn run_on(self, world: World) {
+        // A test that fails drops the baseline, so that its leaks are not blamed on the next.
+        static BASELINE: Mutex<Option<Baseline>> = Mutex::new(None);
+        heap::count_all_threads();
+        if world.is_child() {
+            return (self.rule)(&world);
+        }
+        let kept = BASELINE.lock().unwrap().take();
+        let baseline = kept.unwrap_or_else(|| {
+            // librdmacm keeps each device open from its first use on.
+            drop(world.connected(verbline::Endpoint::builder()));
+            Baseline::take(world.device())
+        });
+        (self.rule)(&world);
+        baseline.assert_clean();
+        *BASELINE.lock().unwrap() = Some(baseline);
+    }
+}
+
+fn device() -> Option<String> {
+    std::env::var("RDMA_TEST_DEVICE").ok().filter(|name| !name.is_empty())
+}
+
+pub fn is_long_run() -> bool {
+    std::env::var("RDMA_TEST_LONG").is_ok_and(|value| value == "1")
+}
+
+pub fn run(files: &[&[Case]]) -> ExitCode {
+    let mut arguments = Arguments::from_args();
+    if device().is_some() {
+        // The kernel's accounts are the whole process's.
+        arguments.test_threads = Some(1);
+    }
+    let cases = files.concat();
+    let simulated =
+        cases.iter().flat_map(|case| case.profiles.iter().map(|&p| case.simulator_trial(p)));
+    let real =
+        cases.iter().filter(|case| case.verbs != Verbs::Never).map(|case| case.verbs_trial());
+    libtest_mimic::run(&arguments, simulated.chain(real).collect()).exit_code()
+}

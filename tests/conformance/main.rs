@@ -1,0 +1,59 @@
+//! One suite of rules, run on every simulated adapter family and on a real device.
+//!
+//! `docs/testing.md` says how to run it and how to add a rule.
+
+#[path = "../support/guest.rs"]
+mod guest;
+#[path = "../support/kernel.rs"]
+mod kernel;
+#[path = "../support/pattern.rs"]
+mod pattern;
+
+mod case;
+mod heap;
+mod world;
+
+mod bad_input;
+mod closing;
+mod connecting;
+mod credits;
+mod failures;
+mod layouts;
+mod limits;
+mod matching;
+mod messages;
+mod requests;
+mod tuning;
+mod zero_copy;
+
+/// What every file of rules uses.
+mod prelude {
+    pub use std::time::Duration;
+
+    pub use verbline::testing::{self, Profile};
+    pub use verbline::*;
+
+    pub(crate) use crate::case::{Case, case};
+    pub use crate::pattern::{assert_same, check, cut, pattern};
+    pub use crate::world::{Node, World, cause, ms};
+
+    pub const KIB: usize = 1 << 10;
+    pub const MIB: usize = 1 << 20;
+}
+
+fn main() -> std::process::ExitCode {
+    case::run(&[
+        bad_input::CASES,
+        closing::CASES,
+        connecting::CASES,
+        credits::CASES,
+        failures::CASES,
+        layouts::CASES,
+        limits::CASES,
+        matching::CASES,
+        messages::CASES,
+        requests::CASES,
+        tuning::CASES,
+        zero_copy::CASES,
+    ])
+}

@@ -1,0 +1,236 @@
+//! Ways of waiting and of not waiting: timeouts, futures, leaks, the raw layer and threads.
+
+use std::future::Future;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, Wake, Waker};
+use std::{ptr, thread};
+
+use verbline::raw::IoVec;
+
+use crate::prelude::*;
+
+pub const CASES: &[Case] = &[
+    case!(waits_time_out_and_leave_their_requests_alive),
+    case!(a_future_is_woken_while_nobody_polls),
+    case!(a_dropped_send_is_still_delivered),
+    case!(a_receive_dropped_mid_transfer_keeps_its_buffer),
+    case!(a_future_dropped_mid_transfer_keeps_its_buffer),
+    case!(leaked_requests_do_not_stop_a_close),
+    case!(the_progress_thread_moves_data_while_both_owners_compute),
+    case!(the_raw_layer_returns_each_user_word_once),
+    case!(a_null_pointer_of_length_zero_is_delivered),
+    case!(threads_share_an_endpoint).real(),
+    case!(a_blocked_thread_does_not_stall_anothers_send).real(),
+];
+
+fn waits_time_out_and_leave_their_requests_alive(w: &World) {
+    let (a, b) = w.connected(Endpoint::builder());
+    let (receives, start) = ([0, 1, 2].map(|tag| b.irecv(tag, vec![0; 8])), w.now());
+    assert!(!receives[0].test() && !receives[0].wait_timeout(ms(20)));
+    assert_eq!(b.wait_any(&receives, Some(ms(20))), None);
+    assert!(w.now() - start >= ms(40));
+    a.send(a.peer(&b), 1, &pattern(1, 8)).unwrap();
+    assert_eq!(b.wait_any(&receives, None), Some(1));
+    assert!(!b.wait_all(&receives, Some(ms(20))));
+    [0, 2].into_iter().for_each(|id| a.send(a.peer(&b), id, &pattern(id, 8)).unwrap());
+    assert!(b.wait_all(&receives, None));
+    for (id, receive) in (0..).zip(receives) {
+        w.expect(receive, id, 8);
+    }
+}
+
+#[derive(Default)]
+struct Flag(AtomicBool);
+
+impl Wake for Flag {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Ordering::SeqCst);
+    }
+}
+
+fn a_future_is_woken_while_nobody_polls(w: &World) {
+    let (a, b) = w.connected(Endpoint::builder());
+    for len in [8, 200 * KIB] {
+        let flag = Arc::new(Flag::default());
+        let waker = Waker::from(flag.clone());
+        let mut receive = pin!(b.irecv(1, vec![0u8; len]));
+        assert!(receive.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
+        let send = a.isend(a.peer(&b), 1, pattern(1, len));
+        let (status, buffer) = loop {
+            w.only(&a, || flag.0.load(Ordering::SeqCst));
+            flag.0.store(false, Ordering::SeqCst);
+            if let Poll::Ready(outcome) = receive.as_mut().poll(&mut Context::from_waker(&waker)) {
+                break outcome;
+            }
+        };
+        assert_same(&buffer[..status.unwrap().len], &pattern(1, len));
+        w.finish([send]);
+    }
+}
+
+fn a_dropped_send_is_still_delivered(w: &World) {
+    let (a, b) = w.pair(Endpoint::builder());
+    for len in [8, 30 * KIB, MIB] {
+        let bytes: Arc<[u8]> = pattern(1, len).into();
+        let alive = Arc::downgrade(&bytes);
+        drop(a.isend(a.peer(&b), 1, bytes));
+        assert!(len < MIB || alive.strong_count() == 1, "the buffer was freed before it was read");
+        w.expect(b.irecv(1, vec![0; len]), 1, len);
+        w.until(|| alive.strong_count() == 0);
+    }
+}
+
+/// The pool shows when the endpoint lets go of a buffer.
+fn abandon_a_receive(w: &World, abandon: fn(Request<PoolBuffer>)) {
+    let (a, b) = w.connected(Endpoint::builder());
+    let pool = b.pool(1, 2 * MIB).unwrap();
+    let send = a.isend(a.peer(&b), 1, pattern(1, 2 * MIB));
+    w.until(|| b.counters().unexpected_messages == 1);
+    let paused = testing::pause_service(&b);
+    abandon(b.irecv(1, pool.take().unwrap()));
+    assert!(pool.take().is_none() || b.counters().messages_received == 2, "freed mid-transfer");
+    drop(paused);
+    w.finish([send]);
+    w.until(|| pool.take().is_some());
+    w.transfer(&a, &b, 100);
+}
+
+fn a_receive_dropped_mid_transfer_keeps_its_buffer(w: &World) {
+    abandon_a_receive(w, drop);
+}
+
+fn a_future_dropped_mid_transfer_keeps_its_buffer(w: &World) {
+    abandon_a_receive(w, |receive| {
+        drop(pin!(receive).poll(&mut Context::from_waker(Waker::noop())))
+    });
+}
+
+fn leaked_requests_do_not_stop_a_close(w: &World) {
+    let (a, b) = w.connected(Endpoint::builder());
+    std::mem::forget(a.isend(a.peer(&b), 1, pattern(1, MIB)));
+    std::mem::forget(b.irecv(1, vec![0u8; MIB]));
+    std::mem::forget(b.irecv(2, vec![0u8; 8]));
+    w.until(|| b.counters().rdma_reads > 0);
+    let hosts = w.simulation().map(|sim| [&a, &b].map(|node| sim.host_of(node)));
+    b.detach().close().unwrap();
+    a.detach().close().unwrap();
+    for host in hosts.into_iter().flatten() {
+        assert_eq!(w.sim().resources(host), testing::Resources::default());
+    }
+}
+
+fn the_progress_thread_moves_data_while_both_owners_compute(w: &World) {
+    let (a, b) = w.pair(Endpoint::builder().progress_thread(true).max_credits(4));
+    let receives =
+        [(1, 2 * MIB), (2, 400 * KIB)].map(|(id, len)| (id, len, b.irecv(id, vec![0; len])));
+    let eager = Envelope::new(2).protocol(Protocol::Eager);
+    let sends = [
+        a.isend(a.peer(&b), 1, pattern(1, 2 * MIB)),
+        a.isend(a.peer(&b), eager, pattern(2, 400 * KIB)),
+    ];
+    // Fifty rounds of credits would take seconds at the pace of a service thread that only ticks.
+    let deadline = w.now() + w.scale(ms(200), ms(30_000));
+    while !sends.iter().all(Request::is_done) {
+        assert!(w.now() < deadline);
+        w.pass(ms(10));
+    }
+    for (id, len, receive) in receives {
+        w.expect(receive, id, len);
+    }
+}
+
+fn iov(bytes: &mut [u8]) -> IoVec {
+    IoVec { base: bytes.as_mut_ptr(), len: bytes.len() }
+}
+
+/// Collects `count` raw completions, at most two at a time, in the order of their user words.
+fn collect(w: &World, at: &Node, count: usize) -> Vec<raw::Completion> {
+    let mut done = Vec::new();
+    w.until(|| {
+        let before = done.len();
+        let added = at.poll(&mut done, 2);
+        assert!(added <= 2 && done.len() == before + added);
+        done.len() >= count
+    });
+    done.sort_by_key(|completion| completion.user);
+    done
+}
+
+fn the_raw_layer_returns_each_user_word_once(w: &World) {
+    let sizes = [8, 10_000, 200 * KIB, 8, 8];
+    let mut sources: Vec<_> = (0..).zip(sizes).map(|(id, len)| pattern(id, len)).collect();
+    let mut targets = sizes.map(|len| vec![0; len]);
+    let (a, b) = w.pair(Endpoint::builder());
+    for (id, (source, target)) in (0..).zip(sources.iter_mut().zip(&mut targets)) {
+        let (head, tail) = source.split_at_mut(3);
+        // SAFETY: the buffers outlive the endpoints, and are untouched until their completions.
+        unsafe {
+            a.post_send(a.peer(&b), id, &[iov(head), iov(tail)], u64::MAX - 4 + id);
+            b.post_recv(id, &[iov(target)], id);
+        }
+    }
+    for (node, first_word) in [(&b, 0), (&a, u64::MAX - 4)] {
+        let done = collect(w, node, 5);
+        let found: Vec<_> =
+            done.into_iter().map(|c| (c.user - first_word, c.result.unwrap().len)).collect();
+        assert_eq!(found, (0..).zip(sizes).collect::<Vec<_>>());
+        assert_eq!(node.poll(&mut Vec::new(), 8), 0);
+    }
+    (0..).zip(&targets).for_each(|(id, target)| check(id, target));
+}
+
+fn a_null_pointer_of_length_zero_is_delivered(w: &World) {
+    let (a, b) = w.pair(Endpoint::builder());
+    let null = [IoVec { base: ptr::null_mut(), len: 0 }];
+    for protocol in [Protocol::Eager, Protocol::ZeroCopy] {
+        // SAFETY: no byte is named.
+        unsafe {
+            a.post_send(a.peer(&b), Envelope::new(1).protocol(protocol), &null, 1);
+            b.post_recv(1, &null, 2);
+        }
+        for node in [&a, &b] {
+            assert_eq!(collect(w, node, 1).remove(0).result.unwrap().len, 0);
+        }
+    }
+}
+
+fn threads_share_an_endpoint(w: &World) {
+    let (a, b) = w.pair(Endpoint::builder());
+    let (peer, a, b) = (a.peer(&b), &*a, &*b);
+    let size = |round: u64| [8, 5000, 70_000][round as usize % 3];
+    thread::scope(|scope| {
+        for tag in 0..4 {
+            scope.spawn(move || {
+                for round in 0..30 {
+                    a.send(peer, tag, &pattern(tag * 100 + round, size(round))).unwrap();
+                    assert_same(
+                        &a.recv_vec(tag).unwrap().1,
+                        &pattern(tag * 100 + round, size(round)),
+                    );
+                }
+            });
+            scope.spawn(move || {
+                for _ in 0..30 {
+                    let (status, bytes) = b.recv_vec(tag).unwrap();
+                    b.send(status.source, tag, &bytes).unwrap();
+                }
+            });
+        }
+    });
+}
+
+fn a_blocked_thread_does_not_stall_anothers_send(w: &World) {
+    let (a, b) = w.connected(Endpoint::builder());
+    let shared = &*a;
+    thread::scope(|scope| {
+        let blocked = scope.spawn(|| shared.probe(9, Some(ms(60_000))));
+        // Long enough for it to stop spinning and sleep.
+        w.pass(ms(100));
+        w.transfer(&a, &b, 200 * KIB);
+        assert!(!blocked.is_finished());
+        b.send(b.peer(&a), 9, &[]).unwrap();
+        assert!(blocked.join().unwrap().unwrap().is_some());
+    });
+}

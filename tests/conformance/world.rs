@@ -1,0 +1,332 @@
+//! What a rule sees: endpoints and the passing of time, on the simulator or on a device.
+//!
+//! One thread plays every endpoint's owner. While it waits through the world, all endpoints make
+//! progress. While it blocks in one endpoint, the others have only their service threads.
+
+use std::cell::RefCell;
+use std::fmt::Debug;
+use std::net::SocketAddr;
+use std::ops::Deref;
+use std::process::Command;
+use std::rc::{Rc, Weak};
+use std::thread;
+use std::time::Instant;
+
+use verbline::testing::{Host, Simulation};
+
+use crate::prelude::*;
+
+/// Marks a process that [`World::run_in_child`] started.
+const CHILD: &str = "RDMA_TEST_CHILD";
+
+pub fn ms(milliseconds: u64) -> Duration {
+    Duration::from_millis(milliseconds)
+}
+
+/// What went wrong with `peer`, whom the error must name.
+#[track_caller]
+pub fn cause<T: Debug>(result: Result<T>, peer: &Address) -> PeerError {
+    match result {
+        Err(Error::Peer { name, cause, .. }) if name == Some(peer.name()) => cause,
+        other => panic!("expected an error that names {peer}, found {other:?}"),
+    }
+}
+
+enum Backend {
+    Simulated { simulation: Simulation, profile: Profile, random: RefCell<fastrand::Rng> },
+    Real { device: String, test: String, start: Instant },
+}
+
+pub struct World {
+    backend: Backend,
+    endpoints: RefCell<Vec<Weak<Endpoint>>>,
+}
+
+/// An endpoint that the world drives. Dropping it checks that nothing is still exposed.
+pub struct Node(Option<Rc<Endpoint>>);
+
+impl Deref for Node {
+    type Target = Endpoint;
+
+    fn deref(&self) -> &Endpoint {
+        self.0.as_ref().unwrap()
+    }
+}
+
+impl Node {
+    /// Adds `other`, which also forgets a failure: keep the handle where that matters.
+    pub fn peer(&self, other: &Endpoint) -> Peer {
+        self.add_peer(&other.address()).unwrap()
+    }
+
+    /// Takes the endpoint out of the world's hands.
+    pub fn detach(mut self) -> Endpoint {
+        Rc::into_inner(self.0.take().unwrap()).unwrap()
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        if let Some(endpoint) = self.0.as_ref().filter(|_| !thread::panicking()) {
+            let counters = endpoint.counters();
+            assert_eq!(
+                counters.window_binds, counters.window_invalidations,
+                "a window is left bound"
+            );
+            assert_eq!(
+                counters.regions_exposed, counters.regions_revoked,
+                "a region is left exposed"
+            );
+        }
+    }
+}
+
+impl World {
+    pub fn simulated(profile: Profile, seed: u64) -> Self {
+        let (simulation, random) = (Simulation::new(seed), fastrand::Rng::with_seed(seed).into());
+        Self {
+            backend: Backend::Simulated { simulation, profile, random },
+            endpoints: RefCell::default(),
+        }
+    }
+
+    pub fn real(device: String, test: String) -> Self {
+        let backend = Backend::Real { device, test, start: Instant::now() };
+        Self { backend, endpoints: RefCell::default() }
+    }
+
+    pub fn simulation(&self) -> Option<&Simulation> {
+        match &self.backend {
+            Backend::Simulated { simulation, .. } => Some(simulation),
+            Backend::Real { .. } => None,
+        }
+    }
+
+    /// The simulation, in a rule that runs on nothing else.
+    pub fn sim(&self) -> &Simulation {
+        self.simulation().expect("this rule needs the simulator")
+    }
+
+    pub fn profile(&self) -> Option<Profile> {
+        match self.backend {
+            Backend::Simulated { profile, .. } => Some(profile),
+            Backend::Real { .. } => None,
+        }
+    }
+
+    pub fn device(&self) -> &str {
+        match &self.backend {
+            Backend::Simulated { .. } => "sim0",
+            Backend::Real { device, .. } => device,
+        }
+    }
+
+    /// Picks a count or a size, since SoftRoCE under emulation is a hundred times slower.
+    pub fn scale<T>(&self, simulated: T, real: T) -> T {
+        if self.simulation().is_some() { simulated } else { real }
+    }
+
+    pub fn new_host(&self) -> Host {
+        self.sim().host(self.profile().unwrap())
+    }
+
+    pub fn adopt(&self, endpoint: Endpoint) -> Node {
+        let endpoint = Rc::new(endpoint);
+        let mut endpoints = self.endpoints.borrow_mut();
+        endpoints.retain(|endpoint| endpoint.strong_count() > 0);
+        endpoints.push(Rc::downgrade(&endpoint));
+        Node(Some(endpoint))
+    }
+
+    pub fn try_open(&self, builder: Builder) -> Result<Node> {
+        let endpoint = match &self.backend {
+            Backend::Simulated { simulation, profile, .. } => simulation.open(*profile, builder),
+            Backend::Real { device, .. } => builder.device(device).open(),
+        };
+        endpoint.map(|endpoint| self.adopt(endpoint))
+    }
+
+    /// Opens an endpoint on the host that has `socket`.
+    pub fn try_open_beside(&self, socket: SocketAddr, builder: Builder) -> Result<Node> {
+        match self.simulation() {
+            Some(sim) => {
+                sim.open_on(sim.host_at(socket), builder).map(|endpoint| self.adopt(endpoint))
+            }
+            None => self.try_open(builder),
+        }
+    }
+
+    pub fn open(&self, builder: Builder) -> Node {
+        self.try_open(builder).unwrap()
+    }
+
+    /// Opens a new process with the name and the port of one that has gone.
+    pub fn reopen(&self, address: &Address, builder: Builder) -> Node {
+        let socket = address.sockets()[0];
+        self.try_open_beside(socket, builder.name(address.name()).port(socket.port())).unwrap()
+    }
+
+    /// An address at which nobody listens any more.
+    pub fn vacant_address(&self) -> Address {
+        self.open(Endpoint::builder()).address()
+    }
+
+    pub fn pair(&self, builder: Builder) -> (Node, Node) {
+        (self.open(builder.clone()), self.open(builder))
+    }
+
+    /// Two endpoints that have exchanged a message and gone quiet.
+    pub fn connected(&self, builder: Builder) -> (Node, Node) {
+        let (a, b) = self.pair(builder);
+        self.transfer(&a, &b, 0);
+        self.transfer(&b, &a, 0);
+        self.idle(ms(5));
+        (a, b)
+    }
+
+    pub fn now(&self) -> Duration {
+        match &self.backend {
+            Backend::Simulated { simulation, .. } => simulation.now(),
+            Backend::Real { start, .. } => start.elapsed(),
+        }
+    }
+
+    /// Lets time pass with no call to any endpoint, as if every owner were computing.
+    pub fn pass(&self, span: Duration) {
+        match self.simulation() {
+            Some(simulation) => simulation.run_for(span),
+            None => thread::sleep(span),
+        }
+    }
+
+    /// Lets time pass while every owner polls.
+    pub fn idle(&self, span: Duration) {
+        let end = self.now() + span;
+        while self.now() < end {
+            if !self.progress_all() {
+                self.pass(span / 200);
+            }
+        }
+    }
+
+    fn progress_all(&self) -> bool {
+        let endpoints = self.endpoints.borrow();
+        endpoints
+            .iter()
+            .filter_map(Weak::upgrade)
+            .fold(false, |any, endpoint| endpoint.progress() | any)
+    }
+
+    /// Drives every endpoint until `condition` holds.
+    #[track_caller]
+    pub fn until(&self, condition: impl FnMut() -> bool) {
+        self.drive(|| self.progress_all(), condition);
+    }
+
+    /// Drives `endpoint` alone until `condition` holds.
+    #[track_caller]
+    pub fn only(&self, endpoint: &Endpoint, condition: impl FnMut() -> bool) {
+        self.drive(|| endpoint.progress(), condition);
+    }
+
+    #[track_caller]
+    fn drive(&self, progress: impl Fn() -> bool, mut condition: impl FnMut() -> bool) {
+        let patience = Duration::from_secs(if crate::case::is_long_run() { 1800 } else { 45 });
+        let deadline = self.now() + patience;
+        while !condition() {
+            let busy = progress();
+            if condition() {
+                return;
+            }
+            match &self.backend {
+                // Owners poll at uneven intervals, so completions come in batches of every size.
+                Backend::Simulated { simulation, random, .. } if busy => {
+                    simulation.run_for(Duration::from_nanos(random.borrow_mut().u64(1..4000)));
+                }
+                Backend::Simulated { simulation, .. } => {
+                    assert!(simulation.step(), "{}", self.stall())
+                }
+                Backend::Real { .. } if busy => {}
+                Backend::Real { .. } => thread::yield_now(),
+            }
+            assert!(self.now() < deadline, "{}", self.stall());
+        }
+    }
+
+    fn stall(&self) -> String {
+        let endpoints = self.endpoints.borrow();
+        let lines = endpoints.iter().filter_map(Weak::upgrade).take(4).map(|endpoint| {
+            let counters = endpoint.counters().iter().filter(|&(_, value)| value > 0);
+            let counters: String =
+                counters.map(|(name, value)| format!(" {name}={value}")).collect();
+            format!("\n{}:{counters}", endpoint.address().name())
+        });
+        format!("the wait did not end{}", lines.collect::<String>())
+    }
+
+    #[track_caller]
+    pub fn wait<B: Send + 'static>(&self, request: Request<B>) -> (Result<Status>, B) {
+        self.until(|| request.is_done());
+        request.wait()
+    }
+
+    /// Waits for requests that must all succeed.
+    #[track_caller]
+    pub fn finish<B: Send + 'static>(&self, requests: impl IntoIterator<Item = Request<B>>) {
+        for request in requests {
+            self.wait(request).0.unwrap();
+        }
+    }
+
+    /// Waits for a receive that must get the first `len` bytes of message `id`.
+    #[track_caller]
+    pub fn expect(&self, receive: Request<Vec<u8>>, id: u64, len: usize) -> Status {
+        let (status, buffer) = self.wait(receive);
+        let status = status.unwrap();
+        assert_eq!(status.len, len, "message {id} has the wrong length");
+        check(id, &buffer[..len]);
+        status
+    }
+
+    /// Sends one checked message.
+    #[track_caller]
+    pub fn transfer(&self, from: &Node, to: &Node, len: usize) {
+        const TAG: u64 = 0x7e57;
+        let id = from.counters().messages_sent;
+        let receive = to.irecv(TAG, vec![0; len]);
+        let send = from.isend(from.peer(to), TAG, pattern(id, len));
+        self.finish([send]);
+        let status = self.expect(receive, id, len);
+        assert_eq!(to.peer_address(status.source).unwrap().name(), from.address().name());
+    }
+
+    /// Sends `count` checked messages as one burst, to receives that are all posted.
+    #[track_caller]
+    pub fn burst(&self, from: &Node, to: &Node, count: u64, len: usize) {
+        const TAG: u64 = 0xb0057;
+        let peer = from.peer(to);
+        let receives: Vec<_> = (0..count).map(|_| to.irecv(TAG, vec![0; len])).collect();
+        let messages: Vec<_> = (0..count).map(|id| pattern(id, len)).collect();
+        let sends: Vec<_> =
+            messages.into_iter().map(|bytes| from.isend(peer, TAG, bytes)).collect();
+        self.finish(sends);
+        for (id, receive) in (0..).zip(receives) {
+            self.expect(receive, id, len);
+        }
+    }
+
+    pub fn is_child(&self) -> bool {
+        std::env::var_os(CHILD).is_some()
+    }
+
+    /// Runs this test again in a process of its own, behind `wrapper`, for a rule that changes
+    /// what a process cannot change back.
+    pub fn run_in_child(&self, wrapper: &[&str]) {
+        let Backend::Real { test, .. } = &self.backend else { panic!("this rule needs a device") };
+        let mut command = Command::new("env");
+        command.args(wrapper).arg(std::env::current_exe().unwrap()).args(["--exact", test]);
+        let output = command.env(CHILD, "1").output().unwrap();
+        let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+        assert!(output.status.success() && said.contains(" 1 passed"), "the child failed:\n{said}");
+    }
+}

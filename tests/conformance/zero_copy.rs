@@ -1,0 +1,300 @@
+//! Large messages: exposed by the sender, read by the receiver, revoked once.
+
+use std::io::Write;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::mman::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
+use verbline::raw::IoVec;
+
+use crate::kernel;
+use crate::prelude::*;
+
+pub const CASES: &[Case] = &[
+    case!(a_mebibyte_between_vecs_is_read_and_never_copied),
+    case!(auto_takes_the_best_exposure_that_works),
+    case!(type_2_windows_can_be_forced),
+    case!(type_1_windows_can_be_forced),
+    case!(regions_can_be_forced),
+    case!(a_send_completes_only_after_its_revocation),
+    case!(a_window_outlives_its_256_keys).seeds(1),
+    case!(many_transfers_are_in_flight_and_eager_messages_pass_them),
+    case!(the_last_of_many_large_sends_can_be_received_first).seeds(1),
+    case!(two_windows_and_one_read_are_enough),
+    case!(peers_share_the_reads_in_turn).simulated(),
+    case!(a_message_may_exceed_the_largest_transfer).seeds(1),
+    case!(a_message_may_exceed_4_gibibytes)
+        .seeds(1)
+        .on(&[Profile::Mlx5, Profile::NoWindows])
+        .long(),
+    case!(a_constant_in_read_only_memory_is_delivered),
+    case!(pool_buffers_need_no_registration),
+    case!(a_pool_lends_each_buffer_once_and_outlives_its_endpoint),
+];
+
+fn a_mebibyte_between_vecs_is_read_and_never_copied(w: &World) {
+    let (a, b) = w.pair(Endpoint::builder());
+    w.transfer(&a, &b, MIB);
+    let windows = a.route(a.peer(&b)).unwrap().exposure != Exposure::Region;
+    let (a, b) = (a.counters(), b.counters());
+    assert!(b.rdma_reads > 0);
+    assert_eq!((a.window_binds, a.window_invalidations), (windows.into(), windows.into()));
+    assert_eq!((a.regions_exposed, a.regions_revoked), ((!windows).into(), (!windows).into()));
+    assert_eq!((a.bytes_copied, b.bytes_copied), (0, 0));
+}
+
+/// The exposures that must work, where that is known.
+fn exposures(w: &World) -> Option<Vec<Exposure>> {
+    let softroce = kernel::is_softroce(w.device()).then_some(Profile::Rxe);
+    w.profile().or(softroce).map(Profile::exposures)
+}
+
+fn auto_takes_the_best_exposure_that_works(w: &World) {
+    let (a, b) = w.connected(Endpoint::builder());
+    let works = |&way: &Exposure| w.try_open(Endpoint::builder().exposure(way)).is_ok();
+    let best = [Exposure::Type2, Exposure::Type1, Exposure::Region].into_iter().find(works);
+    assert_eq!(Some(a.route(a.peer(&b)).unwrap().exposure), best);
+    assert!(exposures(w).is_none_or(|known| Some(known[0]) == best));
+}
+
+fn force(w: &World, exposure: Exposure) {
+    let opened = w.try_open(Endpoint::builder().exposure(exposure));
+    if let Some(known) = exposures(w) {
+        assert_eq!(opened.is_ok(), known.contains(&exposure), "{:?}", opened.as_ref().err());
+    }
+    let a = match opened {
+        Ok(a) => a,
+        Err(error) => {
+            return assert!(
+                matches!(error, Error::Device(DeviceError::NoWindows { .. })),
+                "{error}"
+            );
+        }
+    };
+    let b = w.open(Endpoint::builder());
+    w.burst(&a, &b, 4, 100 * KIB);
+    assert_eq!(a.route(a.peer(&b)).unwrap().exposure, exposure);
+    let expected = if exposure == Exposure::Region { (0, 4) } else { (4, 0) };
+    assert_eq!((a.counters().window_binds, a.counters().regions_exposed), expected);
+    assert_eq!(b.counters().bytes_copied, 0);
+}
+
+fn type_2_windows_can_be_forced(w: &World) {
+    force(w, Exposure::Type2);
+}
+
+fn type_1_windows_can_be_forced(w: &World) {
+    force(w, Exposure::Type1);
+}
+
+fn regions_can_be_forced(w: &World) {
+    force(w, Exposure::Region);
+}
+
+fn a_send_completes_only_after_its_revocation(w: &World) {
+    let (a, b) = w.connected(Endpoint::builder());
+    let open = || {
+        let now = a.counters();
+        now.window_binds + now.regions_exposed - now.window_invalidations - now.regions_revoked
+    };
+    let send = a.isend(a.peer(&b), 1, pattern(1, MIB));
+    w.idle(ms(50));
+    assert_eq!((send.is_done(), open(), b.counters().rdma_reads), (false, 1, 0));
+    let receive = b.irecv(1, vec![0; MIB]);
+    w.until(|| send.is_done());
+    assert_eq!(open(), 0);
+    w.expect(receive, 1, MIB);
+}
+
+fn a_window_outlives_its_256_keys(w: &World) {
+    for exposure in exposures(w).unwrap_or(vec![Exposure::Auto]) {
+        let builder = Endpoint::builder().protocol(Protocol::ZeroCopy).max_windows(2);
+        let (a, b) = w.pair(builder.exposure(exposure));
+        (0..w.scale(600, 270)).for_each(|_| w.transfer(&a, &b, 64));
+        assert_eq!(a.counters().zero_copy_fallbacks, 0);
+    }
+}
+
+fn many_transfers_are_in_flight_and_eager_messages_pass_them(w: &World) {
+    let (a, b) = w.pair(Endpoint::builder());
+    let sends: Vec<_> = (0..32).map(|id| a.isend(a.peer(&b), id, pattern(id, 64 * KIB))).collect();
+    w.transfer(&a, &b, 8);
+    let counters = a.counters();
+    assert!(counters.window_binds + counters.regions_exposed >= 4);
+    assert!(!sends.iter().any(Request::is_done));
+    let receives: Vec<_> = (0..32).rev().map(|id| (id, b.irecv(id, vec![0; 64 * KIB]))).collect();
+    for (id, receive) in receives {
+        w.expect(receive, id, 64 * KIB);
+    }
+    w.finish(sends);
+}
+
+fn the_last_of_many_large_sends_can_be_received_first(w: &World) {
+    // An emulated device would take a minute to read them all, so there the rest are discarded.
+    let (len, wanted) = w.scale((40 * KIB, 10_000), (64, 100));
+    let (a, b) = w.pair(Endpoint::builder().protocol(Protocol::ZeroCopy).max_windows(8));
+    let (peer, bytes) = (a.peer(&b), Arc::<[u8]>::from(pattern(1, len)));
+    let sends: Vec<_> = (0..10_000).map(|tag| a.isend(peer, tag, bytes.clone())).collect();
+    for tag in (0..10_000).rev().take(wanted) {
+        w.expect(b.irecv(tag, vec![0; len]), 1, len);
+    }
+    for _ in wanted..10_000 {
+        drop(b.claim(Filter::any(), None).unwrap().unwrap());
+    }
+    w.finish(sends);
+}
+
+fn two_windows_and_one_read_are_enough(w: &World) {
+    let scarce = Endpoint::builder().max_windows(2).max_reads(1).max_pinned(64 * KIB);
+    let (a, b) = w.pair(scarce.send_buffers(4).send_queue_depth(8).max_credits(4));
+    let post = |from: &Node, to: &Node| -> Vec<_> {
+        (0..6).map(|id| from.isend(from.peer(to), id, pattern(id, 150 * KIB))).collect()
+    };
+    let sends = [post(&a, &b), post(&b, &a)];
+    let receives =
+        [&a, &b].map(|at| [5, 0, 3, 1, 4, 2].map(|id| (id, at.irecv(id, vec![0; 150 * KIB]))));
+    for (id, receive) in receives.into_iter().flatten() {
+        w.expect(receive, id, 150 * KIB);
+    }
+    w.finish(sends.into_iter().flatten());
+}
+
+fn peers_share_the_reads_in_turn(w: &World) {
+    let root = w.open(Endpoint::builder().max_reads(1));
+    let (greedy, modest) = w.pair(Endpoint::builder());
+    let sends = [(&greedy, 1, 12 * MIB), (&modest, 2, 64 * KIB)]
+        .map(|(from, id, len)| from.isend(from.peer(&root), id, pattern(id, len)));
+    w.until(|| root.counters().unexpected_messages == 2);
+    let (long, short) = (root.irecv(1, vec![0; 12 * MIB]), root.irecv(2, vec![0; 64 * KIB]));
+    w.expect(short, 2, 64 * KIB);
+    assert!(!long.is_done(), "one peer kept the only read to itself");
+    w.expect(long, 1, 12 * MIB);
+    w.finish(sends);
+}
+
+fn a_message_may_exceed_the_largest_transfer(w: &World) {
+    // The lowest limit of a real adapter is the 8 MiB of SoftRoCE on Linux 6.1.
+    let (a, b) = w.pair(Endpoint::builder());
+    w.transfer(&a, &b, 9 * MIB + 1);
+    assert!(b.counters().rdma_reads > 1);
+    assert_eq!(b.counters().bytes_copied, 0);
+}
+
+/// A long range of addresses that shows the same few pages over and over, then pages of its own.
+struct Aliased {
+    start: std::ptr::NonNull<std::ffi::c_void>,
+    len: usize,
+}
+
+impl Aliased {
+    /// Not a power of two, so that an offset cut to 31 or 32 bits finds other bytes.
+    const TILE: usize = 5 * MIB;
+
+    fn new(tiles: usize, tile: &[u8], tail: &[u8]) -> Self {
+        let size = |len| NonZeroUsize::new(len).unwrap();
+        let (len, access) =
+            ((tiles + 1) * Self::TILE, ProtFlags::PROT_READ | ProtFlags::PROT_WRITE);
+        // SAFETY: a new mapping at an address that the kernel picks.
+        let start =
+            unsafe { mmap_anonymous(None, size(len), ProtFlags::PROT_NONE, MapFlags::MAP_PRIVATE) }
+                .unwrap();
+        let mut file = std::fs::File::from(memfd_create("tiles", MFdFlags::empty()).unwrap());
+        file.write_all(&[tile, tail].concat()).unwrap();
+        for index in 0..=tiles {
+            let at = Some(size(start.addr().get() + index * Self::TILE));
+            let offset = if index == tiles { Self::TILE as i64 } else { 0 };
+            let flags = MapFlags::MAP_SHARED | MapFlags::MAP_FIXED;
+            // SAFETY: it replaces only a part of the range reserved above.
+            unsafe { mmap(at, size(Self::TILE), access, flags, &file, offset) }.unwrap();
+        }
+        Self { start, len }
+    }
+
+    fn iov(&self) -> [IoVec; 1] {
+        [IoVec { base: self.start.as_ptr().cast(), len: self.len }]
+    }
+
+    fn last_two_tiles(&self) -> &[u8] {
+        let len = 2 * Self::TILE;
+        // SAFETY: they are mapped, and two different parts of the file that nobody writes any more.
+        unsafe { std::slice::from_raw_parts(self.iov()[0].base.add(self.len - len), len) }
+    }
+}
+
+impl Drop for Aliased {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is ours, and the endpoints that used it are gone.
+        unsafe { munmap(self.start, self.len) }.unwrap();
+    }
+}
+
+fn a_message_may_exceed_4_gibibytes(w: &World) {
+    let (tiles, zeros) = ((4 << 30) / Aliased::TILE + 2, vec![0; Aliased::TILE]);
+    let source = Aliased::new(tiles, &pattern(1, Aliased::TILE), &pattern(2, Aliased::TILE));
+    let target = Aliased::new(tiles, &zeros, &zeros);
+    let (a, b) = w.pair(Endpoint::builder());
+    // SAFETY: both mappings outlive the endpoints, and are untouched until both have completed.
+    unsafe {
+        b.post_recv(1, &target.iov(), 0);
+        a.post_send(a.peer(&b), 1, &source.iov(), 0);
+    }
+    let mut done = Vec::new();
+    w.until(|| {
+        a.poll(&mut done, 1);
+        b.poll(&mut done, 1);
+        done.len() == 2
+    });
+    assert!(done.into_iter().all(|completion| completion.result.unwrap().len == source.len));
+    assert_same(target.last_two_tiles(), source.last_two_tiles());
+    assert!(b.counters().rdma_reads >= (source.len / MIB) as u64);
+}
+
+fn a_constant_in_read_only_memory_is_delivered(w: &World) {
+    static CONSTANT: [u8; 100_000] = [0x5a; 100_000];
+    if let Some(sim) = w.simulation() {
+        sim.mark_read_only(&CONSTANT);
+    }
+    let (a, b) = w.pair(Endpoint::builder());
+    let send = a.isend(a.peer(&b), 1, &CONSTANT[..]);
+    assert_same(&w.wait(b.irecv(1, vec![0; CONSTANT.len()])).1, &CONSTANT);
+    w.finish([send]);
+    let counters = a.counters();
+    assert_eq!((counters.regions_exposed, counters.window_binds, counters.bytes_copied), (1, 0, 0));
+}
+
+fn pool_buffers_need_no_registration(w: &World) {
+    let (a, b) = w.connected(Endpoint::builder());
+    let (source, target) = (a.pool(2, 256 * KIB).unwrap(), b.pool(2, 256 * KIB).unwrap());
+    let before = [&a, &b].map(|node| node.counters().registrations);
+    for (id, len) in (0..).zip([256 * KIB, 8, 100 * KIB]) {
+        let mut buffer = source.take().unwrap();
+        buffer.set_len(len).unwrap();
+        buffer.copy_from_slice(&pattern(id, len));
+        let send = a.isend(a.peer(&b), 1, buffer);
+        let (status, buffer) = w.wait(b.irecv(1, target.take().unwrap()));
+        assert_same(&buffer[..status.unwrap().len], &pattern(id, len));
+        w.finish([send]);
+    }
+    // A pool grants no remote access, so a region exposure and an iWARP read register all the same.
+    if a.route(a.peer(&b)).unwrap().exposure != Exposure::Region {
+        assert_eq!(a.counters().registrations, before[0]);
+    }
+    if w.profile().map_or(kernel::is_softroce(w.device()), |profile| profile != Profile::Iwarp) {
+        assert_eq!(b.counters().registrations, before[1]);
+    }
+}
+
+fn a_pool_lends_each_buffer_once_and_outlives_its_endpoint(w: &World) {
+    let a = w.open(Endpoint::builder());
+    let pool = a.pool(2, 1000).unwrap();
+    let (mut first, mut second) = (pool.take().unwrap(), pool.take().unwrap());
+    assert!(pool.take().is_none());
+    assert!(first.set_len(first.capacity() + 1).is_err());
+    first.fill(1);
+    second.fill(2);
+    drop(a);
+    assert_same(&first, &[1; 1000]);
+    drop(second);
+    assert!(pool.take().is_some());
+}

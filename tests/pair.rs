@@ -1,0 +1,188 @@
+//! Rules that need two hosts. The same program runs on both, and each test is one side's part.
+//!
+//! `RDMA_TEST_DEVICE` names the device, `RDMA_TEST_PEER` is the other host's IP address, and
+//! `RDMA_TEST_SIDE` is 1 on one host and 2 on the other. `RDMA_TEST_PEER6` adds its IPv6 address.
+
+#[path = "support/guest.rs"]
+mod guest;
+#[path = "support/kernel.rs"]
+mod kernel;
+#[path = "support/pattern.rs"]
+mod pattern;
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::{Duration, Instant};
+
+use libtest_mimic::{Arguments, Completion, Trial};
+use verbline::{Address, Endpoint, Error, Filter, Name, Peer, PeerError, Request};
+
+use self::pattern::{assert_same, check, cut, pattern};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+type Rule = fn(&Side) -> Completion;
+
+const RULES: &[(&str, Rule)] = &[
+    ("checked_traffic_flows_both_ways_over_ipv4", |side| side.over(IpAddr::is_ipv4)),
+    ("checked_traffic_flows_both_ways_over_ipv6", |side| side.over(IpAddr::is_ipv6)),
+    ("requests_that_really_cross_leave_one_connection", requests_cross),
+    ("a_close_right_after_the_last_send_loses_nothing", close_after_sending),
+    ("a_crash_fails_the_other_hosts_receive", crash),
+];
+
+#[derive(Clone)]
+struct Side {
+    device: String,
+    /// 1 or 2.
+    number: u32,
+    others: Vec<IpAddr>,
+    /// Each test has two ports of its own, so one that lags cannot reach the next.
+    port: u16,
+}
+
+impl Side {
+    fn from_environment(port: u16) -> Option<Self> {
+        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let (device, peer) = (variable("RDMA_TEST_DEVICE")?, variable("RDMA_TEST_PEER")?);
+        let number =
+            variable("RDMA_TEST_SIDE")?.parse().ok().filter(|number| matches!(number, 1 | 2));
+        let number = number.expect("RDMA_TEST_SIDE is 1 or 2");
+        let in_guest = guest::is_guest().then(|| format!("2001:db8::{}", 3 - number));
+        let others = [Some(peer), variable("RDMA_TEST_PEER6").or(in_guest)];
+        let others =
+            others.into_iter().flatten().map(|ip| ip.parse().expect("the peer's IP address"));
+        Some(Self { device, number, others: others.collect(), port })
+    }
+
+    fn open(&self, ip: IpAddr, port: u16) -> (Endpoint, Peer) {
+        let name = |number| Name::new(port.into(), number);
+        let builder = Endpoint::builder().device(&self.device).connect_timeout(PATIENCE);
+        let endpoint = builder.name(name(self.number)).port(port).open().unwrap();
+        let peer =
+            endpoint.add_peer(&Address::new(name(3 - self.number), SocketAddr::new(ip, port)));
+        (endpoint, peer.unwrap())
+    }
+
+    fn over(&self, family: fn(&IpAddr) -> bool) -> Completion {
+        let Some(ip) = self.others.iter().copied().find(family) else {
+            return Completion::ignored_with(
+                "neither RDMA_TEST_PEER nor RDMA_TEST_PEER6 is of this family",
+            );
+        };
+        let (endpoint, peer) = self.open(ip, self.port);
+        self.exchange(&endpoint, peer);
+        let counters = endpoint.counters();
+        assert!(counters.rdma_reads > 0 && counters.window_binds + counters.regions_exposed > 0);
+        assert_eq!(counters.window_binds, counters.window_invalidations);
+        endpoint.close().unwrap();
+        Completion::Completed
+    }
+
+    /// Sends messages of every kind while receiving the other side's.
+    fn exchange(&self, endpoint: &Endpoint, peer: Peer) {
+        let sizes = [8, 1 << 20, 0, 4096, 20_000, 1, 100_000, 300, 4200].repeat(4);
+        let id = |side: u32, index: u64| u64::from(side) * 1000 + index;
+        let sends: Vec<_> = (0..)
+            .zip(&sizes)
+            .map(|(index, &len)| cut(&pattern(id(self.number, index), len), &[300_000, 9]))
+            .map(|pieces| endpoint.isend(peer, 1, pieces))
+            .collect();
+        for (index, &len) in (0..).zip(&sizes) {
+            let (status, bytes) = wait(endpoint.irecv(Filter::new(1).source(peer), vec![0u8; len]));
+            assert_eq!(status.unwrap().len, len);
+            check(id(3 - self.number, index), &bytes);
+        }
+        for send in sends {
+            wait(send).0.unwrap();
+        }
+    }
+}
+
+#[track_caller]
+fn wait<B: Send + 'static>(request: Request<B>) -> (verbline::Result<verbline::Status>, B) {
+    assert!(request.wait_timeout(PATIENCE), "the other side did not do its part");
+    request.wait()
+}
+
+/// Returns on both sides within one trip of each other.
+fn meet(endpoint: &Endpoint, peer: Peer) {
+    endpoint.send(peer, 0, &[]).unwrap();
+    wait(endpoint.irecv(Filter::new(0).source(peer), Vec::<u8>::new())).0.unwrap();
+}
+
+fn requests_cross(side: &Side) -> Completion {
+    if !guest::is_guest() {
+        return Completion::ignored_with(guest::NOT_A_GUEST);
+    }
+    let (endpoint, peer) = side.open(side.others[0], side.port);
+    let (control, other) = side.open(side.others[0], side.port + 1);
+    meet(&control, other);
+    meet(&control, other);
+    // Both requests leave at this moment, and spend far longer on the way than the sides differ.
+    let moment = Instant::now() + Duration::from_secs(3);
+    let delay = guest::Change::make(
+        &["tc qdisc add dev eth0 root netem delay 200ms"],
+        &["tc qdisc delete dev eth0 root"],
+    );
+    std::thread::sleep(moment.saturating_duration_since(Instant::now()));
+    meet(&endpoint, peer);
+    // Deleting the queue drops the packets in it, so let the handshakes end first.
+    std::thread::sleep(Duration::from_secs(1));
+    drop(delay);
+    side.exchange(&endpoint, peer);
+    let counters = endpoint.counters();
+    assert_eq!((counters.head_to_head, counters.connections), (1, 1), "{counters}");
+    assert_eq!(counters.lnaks_sent, u64::from(side.number == 1), "the lower name wins: {counters}");
+    endpoint.close().unwrap();
+    Completion::Completed
+}
+
+fn close_after_sending(side: &Side) -> Completion {
+    let (endpoint, peer) = side.open(side.others[0], side.port);
+    if side.number == 1 {
+        (0..200).for_each(|id| endpoint.send(peer, 1, &pattern(id, 3000)).unwrap());
+    } else {
+        // This fails once the goodbye has arrived, and only then is the first message asked for.
+        let (ended, _) = wait(endpoint.irecv(Filter::new(2).source(peer), Vec::<u8>::new()));
+        assert!(matches!(ended, Err(Error::Peer { cause: PeerError::Closed, .. })), "{ended:?}");
+        (0..200).for_each(|id| assert_same(&endpoint.recv_vec(1).unwrap().1, &pattern(id, 3000)));
+    }
+    endpoint.close().unwrap();
+    Completion::Completed
+}
+
+fn crash(side: &Side) -> Completion {
+    let (endpoint, peer) = side.open(side.others[0], side.port);
+    if side.number == 1 {
+        wait(endpoint.irecv(1, Vec::<u8>::new())).0.unwrap();
+        verbline::testing::crash(endpoint);
+    } else {
+        let receive = endpoint.irecv(Filter::new(2).source(peer), Vec::<u8>::new());
+        endpoint.send(peer, 1, &[]).unwrap();
+        let ended = wait(receive).0;
+        let Err(Error::Peer { cause, .. }) = ended else { panic!("{ended:?}") };
+        assert!(matches!(cause, PeerError::Disconnected | PeerError::LinkFailed(_)), "{cause:?}");
+    }
+    Completion::Completed
+}
+
+fn main() -> std::process::ExitCode {
+    let trial = |(&(name, rule), port): (&(&str, Rule), u16)| {
+        Trial::ignorable_test(format!("pair::{name}"), move || {
+            let Some(side) = Side::from_environment(port) else {
+                let reason = "needs RDMA_TEST_DEVICE, RDMA_TEST_PEER and RDMA_TEST_SIDE";
+                return Ok(Completion::ignored_with(reason));
+            };
+            // librdmacm keeps each device open from its first use on.
+            Endpoint::builder().device(&side.device).open()?.close()?;
+            let baseline = kernel::Baseline::take(&side.device);
+            let completion = rule(&side);
+            baseline.assert_clean();
+            Ok(completion)
+        })
+    };
+    // Both sides must take the tests in the same order.
+    let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
+    libtest_mimic::run(&arguments, RULES.iter().zip((18600..).step_by(2)).map(trial).collect())
+        .exit_code()
+}
