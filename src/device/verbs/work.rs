@@ -105,9 +105,6 @@ impl Chains {
                     if span.len == 0 {
                         request.opcode = Opcode::IBV_WR_LOCAL_INV;
                         request.imm_data_invalidated_rkey_union.invalidated_rkey = key;
-                        // SAFETY: the window is live. Drivers name it by this field at its next
-                        // bind, and leave it to the caller to keep current.
-                        unsafe { (*mw).rkey = key };
                     } else {
                         request.opcode = Opcode::IBV_WR_BIND_MW;
                         request.bind_mw_tso_union.bind_mw =
@@ -118,7 +115,20 @@ impl Chains {
             self.sends.push((request, sge));
         }
         // SAFETY: the caller's promises are the same ones.
-        unsafe { self.ring(qp) }
+        unsafe { self.ring(qp) }?;
+        for work in work {
+            if let Verb::Bind { window, key, .. } = work.verb {
+                let mw = windows[window].as_ptr();
+                // SAFETY: the window is live. A driver names a type 2 window by this field when it
+                // posts the next bind, and leaves it to us to keep current.
+                unsafe {
+                    if (*mw).type_ == sys::ibv_mw_type::IBV_MW_TYPE_2 {
+                        (*mw).rkey = key;
+                    }
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Links the requests built so far and posts them.
