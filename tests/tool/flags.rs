@@ -1,0 +1,84 @@
+//! The command line, which is judged before any device is opened.
+
+use crate::process::{run, tool};
+use crate::{HostTests, tests};
+
+pub const TESTS: HostTests = tests![
+    perftest_flags_and_size_spellings_are_accepted,
+    a_bad_flag_gets_one_line_that_names_it,
+    a_bad_flag_with_json_still_gives_one_document,
+    a_bad_setting_names_its_variable_and_range,
+    help_lists_every_documented_flag,
+];
+
+fn perftest_flags_and_size_spellings_are_accepted() {
+    let sizes = ["0", "65536", "64k", "64K", "64KiB", "8M", "1GiB"]
+        .map(|size| format!("bw host -s {size}"));
+    let others = [
+        "bw host -a -n 5 -b -t 1 -p 1 --report_gbits --verify --protocol zero-copy --memory heap",
+        "bw host --all --duration=0.5 --bidirectional --tx-depth=512 --port=65535 --protocol eager",
+        "lat host --size=2 --iters=1000 --protocol auto --memory pool",
+        "bw --once",
+        "lat --loopback -D 3",
+    ];
+    for arguments in sizes.iter().map(String::as_str).chain(others) {
+        // Getting as far as the device shows that the flags passed.
+        run(&mut tool(&format!("{arguments} -d no-such-device"))).failed(1, &["no RDMA device"]);
+    }
+}
+
+fn a_bad_flag_gets_one_line_that_names_it() {
+    let cases: &[(&str, &[&str])] = &[
+        ("bw --frobnicate", &["--frobnicate", "--help"]),
+        ("bw --verfy", &["--verfy", "--verify"]),
+        ("bandwidth", &["bandwidth", "--help"]),
+        ("bw -s", &["--size", "value is required"]),
+        ("bw -s 64q", &["64q", "64k"]),
+        ("bw -s k", &["--size", "64k"]),
+        ("bw -s 1.5M", &["1.5M", "whole"]),
+        ("bw -s -1", &["'-1'", "--size"]),
+        ("bw -s 2G", &["2G", "1 GiB"]),
+        ("bw -s 18446744073709551615k", &["--size", "1 GiB"]),
+        ("bw -n 0", &["--iters", "1 or more"]),
+        ("bw -D 0", &["--duration", "seconds"]),
+        ("bw -D nan", &["--duration", "seconds"]),
+        ("bw -D 1e30", &["--duration", "seconds"]),
+        ("bw -t 0", &["--tx-depth", "16384"]),
+        ("bw -p 65536", &["--port", "65535"]),
+        ("bw host -p 0", &["port 0", "server's port"]),
+        ("bw --protocol fast", &["fast", "auto, eager, zero-copy"]),
+        ("bw -n 5 -D 5", &["--iters", "--duration"]),
+        ("bw -a -s 8", &["--all", "--size"]),
+        ("bw host --once", &["HOST", "--once"]),
+        ("bw host --loopback", &["HOST", "--loopback"]),
+        ("bw one two", &["two"]),
+        ("lat host -b", &["-b"]),
+    ];
+    for (arguments, phrases) in cases {
+        let outcome = run(&mut tool(arguments)).failed(2, phrases);
+        assert!(outcome.stdout.is_empty(), "{outcome:#?}");
+    }
+}
+
+fn a_bad_flag_with_json_still_gives_one_document() {
+    let document = run(&mut tool("bw host -s huge --json")).failed(2, &["huge"]).json();
+    assert_eq!(document["format"], 1);
+    assert_eq!(document["verified"], false);
+    assert!(document["error"].as_str().unwrap().contains("huge"));
+}
+
+fn a_bad_setting_names_its_variable_and_range() {
+    run(tool("bw --loopback").env("VERBLINE_MAX_CREDITS", "1"))
+        .failed(1, &["VERBLINE_MAX_CREDITS", "from 4"]);
+}
+
+fn help_lists_every_documented_flag() {
+    let help = run(&mut tool("bw --help")).succeeded().stdout.join("\n");
+    let manual = include_str!("../../docs/tool.md");
+    let long_flags = |text: &str| -> std::collections::BTreeSet<String> {
+        let words = text.split(|c: char| !c.is_ascii_alphabetic() && c != '-' && c != '_');
+        words.filter(|word| word.starts_with("--") && word.len() > 3).map(String::from).collect()
+    };
+    let table: String = manual.lines().filter(|line| line.starts_with("| `-")).collect();
+    assert_eq!(long_flags(&help), long_flags(&table));
+}

@@ -1,0 +1,100 @@
+//! The `verbline` binary, run as a user runs it.
+//!
+//! Tests named `verbs::...` need the device that `RDMA_TEST_DEVICE` names. After each of them the
+//! kernel must hold nothing that it did not hold before.
+
+mod bad_input;
+mod flags;
+#[path = "../support/kernel.rs"]
+mod kernel;
+mod measuring;
+mod process;
+mod relay;
+mod reporting;
+mod serving;
+
+use std::sync::Mutex;
+
+use libtest_mimic::{Arguments, Completion, Trial};
+
+use crate::kernel::Baseline;
+use crate::process::Device;
+
+/// Lists test functions with their names.
+macro_rules! tests {
+    ($($test:ident),* $(,)?) => { &[$((stringify!($test), $test)),*] };
+}
+use tests;
+
+type HostTests = &'static [(&'static str, fn())];
+type DeviceTests = &'static [(&'static str, fn(&Device))];
+/// Says what this machine lacks for a group of tests.
+type Lack = fn(&Device) -> Option<&'static str>;
+
+fn main() -> std::process::ExitCode {
+    let mut arguments = Arguments::from_args();
+    let device = std::env::var("RDMA_TEST_DEVICE").ok().filter(|name| !name.is_empty()).map(Device);
+    if device.is_some() {
+        // The leak check looks at the whole device.
+        arguments.test_threads = Some(1);
+    }
+
+    let mut trials = Vec::new();
+    for &(name, test) in flags::TESTS {
+        trials.push(Trial::test(format!("flags::{name}"), move || {
+            test();
+            Ok(())
+        }));
+    }
+    let nothing: Lack = |_| None;
+    let root: Lack =
+        |_| (!process::is_root()).then_some("hiding a device from one process needs root");
+    let ipv6: Lack = |device| {
+        let lacking = !kernel::is_softroce(&device.0)
+            && !device.serve("").hosts.iter().any(|host| host.is_ipv6());
+        lacking.then_some("the adapter has no IPv6 address")
+    };
+    let groups = [
+        (measuring::TESTS, nothing),
+        (measuring::IPV6_TESTS, ipv6),
+        (reporting::TESTS, nothing),
+        (serving::TESTS, nothing),
+        (bad_input::TESTS, nothing),
+        (bad_input::ROOT_TESTS, root),
+    ];
+    for (tests, lack) in groups {
+        for &(name, test) in tests {
+            let device = device.clone();
+            trials.push(Trial::ignorable_test(format!("verbs::{name}"), move || {
+                Ok(on_device(device, lack, test))
+            }));
+        }
+    }
+    libtest_mimic::run(&arguments, trials).exit_code()
+}
+
+fn on_device(device: Option<Device>, lack: Lack, test: fn(&Device)) -> Completion {
+    let Some(device) = device else {
+        return Completion::ignored_with("RDMA_TEST_DEVICE names no device");
+    };
+    assert!(
+        kernel::has_device(&device.0),
+        "RDMA_TEST_DEVICE names {}, which does not exist",
+        device.0
+    );
+    if let Some(reason) = lack(&device) {
+        return Completion::ignored_with(reason);
+    }
+    // A baseline is slow to take, so a test that leaves it true passes it on to the next.
+    static BASELINE: Mutex<Option<Baseline>> = Mutex::new(None);
+    let kept = BASELINE.lock().unwrap().take();
+    let baseline = kept.unwrap_or_else(|| {
+        // librdmacm keeps each device open from its first use on, and some tests use one here.
+        device.builder().open().unwrap().close().unwrap();
+        Baseline::take(&device.0)
+    });
+    test(&device);
+    baseline.assert_clean();
+    *BASELINE.lock().unwrap() = Some(baseline);
+    Completion::Completed
+}

@@ -1,0 +1,217 @@
+//! Runs that succeed: the flags do what they say, and the figures agree with the counters.
+
+use serde_json::{Value, json};
+
+use crate::process::{Device, assert_near, number, run};
+use crate::relay::relayed;
+use crate::{DeviceTests, tests};
+
+pub const TESTS: DeviceTests = tests![
+    a_verified_sweep_has_every_size_from_2_bytes_to_8_mib,
+    the_eager_protocol_copies_a_large_message,
+    the_zero_copy_protocol_reads_a_small_message,
+    the_auto_protocol_chooses_by_size,
+    a_protocol_set_at_the_client_reaches_the_server,
+    sends_are_batched_to_the_chosen_depth,
+    empty_and_odd_sizes_are_verified,
+    heap_buffers_are_registered_and_pool_buffers_are_not,
+    a_bidirectional_run_reports_the_sum,
+    a_duration_is_kept_to,
+    latency_is_half_a_round_trip,
+    a_latency_sweep_is_verified_on_both_paths,
+    bytes_count_when_the_receiver_has_them,
+    verify_catches_one_wrong_byte_in_either_direction,
+];
+pub const IPV6_TESTS: DeviceTests = tests![a_server_is_reached_over_ipv6];
+
+fn column(document: &Value, name: &str) -> Vec<f64> {
+    document["results"].as_array().unwrap().iter().map(|row| number(&row[name])).collect()
+}
+
+fn counter(document: &Value, name: &str) -> f64 {
+    number(&document["counters"][name])
+}
+
+/// Transfers opened to a reader, in whichever way the device allows.
+fn exposures(document: &Value) -> f64 {
+    assert_eq!(counter(document, "window_binds"), counter(document, "window_invalidations"));
+    assert_eq!(counter(document, "regions_exposed"), counter(document, "regions_revoked"));
+    counter(document, "window_binds") + counter(document, "regions_exposed")
+}
+
+fn sweep() -> Vec<f64> {
+    (1..=23).map(|shift| f64::from(1 << shift)).collect()
+}
+
+fn a_verified_sweep_has_every_size_from_2_bytes_to_8_mib(device: &Device) {
+    let document = device.measure("bw -a -n 3 --verify");
+    assert_eq!(document["verified"], true);
+    assert_eq!(column(&document, "size"), sweep());
+    assert_eq!(column(&document, "iterations"), [3.0; 23]);
+    assert!(counter(&document, "bytes_received") >= 3.0 * sweep().iter().sum::<f64>());
+}
+
+fn the_eager_protocol_copies_a_large_message(device: &Device) {
+    let document = device.measure("bw -s 256k -n 8 --protocol eager --verify");
+    assert_eq!((exposures(&document), counter(&document, "rdma_reads")), (0.0, 0.0));
+    // Packed at one end and unpacked at the other, so this needs both ends' counters.
+    assert!(counter(&document, "bytes_copied") >= f64::from(2 * 8 * (256 << 10)));
+}
+
+fn the_zero_copy_protocol_reads_a_small_message(device: &Device) {
+    let document = device.measure("bw -s 1k -n 50 --protocol zero-copy --verify");
+    assert_eq!((exposures(&document), counter(&document, "rdma_reads")), (50.0, 50.0));
+}
+
+fn the_auto_protocol_chooses_by_size(device: &Device) {
+    assert_eq!(exposures(&device.measure("bw -s 1k -n 5 --protocol auto")), 0.0);
+    let large = device.measure("bw -s 1M -n 5");
+    assert!(exposures(&large) >= 5.0 && counter(&large, "rdma_reads") >= 5.0, "{large}");
+    assert!(counter(&large, "bytes_copied") < 65536.0, "{large}");
+}
+
+fn a_protocol_set_at_the_client_reaches_the_server(device: &Device) {
+    let server = device.serve("--once");
+    let document =
+        run(server.client("lat -s 1k -n 10 --json").env("VERBLINE_PROTOCOL", "zero-copy"))
+            .succeeded()
+            .json();
+    assert_eq!(document["protocol"], "zero-copy");
+    assert_eq!(exposures(&document), 20.0);
+    server.process.finish().succeeded();
+}
+
+fn sends_are_batched_to_the_chosen_depth(device: &Device) {
+    let batched = device.measure("bw -s 8 -n 20000");
+    // How many share a frame depends on the machine's speed. Sent one by one, none would.
+    assert!(counter(&batched, "frames_sent") < 20_000.0, "{batched}");
+    let single = device.measure("bw -s 64k -n 40 -t 1");
+    assert_eq!(
+        (column(&batched, "tx_depth"), column(&single, "tx_depth")),
+        (vec![128.0], vec![1.0])
+    );
+    // An announcement and an acknowledgement each, with nothing to share their frames.
+    assert!(counter(&single, "frames_sent") >= 80.0, "{single}");
+}
+
+fn empty_and_odd_sizes_are_verified(device: &Device) {
+    for size in [0, 1, 4099, 100_003] {
+        let document = device.measure(&format!("bw -s {size} -n 9 -t 2 --verify"));
+        assert_eq!(
+            (&document["verified"], column(&document, "size")),
+            (&json!(true), vec![f64::from(size)])
+        );
+    }
+}
+
+fn heap_buffers_are_registered_and_pool_buffers_are_not(device: &Device) {
+    let [pool, heap] = ["pool", "heap"].map(|memory| {
+        let document = device.measure(&format!("bw -s 128k -n 40 --verify --memory {memory}"));
+        assert_eq!(
+            (&document["memory"], &document["server_memory"]),
+            (&json!(memory), &json!(memory))
+        );
+        counter(&document, "registrations")
+    });
+    assert!(
+        pool < 40.0 && heap >= 40.0,
+        "{pool} registrations from the pool and {heap} from the heap"
+    );
+}
+
+fn a_bidirectional_run_reports_the_sum(device: &Device) {
+    for (size, count) in [(8, 3000), (256 << 10, 20)] {
+        let document = device.measure(&format!("bw -b -s {size} -n {count} --verify"));
+        let row = &document["results"][0];
+        let bytes = f64::from(2 * count * size);
+        assert_eq!((&row["iterations"], &row["messages"]), (&json!(count), &json!(2 * count)));
+        assert_near(number(&row["mib_per_s"]) * number(&row["seconds"]) * 1048576.0, bytes, 1e-9);
+        assert!(counter(&document, "bytes_received") >= bytes);
+    }
+}
+
+fn a_duration_is_kept_to(device: &Device) {
+    // Longer than the default, so that ignoring the flag shows.
+    for test in ["bw -s 4k", "bw -b -s 64k", "lat"] {
+        let document = device.measure(&format!("{test} -D 1.5 --verify"));
+        let row = &document["results"][0];
+        assert!(number(&row["seconds"]) >= 1.5, "{row}");
+        assert!(counter(&document, "messages_received") >= number(&row["messages"]), "{document}");
+    }
+}
+
+fn latency_is_half_a_round_trip(device: &Device) {
+    let document = device.measure("lat -n 300");
+    let row = &document["results"][0];
+    assert_eq!(
+        (&row["size"], &row["iterations"], &row["messages"]),
+        (&json!(2), &json!(300), &json!(600))
+    );
+    let quantiles =
+        ["min", "median", "p99", "p999", "max"].map(|name| number(&row["latency_us"][name]));
+    assert!(quantiles[0] > 0.0 && quantiles.is_sorted(), "{row}");
+    assert_near(number(&row["latency_us"]["mean"]) * 600.0, number(&row["seconds"]) * 1e6, 0.01);
+}
+
+fn a_latency_sweep_is_verified_on_both_paths(device: &Device) {
+    let document = device.measure("lat -a -n 1 --verify");
+    assert_eq!(document["verified"], true);
+    assert_eq!(column(&document, "size"), sweep());
+    assert!(exposures(&document) > 0.0);
+}
+
+fn a_server_is_reached_over_ipv6(device: &Device) {
+    let server = device.serve("--once");
+    let host =
+        server.hosts.iter().find(|host| host.is_ipv6()).expect("the device has an IPv6 address");
+    let document = device
+        .run(&format!("bw {host} -p {} -n 10 --verify --json", server.port))
+        .succeeded()
+        .json();
+    assert_eq!(document["verified"], true);
+    assert_eq!(document["server"], format!("[{host}]:{}", server.port));
+    server.process.finish().succeeded();
+}
+
+/// Field report 24. Every send completes at once, and the last message then sits in the relay.
+fn bytes_count_when_the_receiver_has_them(device: &Device) {
+    let server = device.serve("--once");
+    let mut seen = 0;
+    let outcome = relayed(device, &server, "bw -s 1001 -n 3 --json", |message| {
+        seen += usize::from(message.bytes.len() == 1001);
+        if message.bytes.len() == 1001 && seen == 3 {
+            std::thread::sleep(std::time::Duration::from_secs(2));
+        }
+    });
+    let row = &outcome.succeeded().json()["results"][0];
+    assert!(number(&row["seconds"]) >= 2.0 && number(&row["messages_per_s"]) <= 1.5, "{row}");
+}
+
+fn verify_catches_one_wrong_byte_in_either_direction(device: &Device) {
+    for (test, size, from_client) in
+        [("bw", 100_003, true), ("bw -b", 1001, false), ("lat", 1001, false)]
+    {
+        let server = device.serve("--once");
+        let mut seen = 0;
+        let outcome = relayed(
+            device,
+            &server,
+            &format!("{test} -s {size} -n 5 --verify --json"),
+            |message| {
+                if message.from_client == from_client && message.bytes.len() == size {
+                    // The last byte of the last message is the easiest to overlook.
+                    message.bytes[size - 1] ^= u8::from(seen == 4);
+                    seen += 1;
+                }
+            },
+        );
+        let complaint = format!("verification failed: byte {} of message 4", size - 1);
+        let document = outcome.failed(1, &[&complaint]).json();
+        assert_eq!((&document["verified"], &document["results"]), (&json!(false), &json!([])));
+        let server = server.process.finish();
+        assert!(
+            server.code == Some(1) && server.stderr.last().unwrap().contains(&complaint),
+            "{server:#?}"
+        );
+    }
+}

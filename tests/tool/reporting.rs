@@ -1,0 +1,95 @@
+//! What the client prints, for people and for programs.
+
+use std::collections::BTreeSet;
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+use verbline::Counters;
+
+use crate::process::{Device, Process, assert_near, number, run};
+use crate::{DeviceTests, tests};
+
+pub const TESTS: DeviceTests = tests![
+    the_document_has_its_promised_shape,
+    a_sweep_with_warnings_gives_one_document,
+    a_table_names_the_device_settings_and_units,
+    rows_appear_as_they_finish,
+    a_closed_pipe_ends_the_run_quietly,
+    a_full_disk_is_an_error,
+];
+
+fn the_document_has_its_promised_shape(device: &Device) {
+    let document = device.measure("bw -s 64KiB -n 20");
+    let fields =
+        ["format", "transport", "device", "verified", "error"].map(|name| document[name].clone());
+    assert_eq!(fields, [json!(1), json!("verbs"), json!(device.0), json!(false), json!(null)]);
+
+    let [row] = &document["results"].as_array().unwrap()[..] else {
+        panic!("not one row: {document}")
+    };
+    assert_eq!((&row["size"], &row["iterations"]), (&json!(65536), &json!(20)));
+    assert_near(number(&row["messages_per_s"]), 20.0 / number(&row["seconds"]), 1e-9);
+    assert_near(number(&row["mib_per_s"]), number(&row["messages_per_s"]) / 16.0, 1e-9);
+    assert_near(number(&row["gbit_per_s"]), number(&row["messages_per_s"]) * 524_288e-9, 1e-9);
+
+    let counters = document["counters"].as_object().unwrap();
+    let names: BTreeSet<_> = Counters::default().iter().map(|(name, _)| name).collect();
+    assert_eq!(counters.keys().map(String::as_str).collect::<BTreeSet<_>>(), names);
+    assert_eq!(counters["connections"], 2, "each end counts the one connection");
+}
+
+/// Field report 25.
+fn a_sweep_with_warnings_gives_one_document(device: &Device) {
+    let mut command = device.tool("bw --loopback -a -n 1 --json");
+    command.envs([("VERBLINE_EAGER_LIMT", "1"), ("VERBLINE_STATS", "1"), ("RUST_LOG", "debug")]);
+    let outcome = run(&mut command).succeeded();
+    for noise in ["VERBLINE_EAGER_LIMT", "verbline stats:"] {
+        assert!(outcome.stderr.iter().any(|line| line.contains(noise)), "{outcome:#?}");
+    }
+    assert_eq!(outcome.json()["results"].as_array().unwrap().len(), 23);
+}
+
+fn a_table_names_the_device_settings_and_units(device: &Device) {
+    let table = |arguments: &str, phrases: &[&str]| {
+        let outcome = device.run(&format!("{arguments} --loopback -n 30")).succeeded();
+        let text = outcome.stdout.join("\n");
+        assert!(
+            phrases.iter().all(|phrase| text.contains(phrase)) && outcome.stderr.is_empty(),
+            "{outcome:#?}"
+        );
+        let [row] = &outcome.rows()[..] else { panic!("not one row: {text}") };
+        row.clone()
+    };
+    let row = table(
+        "bw --verify --memory heap",
+        &[&device.0, "verbs", "auto", "heap here", "MiB/s", "verified: every byte of 30"],
+    );
+    assert_eq!(row[..2], [65536.0, 30.0]);
+    assert_near(row[3], row[4] / 16.0, 0.06);
+    let row = table("bw --report_gbits --protocol eager", &["Gbit/s", "eager", "verification off"]);
+    assert_near(row[3], row[4] * 524_288e-9, 0.06);
+    let row = table("lat", &["half round trips", "median (us)"]);
+    assert!(row.len() == 7 && row[2..].is_sorted(), "{row:?}");
+}
+
+fn rows_appear_as_they_finish(device: &Device) {
+    let client = Process::start(&mut device.tool("bw --loopback -a -D 1"));
+    client.await_stdout("size (B)");
+    assert_eq!(client.await_stdout("").split_whitespace().next(), Some("2"));
+    client.signal(Signal::SIGKILL);
+    assert!(client.finish().rows().len() < 22, "the first row came with the last");
+}
+
+fn a_closed_pipe_ends_the_run_quietly(device: &Device) {
+    for arguments in ["bw --loopback -a", "bw --loopback -n 5 --json"] {
+        let (_, writer) = std::io::pipe().unwrap();
+        let outcome = Process::start_with(&mut device.tool(arguments), writer.into()).finish();
+        assert!(outcome.code == Some(141) && outcome.stderr.is_empty(), "{outcome:#?}");
+    }
+}
+
+fn a_full_disk_is_an_error(device: &Device) {
+    let full = std::fs::File::options().write(true).open("/dev/full").unwrap();
+    let client = Process::start_with(&mut device.tool("bw --loopback -n 5 --json"), full.into());
+    client.finish().failed(1, &["standard output", "No space left"]);
+}
