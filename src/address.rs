@@ -80,6 +80,14 @@ pub struct Address {
     sockets: Vec<SocketAddr>,
 }
 
+/// Reads a value off the front of `bytes`.
+#[inline]
+pub(crate) fn take<T: FromBytes>(bytes: &mut &[u8]) -> Option<T> {
+    let (value, rest) = T::read_from_prefix(bytes).ok()?;
+    *bytes = rest;
+    Some(value)
+}
+
 /// An address lists this many of its host's IP addresses at most.
 const MAX_SOCKETS: usize = 8;
 const FORMAT: u8 = 1;
@@ -127,11 +135,6 @@ impl Address {
     }
 
     fn decode(mut bytes: &[u8]) -> Option<Self> {
-        fn take<T: FromBytes>(bytes: &mut &[u8]) -> Option<T> {
-            let (value, rest) = T::read_from_prefix(bytes).ok()?;
-            *bytes = rest;
-            Some(value)
-        }
         let [FORMAT, count]: [u8; 2] = take(&mut bytes)? else { return None };
         let name = take::<RawName>(&mut bytes)?.into();
         let mut sockets = Vec::new();

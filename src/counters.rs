@@ -70,10 +70,28 @@ counters! {
     regions_revoked,
     /// Registrations of the caller's memory.
     registrations,
+    /// Registrations saved by the cache.
+    cache_hits,
+    /// Cached registrations dropped because their memory was unmapped or discarded.
+    cache_invalidations,
+    /// Registrations in the cache now.
+    cache_entries,
     /// Bytes registered now, bounce buffers included.
     pinned_bytes,
     /// RDMA reads issued.
     rdma_reads,
+    /// RDMA writes issued.
+    rdma_writes,
+    /// Atomics that an adapter was asked to do.
+    rdma_atomics,
+    /// Atomics that a peer's processor was asked to do.
+    emulated_atomics,
+    /// Puts that completed.
+    puts,
+    /// Gets that completed.
+    gets,
+    /// Active messages whose handler has run.
+    active_messages,
     /// Pieces of large messages copied because no window or pinned memory could be had.
     zero_copy_fallbacks,
     /// Connection requests started.

@@ -56,6 +56,9 @@ pub enum Error {
     /// The endpoint closed before the operation finished.
     #[error("the endpoint is closed: wait for requests before closing it")]
     Closed,
+    /// A one-sided operation is not allowed. The connection lives on.
+    #[error(transparent)]
+    Access(#[from] AccessError),
     /// A peer cannot be reached, or has gone.
     #[error("peer{}{} {cause}", Labelled(" ", name), Labelled(" at ", address))]
     #[non_exhaustive]
@@ -70,6 +73,37 @@ pub enum Error {
     /// This host cannot do what was asked.
     #[error(transparent)]
     Device(#[from] DeviceError),
+}
+
+/// Why a one-sided operation is not allowed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum AccessError {
+    /// It reaches past the region's end.
+    #[error(
+        "{len} bytes at offset {offset} do not fit in a region of {size} bytes: check the offset and the length"
+    )]
+    #[non_exhaustive]
+    OutOfRange {
+        /// Where it starts.
+        offset: usize,
+        /// Its length.
+        len: usize,
+        /// The region's length.
+        size: usize,
+    },
+    /// It would change a read-only region.
+    #[error("the region is read-only: expose it with `Permission::ReadWrite` for puts and atomics")]
+    ReadOnly,
+    /// An atomic's word is not on an 8-byte boundary.
+    #[error("an atomic needs a word whose address is a multiple of 8: align the offset")]
+    Misaligned,
+    /// The key is another endpoint's, or from before the peer restarted.
+    #[error("the key was not made by this peer, or not by this run of it: get a current key")]
+    ForeignKey,
+    /// The region has been revoked.
+    #[error("the region has been revoked: get a current key")]
+    Revoked,
 }
 
 /// What went wrong with a peer.
@@ -124,6 +158,11 @@ pub enum PeerError {
         "was lost ({0}): check that its process and host are alive, and that both ends have the same MTU"
     )]
     LinkFailed(&'static str),
+    /// The peer's adapter refused an access, which ends a connection.
+    #[error(
+        "refused access to its memory, which ended the connection: stop using keys that it has revoked, and add it again"
+    )]
+    AccessRefused,
     /// The peer broke the protocol and lost its connection.
     #[error(
         "broke the protocol ({0}) and was disconnected: check that it runs the same Verbline release"
@@ -200,6 +239,14 @@ pub enum DeviceError {
         /// The kind of window.
         kind: &'static str,
     },
+    /// A get's buffer cannot be pinned, and the adapter cannot read into a bounce buffer.
+    #[error("cannot pin the buffer of a get: raise `ulimit -l` or max_pinned")]
+    CannotPin,
+    /// The region's atomics are done by adapters, and ours has none.
+    #[error(
+        "this adapter has no atomics, and the peer's region needs them: set adapter_atomics to 0 at the peer"
+    )]
+    NoAtomics,
     /// The system refused a call.
     #[error("cannot {action}: {}; check `dmesg`, `ulimit -a` and `rdma res` for what ran out", std::io::Error::from_raw_os_error(*errno))]
     #[non_exhaustive]

@@ -15,6 +15,7 @@ mod counters;
 mod device;
 mod endpoint;
 mod error;
+mod key;
 mod memory;
 mod message;
 mod protocol;
@@ -28,10 +29,12 @@ mod time;
 pub use address::{Address, Name, Peer};
 pub use counters::Counters;
 pub use endpoint::{
-    Claim, Endpoint, Pool, PoolBuffer, RecvBuffer, Request, SendBuffer, Stride, Strided, raw,
+    ActiveMessage, Claim, Counter, Endpoint, Pool, PoolBuffer, RecvBuffer, Region, Request,
+    SendBuffer, Stride, Strided, raw,
 };
-pub use error::{DeviceError, Error, PeerError, Result};
-pub use message::{Envelope, Filter, Status};
+pub use error::{AccessError, DeviceError, Error, PeerError, Result};
+pub use key::{Permission, RemoteKey, Target};
+pub use message::{Atomic, Envelope, Filter, Status};
 pub use route::Route;
 pub use settings::{Builder, Exposure, Protocol};
 

@@ -123,6 +123,22 @@ impl From<u64> for Filter {
     }
 }
 
+/// An indivisible change to a 64-bit word in a [`Region`](crate::Region), in the byte order of
+/// the region's host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Atomic {
+    /// Adds this, wrapping on overflow.
+    FetchAdd(u64),
+    /// Stores `new` if the word equals `expected`.
+    CompareSwap {
+        /// The value that the word must have.
+        expected: u64,
+        /// The value to store.
+        new: u64,
+    },
+}
+
 /// The message that an operation sent, received or found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -133,7 +149,7 @@ pub struct Status {
     pub context: u32,
     /// Its tag.
     pub tag: u64,
-    /// The word from [`Envelope::data`].
+    /// The word from [`Envelope::data`]. For an [`Atomic`], the word's earlier value.
     pub data: Option<u64>,
     /// Its true length in bytes, even if it was truncated.
     pub len: usize,

@@ -8,11 +8,13 @@ use memmap2::MmapRaw;
 use super::rdma::Rdma;
 use super::verbs::Verbs;
 use super::{
-    Busy, Capacity, Device, Event, ExposureId, Frame, Greeting, Lane, LinkId, Loss, Remote,
+    Bounced, Busy, Capabilities, Device, Event, ExposureId, Frame, Greeting, Lane, LinkId, Loss,
+    Remote, Share, ShareId,
 };
 use crate::counters::Counters;
 use crate::error::DeviceError;
-use crate::memory::Span;
+use crate::memory::{SharedMemory, Span};
+use crate::message::Atomic;
 use crate::route::Route;
 use crate::time::Time;
 
@@ -56,7 +58,14 @@ impl Device for AnyDevice {
         fn add_receives(self: &mut Self, link: LinkId, count: u16) -> u16;
         fn repost(self: &mut Self, link: LinkId, frame: Frame);
         fn retire(self: &mut Self, link: LinkId, frame: Frame);
-        fn capacity(self: &Self, link: LinkId) -> Capacity;
+        fn rail(self: &Self, link: LinkId) -> u8;
+        fn capabilities(self: &Self, link: LinkId) -> Capabilities;
+        fn write(self: &mut Self, link: LinkId, from: Span, to: Remote, token: u64) -> Result<usize, Busy>;
+        fn bounce(self: &mut Self, link: LinkId, work: Bounced, remote: Remote, token: u64) -> Result<(), Busy>;
+        fn release(self: &mut Self, frame: Frame);
+        fn share(self: &mut Self, memory: &SharedMemory) -> Result<Share, DeviceError>;
+        fn unshare(self: &mut Self, share: ShareId);
+        fn own_atomic(self: &mut Self, word: Remote, atomic: Atomic) -> Result<u64, DeviceError>;
         fn expose(self: &mut Self, link: LinkId, span: Span) -> Result<(ExposureId, Remote), Busy>;
         fn revoke(self: &mut Self, link: LinkId, exposure: ExposureId, token: u64);
         fn read(self: &mut Self, link: LinkId, into: Span, from: Remote, token: u64) -> Result<usize, Busy>;

@@ -2,7 +2,7 @@
 
 use super::rdma::{Bounce, NicId};
 
-/// Bytes that arrived in one receive buffer. The buffer stays out of use until this is handed back.
+/// Bytes that arrived in one bounce buffer. The buffer stays out of use until this is handed back.
 #[derive(Debug)]
 pub(crate) struct Frame {
     pub(super) nic: NicId,
@@ -14,7 +14,7 @@ pub(crate) struct Frame {
 impl Frame {
     #[inline]
     pub fn bytes(&self) -> &[u8] {
-        // SAFETY: the receive has completed and a `Frame` cannot be copied, so nothing writes the
+        // SAFETY: its work has completed and a `Frame` cannot be copied, so nothing writes the
         // buffer. Its mapping lasts as long as the device, and the protocol that owns the device
         // keeps no frame between calls.
         unsafe { std::slice::from_raw_parts(self.buffer.start(), self.len) }

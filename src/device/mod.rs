@@ -20,7 +20,8 @@ pub(crate) use self::any::AnyDevice;
 pub(crate) use self::frame::Frame;
 use crate::counters::Counters;
 use crate::error::DeviceError;
-use crate::memory::Span;
+use crate::memory::{SharedMemory, Span};
+use crate::message::Atomic;
 use crate::route::Route;
 use crate::time::Time;
 
@@ -29,6 +30,8 @@ new_key_type! {
     pub(crate) struct LinkId;
     /// Memory that a peer may read.
     pub(crate) struct ExposureId;
+    /// Memory that every peer may access.
+    pub(crate) struct ShareId;
 }
 
 /// The private data of a request or an accept. 56 bytes is what every transport carries.
@@ -47,6 +50,8 @@ pub(crate) enum Loss {
     /// The request got no answer.
     NoAnswer,
     Disconnected,
+    /// The peer's adapter refused an access.
+    AccessRefused,
     /// Work failed, in the adapter's words.
     Work(&'static str),
     /// The fault is on this host.
@@ -56,42 +61,23 @@ pub(crate) enum Loss {
 #[derive(Debug)]
 pub(crate) enum Event {
     /// Someone asks to connect. Accept or close the link.
-    Request {
-        link: LinkId,
-        greeting: Greeting,
-    },
+    Request { link: LinkId, greeting: Greeting },
     /// Our request was accepted.
-    Accepted {
-        link: LinkId,
-        greeting: Greeting,
-    },
+    Accepted { link: LinkId, greeting: Greeting },
     /// A frame arrived. Hand it to [`Device::repost`] or [`Device::retire`].
-    Frame {
-        link: LinkId,
-        frame: Frame,
-    },
+    Frame { link: LinkId, frame: Frame },
     /// The frame sent with `confirm` is in the peer's memory.
-    Confirmed {
-        link: LinkId,
-    },
-    ReadDone {
-        link: LinkId,
-        token: u64,
-    },
+    Confirmed { link: LinkId },
+    /// A read or a write is done.
+    Done { link: LinkId, token: u64 },
+    /// The bytes of a fetch or an atomic's earlier value. Hand them to [`Device::release`].
+    Fetched { link: LinkId, token: u64, address: u64, frame: Frame },
     /// The peer can no longer read that memory.
-    Revoked {
-        link: LinkId,
-        token: u64,
-    },
+    Revoked { link: LinkId, token: u64 },
     /// The link has room again after [`Busy::Link`].
-    Room {
-        link: LinkId,
-    },
+    Room { link: LinkId },
     /// Comes after every frame that arrived. Close the link.
-    Lost {
-        link: LinkId,
-        loss: Loss,
-    },
+    Lost { link: LinkId, loss: Loss },
 }
 
 impl Event {
@@ -101,7 +87,8 @@ impl Event {
             | Self::Accepted { link, .. }
             | Self::Frame { link, .. }
             | Self::Confirmed { link }
-            | Self::ReadDone { link, .. }
+            | Self::Done { link, .. }
+            | Self::Fetched { link, .. }
             | Self::Revoked { link, .. }
             | Self::Room { link }
             | Self::Lost { link, .. } => link,
@@ -133,20 +120,48 @@ pub(crate) struct Remote {
     pub key: u32,
 }
 
-/// How much memory may be exposed at once.
+/// What a link can do.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Capacity {
+pub(crate) struct Capabilities {
+    /// How much memory may be exposed at once.
     pub windows: usize,
-    pub bytes: usize,
+    pub pinned_bytes: usize,
+    /// Whether a read may land in a bounce buffer.
+    pub fetches: bool,
+    pub atomics: bool,
+    /// Whether a write that is done is in the peer's memory.
+    pub confirms_writes: bool,
+}
+
+/// Memory that is open to one-sided operations.
+pub(crate) struct Share {
+    pub id: ShareId,
+    /// Its key on each rail.
+    pub keys: RailKeys,
+    /// Whether the adapter does its atomics. If so, nothing else may.
+    pub atomics: bool,
+}
+
+pub(crate) type RailKeys = smallvec::SmallVec<[(u8, u32); 2]>;
+
+/// Work on a peer's memory through the open frame's buffer.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Bounced {
+    Write,
+    Fetch,
+    Atomic(Atomic),
 }
 
 /// Sends, reposts, exposures and reads are staged, and start at [`Device::flush`].
 ///
 /// A [`Span`] passed in comes from an operation's layout. That operation must not finish until
-/// the device has reported the read done or the exposure revoked, or the link is closed.
+/// the device has reported the work done or the exposure revoked, or the link is closed.
 pub(crate) trait Device {
     fn now(&self) -> Time;
     fn route(&self, link: LinkId) -> Option<Route>;
+    /// Which of this host's adapters a link is on. A listener knows it from the request on.
+    fn rail(&self, link: LinkId) -> u8;
+    fn capabilities(&self, link: LinkId) -> Capabilities;
     fn add_counters(&self, to: &mut Counters);
 
     /// Starts to connect, with `receives` buffers posted first.
@@ -172,12 +187,28 @@ pub(crate) trait Device {
     fn repost(&mut self, link: LinkId, frame: Frame);
     fn retire(&mut self, link: LinkId, frame: Frame);
 
-    fn capacity(&self, link: LinkId) -> Capacity;
     /// Lets the peer read `span`, or a first part of it, once it has the open frame.
     fn expose(&mut self, link: LinkId, span: Span) -> Result<(ExposureId, Remote), Busy>;
     fn revoke(&mut self, link: LinkId, exposure: ExposureId, token: u64);
     /// Reads a first part of `from` into `into` and returns its length.
     fn read(&mut self, link: LinkId, into: Span, from: Remote, token: u64) -> Result<usize, Busy>;
+    /// Writes a first part of `from` to `to` and returns its length.
+    fn write(&mut self, link: LinkId, from: Span, to: Remote, token: u64) -> Result<usize, Busy>;
+    /// Uses up the open frame on `remote`, which is no longer than a frame.
+    fn bounce(
+        &mut self,
+        link: LinkId,
+        work: Bounced,
+        remote: Remote,
+        token: u64,
+    ) -> Result<(), Busy>;
+    fn release(&mut self, frame: Frame);
+
+    /// Opens `memory` to every peer until [`Device::unshare`].
+    fn share(&mut self, memory: &SharedMemory) -> Result<Share, DeviceError>;
+    fn unshare(&mut self, share: ShareId);
+    /// Has the adapter do an atomic on one of our shares, and waits for it.
+    fn own_atomic(&mut self, word: Remote, atomic: Atomic) -> Result<u64, DeviceError>;
     /// Keeps `memory` registered for as long as anyone else holds it.
     fn keep_registered(&mut self, memory: Arc<MmapRaw>) -> Result<(), DeviceError>;
 

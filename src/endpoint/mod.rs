@@ -1,11 +1,15 @@
 //! The public API. An endpoint owns the protocol core and its device, and drives them.
 
+mod active;
 mod buffer;
+mod counter;
 mod messages;
+mod one_sided;
 mod peers;
 mod pool;
 mod probe;
 pub mod raw;
+mod region;
 mod request;
 mod service;
 mod shared;
@@ -15,9 +19,12 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
+pub use self::active::ActiveMessage;
 pub use self::buffer::{RecvBuffer, SendBuffer, Stride, Strided};
+pub use self::counter::Counter;
 pub use self::pool::{Pool, PoolBuffer};
 pub use self::probe::Claim;
+pub use self::region::Region;
 pub use self::request::Request;
 use self::service::Runner;
 #[cfg(feature = "__testing")]
@@ -133,12 +140,14 @@ impl Endpoint {
         if std::thread::panicking() && self.shared.runner.is_simulated() {
             state.core.abort();
         }
+        let _handlers = state.inbox.take_handlers();
         state.core.start_close();
         let outcome =
             self.shared.wait_for(state, Interest::Anything, |state| state.core.finish_close());
 
         let mut state = self.shared.lock();
         state.stopped = true;
+        state.core.news = true;
         if state.core.settings.stats {
             crate::say(format_args!("verbline stats: {}", state.core.counters()));
         }

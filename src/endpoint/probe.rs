@@ -64,7 +64,7 @@ impl Endpoint {
     }
 }
 
-pub(super) fn allocate(len: usize) -> Result<Vec<u8>> {
+fn allocate(len: usize) -> Result<Vec<u8>> {
     let mut buffer = Vec::new();
     buffer.try_reserve_exact(len).map_err(|_| Error::Argument("the message is too long to allocate: receive it into a shorter buffer to drop the rest"))?;
     Ok(buffer)
@@ -136,7 +136,7 @@ impl Drop for Claim {
             // An empty receive lets the sender complete.
             let mut state = self.shared.lock();
             let op = state.start_claimed(self.id, |_| Ok(()));
-            state.watch(op, Watcher::Abandoned(Box::new(())));
+            state.watch(op, Watcher::Abandoned { _buffer: Box::new(()), counter: None });
         }
     }
 }

@@ -5,8 +5,10 @@ use super::Endpoint;
 use super::shared::Watcher;
 use crate::address::Peer;
 use crate::error::{Error, Result};
+use crate::key::Target;
 use crate::memory::Layout;
 use crate::message::{Envelope, Filter, Status};
+use crate::protocol::Action;
 
 /// A piece of memory, laid out like C's `struct iovec`. `base` may be null if `len` is zero.
 #[derive(Clone, Copy, Debug)]
@@ -76,12 +78,34 @@ impl Endpoint {
         state.watch(op, Watcher::Raw(user));
     }
 
+    /// Starts a put, like [`Endpoint::iput`]. Its end, or any error, comes from [`Endpoint::poll`].
+    ///
+    /// # Safety
+    /// As for [`Endpoint::post_send`].
+    pub unsafe fn post_put(&self, peer: Peer, target: Target<'_>, iovs: &[IoVec], user: u64) {
+        let mut state = self.shared.lock();
+        // SAFETY: the caller keeps the memory until the operation has ended.
+        let op = state
+            .start_access(peer, Action::Put, target, |layout| unsafe { describe(iovs, layout) });
+        state.watch(op, Watcher::Raw(user));
+    }
+
+    /// Starts a get, like [`Endpoint::iget`]. Its end, or any error, comes from [`Endpoint::poll`].
+    ///
+    /// # Safety
+    /// As for [`Endpoint::post_recv`].
+    pub unsafe fn post_get(&self, peer: Peer, target: Target<'_>, iovs: &[IoVec], user: u64) {
+        let mut state = self.shared.lock();
+        // SAFETY: the caller keeps the memory until the operation has ended.
+        let op = state
+            .start_access(peer, Action::Get, target, |layout| unsafe { describe(iovs, layout) });
+        state.watch(op, Watcher::Raw(user));
+    }
+
     /// Polls once, appends at most `max` completions of posted operations to `into`, and returns
     /// how many.
     pub fn poll(&self, into: &mut Vec<Completion>, max: usize) -> usize {
-        let mut state = self.shared.lock();
-        state.core.progress();
-        state.spread_news();
+        let (mut state, _) = self.shared.progress(self.shared.lock());
         let count = max.min(state.completions.len());
         into.extend(state.completions.drain(..count));
         count

@@ -1,12 +1,13 @@
 //! An operation under way, which owns its buffer.
 
-use std::mem::MaybeUninit;
+use std::mem::{ManuallyDrop, MaybeUninit};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use super::Endpoint;
+use super::counter::{Counter, CounterId};
 use super::shared::{Shared, State, Watcher};
 use super::wait::Interest;
 use crate::error::Result;
@@ -35,7 +36,7 @@ struct Lent<B>(MaybeUninit<B>);
 
 impl<B> Lent<B> {
     fn into_inner(self) -> B {
-        let lent = std::mem::ManuallyDrop::new(self);
+        let lent = ManuallyDrop::new(self);
         // SAFETY: it is always initialised, and is not dropped here.
         unsafe { lent.0.assume_init_read() }
     }
@@ -108,6 +109,37 @@ impl<B: Send + 'static> Request<B> {
         self.shared.lock().core.cancel(self.op)
     }
 
+    /// Lets it finish unobserved, and has `counter` count its end. Its buffer is dropped then.
+    /// Unlike dropping the request, this does not cancel a receive.
+    ///
+    /// # Panics
+    /// If `counter` is another endpoint's, or the request has already been awaited.
+    pub fn count_on(mut self, counter: &Counter) {
+        assert!(
+            Arc::ptr_eq(&self.shared, &counter.shared),
+            "the counter belongs to another endpoint"
+        );
+        self.abandon(Some(counter.id));
+    }
+
+    /// Hands the buffer to the endpoint, which keeps it until the operation has ended.
+    fn abandon(&mut self, counter: Option<CounterId>) {
+        // A panic in here leaks the buffer.
+        let buffer =
+            ManuallyDrop::new(self.buffer.take().expect("the request has already been awaited"));
+        let mut state = self.shared.lock();
+        let waker = state.unwatch(self.op);
+        if counter.is_none() {
+            state.core.cancel(self.op);
+        }
+        let collected = counter.is_none() && state.core.collect(self.op).is_some();
+        let buffer = ManuallyDrop::into_inner(buffer);
+        if !collected {
+            state.watch(self.op, Watcher::Abandoned { _buffer: Box::new(buffer), counter });
+        }
+        drop((state, waker));
+    }
+
     fn take_buffer(&mut self) -> B {
         self.buffer.take().expect("the request has its buffer").into_inner()
     }
@@ -141,17 +173,9 @@ impl<B: Send + 'static> Future for Request<B> {
 impl<B: Send + 'static> Drop for Request<B> {
     #[inline]
     fn drop(&mut self) {
-        let Some(buffer) = self.buffer.take() else { return };
-        let buffer = std::mem::ManuallyDrop::new(buffer);
-        let mut state = self.shared.lock();
-        let _waker = state.unwatch(self.op);
-        state.core.cancel(self.op);
-        let ended = state.core.collect(self.op).is_some();
-        let buffer = std::mem::ManuallyDrop::into_inner(buffer);
-        if !ended {
-            state.watch(self.op, Watcher::Abandoned(Box::new(buffer)));
+        if self.buffer.is_some() {
+            self.abandon(None);
         }
-        drop(state);
     }
 }
 

@@ -128,7 +128,7 @@ mod simulated {
             seed: u64,
             scheduler: Arc<dyn Scheduler>,
         ) -> Result<(Endpoint, Service)> {
-            let settings = self.settings()?;
+            let settings = self.simulated_settings()?;
             let (device, sockets) = Rdma::open(adapter, self.listen, &settings)?;
             let endpoint = self.assemble(
                 AnyDevice::Sim(device),

@@ -6,8 +6,10 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
 
 use nix::sys::eventfd::EventFd;
-use slotmap::SecondaryMap;
+use slotmap::{SecondaryMap, SlotMap};
 
+use super::active::Inbox;
+use super::counter::{CounterId, Tally};
 use super::raw::Completion;
 use super::service::{Runner, event_fd};
 use crate::device::AnyDevice;
@@ -26,6 +28,8 @@ pub(crate) struct State {
     pub core: Core<AnyDevice>,
     pub(super) watchers: SecondaryMap<OpId, Watcher>,
     pub(super) completions: VecDeque<Completion>,
+    pub(super) tallies: SlotMap<CounterId, Tally>,
+    pub(super) inbox: Inbox,
     /// Threads asleep in a wait, and those of them that any news should wake.
     pub(super) sleepers: usize,
     pub(super) curious_sleepers: usize,
@@ -44,8 +48,13 @@ pub(super) enum Watcher {
     /// It goes to [`Endpoint::poll`](super::Endpoint::poll) with this word.
     Raw(u64),
     Future(Waker),
-    /// Its request was dropped. This is its buffer, which must last until now.
-    Abandoned(#[expect(dead_code)] Box<dyn Send>),
+    /// Its request was given up. The buffer must last until now.
+    Abandoned {
+        _buffer: Box<dyn Send>,
+        counter: Option<CounterId>,
+    },
+    /// A handler's reply, with its bytes.
+    Reply(Vec<u8>),
 }
 
 impl Shared {
@@ -54,6 +63,8 @@ impl Shared {
             core,
             watchers: SecondaryMap::new(),
             completions: VecDeque::new(),
+            tallies: SlotMap::with_key(),
+            inbox: Inbox::default(),
             sleepers: 0,
             curious_sleepers: 0,
             futures: 0,
@@ -131,7 +142,19 @@ impl Locked<'_> {
                         self.core.collect(op).map(|result| Completion { user, result });
                     self.completions.extend(completion);
                 }
-                Some(Watcher::Abandoned(_)) => drop(self.core.collect(op)),
+                Some(Watcher::Abandoned { counter, .. }) => {
+                    if let (Some(result), Some(tally)) =
+                        (self.core.collect(op), counter.and_then(|id| self.tallies.get_mut(id)))
+                    {
+                        tally.add(result);
+                    }
+                }
+                Some(Watcher::Reply(buffer)) => {
+                    if let Some(Err(error)) = self.core.collect(op) {
+                        log::warn!("a reply was dropped: {error}");
+                    }
+                    self.inbox.recycle(buffer);
+                }
                 Some(Watcher::Future(waker)) => {
                     self.futures -= 1;
                     self.wakers.push(waker);

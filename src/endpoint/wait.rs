@@ -43,7 +43,9 @@ impl Shared {
             .map(|timeout| state.core.device.now() + timeout);
         let (mut idle_polls, mut idle_since) = (0, None);
         loop {
-            if state.core.progress() {
+            let busy;
+            (state, busy) = self.progress(state);
+            if busy {
                 (idle_polls, idle_since) = (0, None);
             } else {
                 idle_polls = SPINS.min(idle_polls + 1);
@@ -76,6 +78,18 @@ impl Shared {
                 return Some(value);
             }
         }
+    }
+
+    /// Polls once, runs handlers, and says whether anything happened.
+    #[inline]
+    pub(super) fn progress<'a>(&'a self, mut state: Locked<'a>) -> (Locked<'a>, bool) {
+        let busy = state.core.progress();
+        state.spread_news();
+        if !state.has_active_work() {
+            return (state, busy);
+        }
+        let (state, ran) = self.run_handlers(state);
+        (state, busy || ran)
     }
 
     pub(super) fn now(&self) -> Time {
@@ -122,8 +136,7 @@ impl Shared {
         deadline: Option<Time>,
     ) -> Locked<'a> {
         state.core.device.arm();
-        let busy = state.core.progress();
-        state.spread_news();
+        let (mut state, busy) = self.progress(state);
         if busy {
             return state;
         }
@@ -134,7 +147,7 @@ impl Shared {
         let curious = match interest {
             Interest::Ops(watch) => {
                 watch(&mut state);
-                0
+                usize::from(state.inbox.has_handlers())
             }
             Interest::Anything => 1,
         };
@@ -163,9 +176,9 @@ impl Shared {
 }
 
 impl Endpoint {
-    /// Polls the device once and sends what was held. Returns whether anything happened.
+    /// Polls the device once, sends what was held and runs handlers. Returns whether anything happened.
     pub fn progress(&self) -> bool {
-        self.shared.lock().core.progress()
+        self.shared.progress(self.shared.lock()).1
     }
 
     /// A descriptor for `epoll` or `poll`. See [`Endpoint::arm`].

@@ -151,6 +151,7 @@ impl<D: Device> Core<D> {
     pub(super) fn on_connection_lost(&mut self, link: LinkId, loss: Loss) {
         match loss {
             Loss::Local(error) => self.end_connection(link, error.into()),
+            Loss::AccessRefused => self.fail_connection(link, PeerError::AccessRefused),
             Loss::Work(reason) => self.fail_connection(link, PeerError::LinkFailed(reason)),
             _ => self.fail_connection(link, PeerError::Disconnected),
         }
@@ -183,6 +184,8 @@ impl<D: Device> Core<D> {
         let mut outgoing: Vec<_> = connection.outgoing.into_iter().collect();
         outgoing.sort_unstable();
         outgoing.into_iter().for_each(|(_, id)| self.fail_outgoing(id, &error));
+        // Accesses end before their notifications, which then have nothing to report to.
+        connection.accesses.into_iter().for_each(|op| self.fail_access(op, &error));
         connection.queue.into_iter().for_each(|op| self.finish(op, Err(error.clone())));
         connection.incoming.into_values().for_each(|id| self.fail_incoming(id, error.clone()));
         if was_active {

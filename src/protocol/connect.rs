@@ -9,6 +9,7 @@ use super::Core;
 use super::connection::{Connection, Control};
 use super::credits::MIN_WINDOW;
 use super::handshake::{Answer, Session};
+use super::operations::State;
 use super::peers::{Dialing, Unreached};
 use super::timers::Timer;
 use super::wire::{Header, Hello, Purpose, Record, Unreadable, Violation, Writer};
@@ -48,9 +49,16 @@ pub(crate) fn back_off(failures: u32, random: &mut fastrand::Rng) -> Duration {
 }
 
 impl<D: Device> Core<D> {
-    pub(super) fn greeting(&self, purpose: Purpose, epoch: u32, expects: u32) -> Greeting {
-        Hello { purpose, name: self.address.name(), incarnation: self.incarnation, epoch, expects }
-            .encode(self.version)
+    /// Who we are, with the fields that depend on the link still zero.
+    pub(super) fn hello(&self, purpose: Purpose) -> Hello {
+        Hello {
+            purpose,
+            rail: 0,
+            name: self.address.name(),
+            incarnation: self.incarnation,
+            epoch: 0,
+            expects: 0,
+        }
     }
 
     pub(super) fn track(&mut self, link: LinkId, attempt: Attempt, limit: Duration) {
@@ -88,11 +96,8 @@ impl<D: Device> Core<D> {
         dialing.attempts += 1;
         let (epoch, expects) = (peer.handshake.epoch(), Hello::digest(peer.address.name()));
         self.counters.connect_attempts += 1;
-        match self.device.connect(
-            socket,
-            &self.greeting(Purpose::Connect, epoch, expects),
-            MIN_WINDOW,
-        ) {
+        let request = Hello { epoch, expects, ..self.hello(Purpose::Connect) };
+        match self.device.connect(socket, &request.encode(self.version), MIN_WINDOW) {
             Ok(link) => {
                 self.peers[key].handshake.dial(link);
                 self.track(link, Attempt::Dialing(key), share);
@@ -166,7 +171,8 @@ impl<D: Device> Core<D> {
             }
         };
         self.track(link, attempt, self.settings.connect_timeout.max(ANSWER_TIME));
-        if let Err(loss) = self.device.accept(link, &self.greeting(purpose, epoch, 0), MIN_WINDOW) {
+        let answer = Hello { epoch, rail: self.device.rail(link), ..self.hello(purpose) };
+        if let Err(loss) = self.device.accept(link, &answer.encode(self.version), MIN_WINDOW) {
             if let Loss::Local(error) = &loss {
                 log::warn!("refused a connection: {error}");
             }
@@ -231,7 +237,13 @@ impl<D: Device> Core<D> {
                     && hello.purpose == Purpose::Lack
                     && peer.handshake.on_lack(link, session, self.answered)
                 {
-                    return self.open_connection(link, key, Some(Control::Cack));
+                    return self.open_connection(
+                        link,
+                        key,
+                        session,
+                        hello.rail,
+                        Some(Control::Cack),
+                    );
                 }
                 match (peer.handshake.on_end(link), expected) {
                     (true, true) => self.stand_by(key),
@@ -265,10 +277,10 @@ impl<D: Device> Core<D> {
         link: LinkId,
         record: Record<'_>,
     ) -> Result<bool, Violation> {
-        let (address, name, session, order) = match (record, self.attempts.get(link)) {
+        let (rail, address, name, session, order) = match (record, self.attempts.get(link)) {
             (Record::Cnak, _) => return Ok(false),
-            (Record::Cack { address }, Some(&Attempt::Accepted { name, session, order })) => {
-                (address, name, session, order)
+            (Record::Cack { rail, address }, Some(&Attempt::Accepted { name, session, order })) => {
+                (rail, address, name, session, order)
             }
             _ => return Err("a frame before the handshake ended"),
         };
@@ -288,17 +300,34 @@ impl<D: Device> Core<D> {
         peer.handshake.activate(link, session, order);
         peer.address = address;
         peer.leaving |= self.closed;
-        self.open_connection(link, key, None);
+        self.open_connection(link, key, session, rail, None);
         Ok(true)
     }
 
-    fn open_connection(&mut self, link: LinkId, key: PeerKey, first: Option<Control>) {
+    fn open_connection(
+        &mut self,
+        link: LinkId,
+        key: PeerKey,
+        session: Session,
+        peer_rail: u8,
+        first: Option<Control>,
+    ) {
         self.stop_dialing(key);
         let peer = &mut self.peers[key];
         log::debug!("connected to {}", peer.address);
         peer.failure = None;
         peer.connections += 1;
-        let mut connection = Connection::new(key, std::mem::take(&mut peer.waiting));
+        let waiting = std::mem::take(&mut peer.waiting).into_iter();
+        let (queue, accesses) =
+            waiting.partition(|&op| matches!(self.ops[op].state, State::Send { .. }));
+        let mut connection = Connection {
+            peer: key,
+            incarnation: session.incarnation,
+            peer_rail,
+            queue,
+            accesses,
+            ..Connection::default()
+        };
         connection.control.extend(first);
         self.connections.insert(link, connection);
         self.counters.connections += 1;
@@ -332,7 +361,11 @@ impl<D: Device> Core<D> {
     /// Asks once who listens at `socket`.
     pub fn start_lookup(&mut self, socket: SocketAddr, limit: Duration) -> LookupId {
         let lookup = self.lookups.insert(None);
-        match self.device.connect(socket, &self.greeting(Purpose::Lookup, 0, 0), MIN_WINDOW) {
+        match self.device.connect(
+            socket,
+            &self.hello(Purpose::Lookup).encode(self.version),
+            MIN_WINDOW,
+        ) {
             Ok(link) => self.track(link, Attempt::Lookup(lookup), limit),
             Err(loss) => self.settle_lookup(lookup, Err(Unreached::Lost(loss))),
         }

@@ -31,6 +31,9 @@ pub(super) struct Farewell {
 #[derive(Default)]
 pub(super) struct Connection {
     pub peer: PeerKey,
+    pub incarnation: u64,
+    /// Which of the peer's adapters it ends on.
+    pub peer_rail: u8,
     pub credits: Credits,
     /// Buffers reposted since the last flush.
     pub reposts: u16,
@@ -58,6 +61,11 @@ pub(super) struct Connection {
     /// Transfers with windows to read.
     pub reading: VecDeque<IncomingId>,
 
+    /// One-sided operations in order, how many of them are fully issued, and those that await a reply.
+    pub accesses: VecDeque<OpId>,
+    pub issued: usize,
+    pub asking: VecDeque<OpId>,
+
     /// Bytes of queued sends that wait to share a frame.
     pub held: usize,
     /// The round of progress in which the last frame of a burst left, and until when it counts
@@ -74,10 +82,6 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub fn new(peer: PeerKey, queue: VecDeque<OpId>) -> Self {
-        Self { peer, queue, ..Self::default() }
-    }
-
     #[inline]
     pub fn has_data(&self) -> bool {
         !self.queue.is_empty() || self.announcing.is_some() || !self.requested.is_empty()
@@ -87,7 +91,10 @@ impl Connection {
     #[inline]
     pub fn owes_goodbye(&self) -> bool {
         self.farewell.is_some_and(|farewell| {
-            let drained = !self.has_data() && self.outgoing.is_empty() && self.incoming.is_empty();
+            let drained = !self.has_data()
+                && self.outgoing.is_empty()
+                && self.incoming.is_empty()
+                && self.accesses.is_empty();
             !farewell.said && self.control.is_empty() && (farewell.heard || drained)
         })
     }

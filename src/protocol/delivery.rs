@@ -48,6 +48,7 @@ impl<D: Device> Core<D> {
     ) {
         self.counters.unexpected_messages += 1;
         self.news = true;
+        self.active_arrived |= label.context.active;
         let arrival = Arrival { status: Status::new(self.handle(source), label, len), body };
         self.unexpected.push(Heading { source, context: label.context, tag: label.tag }, arrival);
     }

@@ -44,11 +44,9 @@ impl<D: Device> Core<D> {
     pub fn repeat_request(&mut self, peer: Peer) {
         self.link_to(peer);
         let peer = &self.peers[peer.key];
-        let greeting = self.greeting(
-            Purpose::Connect,
-            peer.handshake.epoch() - 1,
-            Hello::digest(peer.address.name()),
-        );
+        let (epoch, expects) = (peer.handshake.epoch() - 1, Hello::digest(peer.address.name()));
+        let greeting =
+            Hello { epoch, expects, ..self.hello(Purpose::Connect) }.encode(self.version);
         self.send_raw_request(peer.address.sockets()[0], &greeting);
     }
 }

@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod access;
 mod backlog;
 mod close;
 mod connect;
@@ -21,6 +22,7 @@ mod outgoing;
 mod peers;
 mod reads;
 mod receive;
+mod regions;
 mod timers;
 mod transmit;
 mod window;
@@ -32,6 +34,8 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use slotmap::{SecondaryMap, SlotMap};
 
+use self::access::Access;
+pub(crate) use self::access::Action;
 use self::backlog::Backlog;
 pub(crate) use self::connect::back_off;
 use self::connect::{Attempt, LookupId};
@@ -45,6 +49,7 @@ pub(crate) use self::operations::OpId;
 use self::outgoing::{Exposed, Outgoing, OutgoingId};
 use self::peers::PeerState;
 pub(crate) use self::peers::Unreached;
+use self::regions::Region;
 use self::timers::{Timer, Timers};
 use crate::address::{Address, Name, Peer, PeerKey};
 use crate::counters::Counters;
@@ -90,6 +95,8 @@ pub(crate) struct Core<D> {
     pub finished: VecDeque<OpId>,
     /// Whether anything has happened that a waiter may be waiting for.
     pub news: bool,
+    /// Whether an active message has arrived since the endpoint last looked.
+    pub active_arrived: bool,
     posted: Posted<OpId>,
     unexpected: Unexpected<Arrival>,
     claims: SlotMap<ClaimId, Arrival>,
@@ -98,6 +105,8 @@ pub(crate) struct Core<D> {
     incoming: SlotMap<IncomingId, Incoming>,
     exposed: Exposed,
     reads: usize,
+    accesses: SecondaryMap<OpId, Access>,
+    regions: FxHashMap<u64, Region>,
 
     /// Connections to pump before progress returns.
     dirty: Vec<LinkId>,
@@ -114,7 +123,9 @@ pub(crate) struct Core<D> {
     holding: bool,
     hold_tick_until: Option<Time>,
     next_tick: Time,
-    counters: Counters,
+    /// Frames and one-sided pieces handed to the device, to tell whether a pump got anywhere.
+    posts: u64,
+    pub counters: Counters,
 }
 
 impl<D: Device> Core<D> {
@@ -143,6 +154,7 @@ impl<D: Device> Core<D> {
             ended: 0,
             finished: VecDeque::new(),
             news: false,
+            active_arrived: false,
             posted: Posted::new(),
             unexpected: Unexpected::new(),
             claims: SlotMap::with_key(),
@@ -151,6 +163,8 @@ impl<D: Device> Core<D> {
             incoming: SlotMap::with_key(),
             exposed: Exposed::default(),
             reads: 0,
+            accesses: SecondaryMap::new(),
+            regions: FxHashMap::default(),
             dirty: Vec::new(),
             starved: VecDeque::new(),
             readers: VecDeque::new(),
@@ -160,6 +174,7 @@ impl<D: Device> Core<D> {
             holding: false,
             hold_tick_until: None,
             next_tick: Time::default(),
+            posts: 0,
             counters: Counters::default(),
         }
     }
@@ -211,7 +226,13 @@ impl<D: Device> Core<D> {
         match event {
             Event::Frame { link, frame } => self.on_frame(link, frame),
             Event::Room { link } => self.on_room(link),
-            Event::ReadDone { link, token } => self.on_read_done(link, token),
+            Event::Done { link, token } => match access::operation(token) {
+                Some(op) => self.on_piece_done(link, op),
+                None => self.on_read_done(link, token),
+            },
+            Event::Fetched { link, token, address, frame } => {
+                self.on_fetched(link, token, address, frame)
+            }
             Event::Revoked { link, token } => self.on_revoked(link, token),
             Event::Request { link, greeting } => self.on_request(link, &greeting),
             Event::Accepted { link, greeting } => self.on_accepted(link, &greeting),

@@ -3,7 +3,7 @@
 use slotmap::new_key_type;
 
 use super::Core;
-use crate::device::Device;
+use crate::device::{Device, LinkId};
 use crate::error::{Error, Result};
 use crate::memory::Layout;
 use crate::message::{Label, Status};
@@ -17,12 +17,21 @@ const MAX_SPARE_LAYOUTS: usize = 4096;
 pub(super) struct Op {
     pub layout: Layout,
     pub state: State,
-    /// Whether its end is announced in [`Core::finished`].
-    watched: bool,
+    pub reports: Reports,
+}
+
+/// Who is told when an operation ends.
+#[derive(Clone, Copy)]
+pub(super) enum Reports {
+    Nobody,
+    /// It is put in [`Core::finished`].
+    Endpoint,
+    /// It is the notification of this put.
+    Put(LinkId, OpId),
 }
 
 pub(super) enum State {
-    /// Not handed over yet, or a receive that has its message.
+    /// Not handed over yet, a receive that has its message, or a one-sided operation.
     Busy,
     Send {
         label: Label,
@@ -55,7 +64,7 @@ impl<D: Device> Core<D> {
         let described = if self.closed { Err(Error::Closed) } else { describe(&mut layout) };
         #[cfg(feature = "__testing")]
         layout.extents().for_each(|span| self.device.audit(span, true));
-        let op = self.ops.insert(Op { layout, state: State::Busy, watched: false });
+        let op = self.ops.insert(Op { layout, state: State::Busy, reports: Reports::Nobody });
         match described {
             Ok(()) => start(self, op),
             Err(error) => self.finish(op, Err(error)),
@@ -74,8 +83,10 @@ impl<D: Device> Core<D> {
         op.state = State::Done(outcome);
         self.ended += 1;
         self.news = true;
-        if op.watched {
-            self.finished.push_back(id);
+        match op.reports {
+            Reports::Nobody => {}
+            Reports::Endpoint => self.finished.push_back(id),
+            Reports::Put(link, put) => self.on_notified(link, put, id),
         }
     }
 
@@ -126,7 +137,7 @@ impl<D: Device> Core<D> {
     /// Has the operation put in [`Core::finished`] when it ends, or now if it has.
     pub fn watch(&mut self, id: OpId) {
         let Some(op) = self.ops.get_mut(id) else { return };
-        op.watched = true;
+        op.reports = Reports::Endpoint;
         if matches!(op.state, State::Done(_)) {
             self.finished.push_back(id);
             self.news = true;

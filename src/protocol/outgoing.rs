@@ -174,17 +174,17 @@ impl<D: Device> Core<D> {
         let span = layout.span_at(&outgoing.cursor).first(outgoing.end - position);
 
         // Unmatched transfers hold half at most, and a quarter of the memory is left for reads.
-        let (capacity, exposed) = (self.device.capacity(link), &mut self.exposed);
-        let mut allowed = (capacity.bytes / 4 * 3).saturating_sub(exposed.bytes);
+        let (limits, exposed) = (self.device.capabilities(link), &mut self.exposed);
+        let mut allowed = (limits.pinned_bytes / 4 * 3).saturating_sub(exposed.bytes);
         if !outgoing.requested {
-            let has_window = exposed.unasked_windows < capacity.windows / 2;
+            let has_window = exposed.unasked_windows < limits.windows / 2;
             allowed = allowed.min(if has_window {
-                (capacity.bytes / 2).saturating_sub(exposed.unasked_bytes)
+                (limits.pinned_bytes / 2).saturating_sub(exposed.unasked_bytes)
             } else {
                 0
             });
         }
-        let worthwhile = allowed > 0 && allowed >= span.len.min(capacity.bytes / 8);
+        let worthwhile = allowed > 0 && allowed >= span.len.min(limits.pinned_bytes / 8);
         match if worthwhile {
             self.device.expose(link, span.first(allowed))
         } else {

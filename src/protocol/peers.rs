@@ -16,7 +16,7 @@ use crate::time::Time;
 pub(super) struct PeerState {
     pub address: Address,
     pub handshake: Handshake<LinkId>,
-    /// Sends that wait for a connection.
+    /// Sends and one-sided operations that wait for a connection.
     pub waiting: VecDeque<OpId>,
     pub dialing: Option<Dialing>,
     /// Why operations fail. It stays until the peer is added again or connects to us, so that a
@@ -64,7 +64,9 @@ impl Unreached {
             Self::Lost(Loss::Local(error)) => return error.into(),
             Self::Lost(Loss::NoRoute) => PeerError::NoRoute,
             Self::Lost(Loss::Refused | Loss::Disconnected) => PeerError::Refused(tried),
-            Self::Lost(Loss::NoAnswer | Loss::Work(_)) => PeerError::NoAnswer(tried),
+            Self::Lost(Loss::NoAnswer | Loss::AccessRefused | Loss::Work(_)) => {
+                PeerError::NoAnswer(tried)
+            }
         };
         Error::Peer { name, address: Some(socket.into()), cause }
     }

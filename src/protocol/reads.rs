@@ -29,7 +29,7 @@ impl Window {
 }
 
 /// The bytes from `at` on that lie in too many short blocks to be read in place.
-fn scattered(layout: &Layout, at: &Cursor, in_place_size: usize) -> Option<usize> {
+pub(super) fn scattered(layout: &Layout, at: &Cursor, in_place_size: usize) -> Option<usize> {
     let (bytes, blocks) = layout.short_blocks(at, in_place_size, usize::MAX);
     (blocks >= MANY_BLOCKS).then_some(bytes)
 }

@@ -126,6 +126,11 @@ impl<D: Device> Core<D> {
                 self.connections[link].owed_frames = frames;
                 Ok(())
             }
+            Record::Atomic { region, offset, atomic } => {
+                self.reply(link, self.apply_atomic(region, offset as usize, atomic))
+            }
+            Record::Flush => self.reply(link, Some(0)),
+            Record::Reply { value } => self.on_reply(link, value),
             Record::Cack { .. } | Record::Cnak | Record::Eager { .. } | Record::Goodbye => {
                 Err("a record out of place")
             }

@@ -31,7 +31,8 @@ impl<D: Device> Core<D> {
         self.ops[op].state = State::Send { label, path, synchronous };
         let link = match self.peer(to).map(|peer| peer.handshake.active()) {
             Ok(Some(link)) => link,
-            Ok(None) => return self.send_unconnected(op, to),
+            Ok(None) if to == self.this => return self.send_to_self(op),
+            Ok(None) => return self.await_connection(op, to),
             Err(error) => return self.finish(op, Err(error)),
         };
 
@@ -59,17 +60,15 @@ impl<D: Device> Core<D> {
         }
     }
 
-    fn send_unconnected(&mut self, op: OpId, to: Peer) {
+    /// Keeps `op` until the peer is connected, unless it has failed.
+    pub(super) fn await_connection(&mut self, op: OpId, to: Peer) {
         let peer = &mut self.peers[to.key];
-        if to == self.this {
-            self.send_to_self(op);
-        } else if let Some(error) = peer.failure.clone() {
-            self.finish(op, Err(error));
-        } else {
-            peer.waiting.push_back(op);
-            if peer.dialing.is_none() {
-                self.dial_if_needed(to.key);
-            }
+        if let Some(error) = peer.failure.clone() {
+            return self.finish(op, Err(error));
+        }
+        peer.waiting.push_back(op);
+        if peer.dialing.is_none() {
+            self.dial_if_needed(to.key);
         }
     }
 
@@ -101,9 +100,9 @@ impl<D: Device> Core<D> {
         while let Some(link) = self.starved.pop_front() {
             let Some(connection) = self.connections.get_mut(link) else { continue };
             connection.starved = false;
-            let before = self.counters.frames_sent;
+            let before = self.posts;
             self.pump(link);
-            if self.connections[link].starved && self.counters.frames_sent == before {
+            if self.connections[link].starved && self.posts == before {
                 // It got nothing, so it keeps its turn.
                 self.starved.rotate_right(1);
                 return;
@@ -114,13 +113,16 @@ impl<D: Device> Core<D> {
     /// Sends as many frames as credits and the device allow, with one doorbell.
     pub(super) fn pump(&mut self, link: LinkId) {
         loop {
-            let before = self.counters.frames_sent;
+            let before = self.posts;
+            if !self.connections[link].accesses.is_empty() {
+                self.issue_accesses(link);
+            }
             while self.send_next_frame(link) {}
             let connection = &mut self.connections[link];
             (connection.held, connection.reposts) = (0, 0);
             self.device.flush(link);
             // The flush has freed the buffers of inline frames, and no completion will say so.
-            if !connection.starved || self.counters.frames_sent == before {
+            if !connection.starved || self.posts == before {
                 return;
             }
         }
@@ -160,6 +162,7 @@ impl<D: Device> Core<D> {
 
         let full = self.is_full();
         let connection = &mut self.connections[link];
+        self.posts += 1;
         self.counters.frames_sent += 1;
         self.counters.credit_frames += u64::from(!has_records && connection.credits.must_return());
         let credits = connection.credits.spend();
@@ -173,7 +176,7 @@ impl<D: Device> Core<D> {
     }
 
     #[inline]
-    fn open_frame(&mut self, link: LinkId, lane: Lane) -> bool {
+    pub(super) fn open_frame(&mut self, link: LinkId, lane: Lane) -> bool {
         let opened = self.device.open_frame(link, lane);
         if opened == Err(Busy::Shared)
             && !std::mem::replace(&mut self.connections[link].starved, true)
@@ -193,12 +196,13 @@ impl<D: Device> Core<D> {
     /// Returns whether the frame ends with a goodbye.
     fn pack_control(&mut self, link: LinkId, used: &mut usize) -> bool {
         let connection = &mut self.connections[link];
+        let rail = self.device.rail(link);
         while *used + Record::MAX_FIXED <= FRAME_SIZE {
             let writer = Writer { frame: self.device.frame(), used };
             match connection.control.pop_front() {
                 // It is a connection's first record, so the address fits.
                 Some(Control::Cack) => {
-                    writer.write(Record::Cack { address: &self.address.to_bytes() })
+                    writer.write(Record::Cack { rail, address: &self.address.to_bytes() })
                 }
                 Some(Control::Record(record)) => writer.write(record),
                 None if connection.owes_goodbye() => {

@@ -93,8 +93,15 @@ settings! {
     max_reads(usize): usize = 64, Count(1..=65536);
     /// The caller's memory that is pinned at once. The locked-memory limit lowers it.
     max_pinned(usize): usize = GIB, Bytes(64 * KIB..=1024 * GIB);
+    /// Of that, the memory that stays registered for its next transfer.
+    cache_size(usize): usize = 512 * MIB, Bytes(0..=1024 * GIB);
+    /// Registrations that stay for their next transfer, on each device. 0 turns the cache off.
+    cache_entries(usize): usize = 1024, Count(0..=65536);
     /// Payload held for messages that arrive before their receive. Past it, senders keep the data.
     unexpected_budget(usize): usize = 64 * MIB, Bytes(0..=1024 * GIB);
+    /// Whether the adapter does the atomics on this endpoint's regions, if it can. If not, the
+    /// endpoint does them when it polls.
+    adapter_atomics(bool): bool = true, Switch;
     /// How long to keep trying to reach a peer.
     connect_timeout(Duration): Duration = Duration::from_secs(30), Seconds(Duration::from_millis(1)..=24 * HOUR);
     /// How long closing waits for a peer that takes nothing.
@@ -141,6 +148,13 @@ impl Builder {
     pub fn port(mut self, port: u16) -> Self {
         self.listen.set_port(port);
         self
+    }
+
+    /// What the cache holds depends on heap addresses, which no seed replays, so a simulation has
+    /// none unless it asks.
+    #[cfg(feature = "__testing")]
+    pub(crate) fn simulated_settings(&self) -> Result<Settings> {
+        self.clone().cache_entries(self.chosen.cache_entries.unwrap_or(0)).settings()
     }
 
     pub(crate) fn settings(&self) -> Result<Settings> {

@@ -11,6 +11,7 @@ use slotmap::new_key_type;
 use crate::device::{Greeting, LinkId, Loss};
 use crate::error::DeviceError;
 use crate::memory::Span;
+use crate::message::Atomic;
 use crate::time::Time;
 
 new_key_type! {
@@ -37,6 +38,10 @@ pub(crate) struct Limits {
     pub max_windows: usize,
     /// iWARP places a read's answer as it would a write.
     pub read_needs_remote_write: bool,
+    /// On iWARP a write completes before it has arrived.
+    pub write_completion_means_placed: bool,
+    /// Whether it has 64-bit atomics, and can be connected to itself to use them on its own memory.
+    pub atomics: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +55,8 @@ pub(crate) enum WindowKind {
 /// What a region allows besides local reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Access {
+    /// Nothing. Read-only memory is accepted.
+    LocalRead,
     /// Local writes.
     Local,
     /// Local writes, and binding windows. Read-only memory is refused with `EFAULT`.
@@ -58,6 +65,9 @@ pub(crate) enum Access {
     RemoteRead,
     /// Local and remote writes.
     RemoteWrite,
+    /// For one-sided operations: remote reads, and if asked remote writes and atomics. It stays
+    /// until its owner revokes it, whatever peers are doing.
+    Shared { write: bool, atomic: bool },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -102,6 +112,19 @@ pub(crate) enum Verb {
         address: u64,
         key: u32,
     },
+    Write {
+        from: Segment,
+        inline: bool,
+        address: u64,
+        key: u32,
+    },
+    /// Puts the word's earlier value in the 8 bytes of `into`. It counts as a read in flight.
+    Atomic {
+        into: Segment,
+        address: u64,
+        key: u32,
+        atomic: Atomic,
+    },
     /// Opens `span` for remote reads. `key` is [`next_key`] of the window's present key.
     Bind {
         window: WindowId,
@@ -130,6 +153,9 @@ pub(crate) struct Completion {
     pub outcome: Result<u32, &'static str>,
 }
 
+/// The failure of work that the peer's adapter refused.
+pub(crate) const ACCESS_REFUSED: &str = "remote access error";
+
 /// News from the connection manager.
 #[derive(Debug)]
 pub(crate) enum CmEvent {
@@ -150,7 +176,7 @@ pub(crate) enum CmEvent {
 pub(crate) trait Adapter {
     fn now(&self) -> Time;
 
-    /// The adapters that may be used.
+    /// The adapters that may be used and have an address.
     fn nics(&self) -> Vec<NicId>;
     /// Readies an adapter for the calls below. Called at most once with success.
     fn open(&mut self, nic: NicId) -> Result<Limits, DeviceError>;
@@ -171,7 +197,8 @@ pub(crate) trait Adapter {
     ) -> Result<u32, Errno>;
     fn connect(&mut self, link: LinkId, greeting: &Greeting, reads: u8) -> Result<(), Errno>;
     fn accept(&mut self, link: LinkId, greeting: &Greeting, reads: u8) -> Result<(), Errno>;
-    /// Makes a link whose queue pair is ready and connected to itself, for trying a bind.
+    /// Makes a link whose queue pair is ready and connected to itself, for trying a bind or for
+    /// atomics on our own memory.
     fn loopback(&mut self, nic: NicId, cq: CqId, sizes: QueueSizes) -> Result<LinkId, Errno>;
     /// Fails the link's queue pair, if it has one: its work is flushed and no more is started.
     fn halt(&mut self, link: LinkId);

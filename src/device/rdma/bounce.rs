@@ -50,7 +50,8 @@ impl BouncePool {
             .map_err(|error| DeviceError::io("map bounce buffers", &error))?;
         let memory = MmapRaw::from(memory);
         let span = Span::new(memory.as_ptr(), memory.len());
-        let region = pins.register_own(adapter, span, Access::Local)?;
+        // SAFETY: no remote access is granted.
+        let region = unsafe { pins.register_lasting(adapter, span, Access::Local) }?;
         self.total += count;
         self.free.reserve(self.total - self.free.len());
         let starts = (span.start..span.end()).step_by(FRAME_SIZE).rev();

@@ -1,7 +1,7 @@
 //! Turning completions into events, and freeing what the completed work held.
 
 use super::Rdma;
-use super::adapter::Adapter;
+use super::adapter::{ACCESS_REFUSED, Adapter};
 use super::link::{Held, decode};
 use crate::device::{Event, FRAME_SIZE, Frame, LinkId, Loss};
 
@@ -26,6 +26,7 @@ impl<A: Adapter> Rdma<A> {
                     }
                 }
                 Ok(_) => self.on_work_done(id),
+                Err(ACCESS_REFUSED) => self.lose(id, Loss::AccessRefused),
                 Err(reason) => self.lose(id, Loss::Work(reason)),
             }
         }
@@ -48,7 +49,23 @@ impl<A: Adapter> Rdma<A> {
                 Held::Read { pin, token } => {
                     self.links[id].reads -= 1;
                     self.rails[nic].pins.release(&mut self.adapter, pin);
-                    self.events.push_back(Event::ReadDone { link: id, token });
+                    self.events.push_back(Event::Done { link: id, token });
+                }
+                Held::Write { pin, buffer, token } => {
+                    let rail = &mut self.rails[nic];
+                    pin.into_iter().for_each(|pin| rail.pins.release(&mut self.adapter, pin));
+                    buffer.into_iter().for_each(|buffer| rail.send_buffers.give(buffer));
+                    self.events.push_back(Event::Done { link: id, token });
+                }
+                Held::Fetch { buffer, from, token } => {
+                    self.links[id].reads -= 1;
+                    let frame = Frame { nic, buffer, len: FRAME_SIZE.min(from.len) };
+                    self.events.push_back(Event::Fetched {
+                        link: id,
+                        token,
+                        address: from.address,
+                        frame,
+                    });
                 }
                 Held::Invalidation { exposure, token } => self.finish_revocation(exposure, token),
             }

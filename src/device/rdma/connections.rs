@@ -6,7 +6,7 @@ use super::Rdma;
 use super::adapter::{Adapter, CmEvent, NicId, QueueSizes};
 use super::link::{Held, Link};
 use super::pins::shortage;
-use super::rail::{RECEIVE_CHUNK, Rail};
+use super::rail::Rail;
 use crate::device::{Device, Event, Greeting, LinkId, Loss};
 use crate::error::DeviceError;
 
@@ -83,15 +83,9 @@ impl<A: Adapter> Rdma<A> {
 
     fn stage_new_receive(&mut self, id: LinkId) -> Result<(), DeviceError> {
         let link = &mut self.links[id];
-        let rail = &mut self.rails[link.nic];
-        loop {
-            if let Some(buffer) = rail.receive_buffers.take() {
-                link.window += 1;
-                link.stage_receive(buffer);
-                return Ok(());
-            }
-            rail.receive_buffers.grow(&mut self.adapter, &mut rail.pins, RECEIVE_CHUNK)?;
-        }
+        link.stage_receive(self.rails[link.nic].take_receive_buffer(&mut self.adapter)?);
+        link.window += 1;
+        Ok(())
     }
 
     /// Stages one more receive, if the queues and the memory for it can be had.
@@ -195,9 +189,16 @@ impl<A: Adapter> Rdma<A> {
         let rail = &mut self.rails[link.nic];
         while let Some((held, _)) = link.free_slot() {
             match held {
-                Held::Frame { buffer: Some(buffer), .. } => rail.send_buffers.give(buffer),
-                Held::Read { pin, .. } => rail.pins.release(&mut self.adapter, pin),
-                Held::Nothing | Held::Frame { .. } | Held::Invalidation { .. } => {}
+                Held::Frame { buffer: Some(buffer), .. }
+                | Held::Write { buffer: Some(buffer), .. }
+                | Held::Fetch { buffer, .. } => rail.send_buffers.give(buffer),
+                Held::Read { pin, .. } | Held::Write { pin: Some(pin), .. } => {
+                    rail.pins.release(&mut self.adapter, pin)
+                }
+                Held::Nothing
+                | Held::Frame { .. }
+                | Held::Write { .. }
+                | Held::Invalidation { .. } => {}
             }
         }
         link.inlined.into_iter().for_each(|buffer| rail.send_buffers.give(buffer));
@@ -212,6 +213,7 @@ impl<A: Adapter> Rdma<A> {
                 Some(Event::Frame { link, frame }) if link == id => {
                     self.rails[frame.nic].receive_buffers.give(frame.buffer)
                 }
+                Some(Event::Fetched { link, frame, .. }) if link == id => self.release(frame),
                 Some(event) if event.link() != id => self.events.push_back(event),
                 _ => {}
             }

@@ -7,7 +7,7 @@ use slotmap::{Key, KeyData};
 use super::adapter::{NicId, QueueSizes, Segment, Verb, Work};
 use super::bounce::Bounce;
 use super::pins::Pin;
-use crate::device::{ExposureId, FRAME_SIZE, Lane, LinkId};
+use crate::device::{ExposureId, FRAME_SIZE, Lane, LinkId, Remote};
 
 /// Send-queue slots that only control frames may take.
 const CONTROL_SLOTS: usize = 2;
@@ -26,6 +26,8 @@ pub(super) enum Held {
     Nothing,
     Frame { buffer: Option<Bounce>, confirm: bool },
     Read { pin: Pin, token: u64 },
+    Write { pin: Option<Pin>, buffer: Option<Bounce>, token: u64 },
+    Fetch { buffer: Bounce, from: Remote, token: u64 },
     Invalidation { exposure: ExposureId, token: u64 },
 }
 
@@ -102,10 +104,16 @@ impl Link {
         fits
     }
 
+    /// Whether another read fits. If not, the link will report when it has room.
+    pub fn admits_read(&mut self) -> bool {
+        self.refused |= self.reads >= self.max_reads;
+        self.reads < self.max_reads && self.admits(Lane::Data, 1)
+    }
+
     #[inline]
     pub fn stage(&mut self, verb: Verb, held: Held) {
         // A read is signalled by itself, so that the pipeline refills without waiting for the next.
-        let urgent = matches!(held, Held::Read { .. });
+        let urgent = matches!(held, Held::Read { .. } | Held::Fetch { .. });
         self.owes_signal |=
             !matches!(held, Held::Nothing | Held::Frame { buffer: None, confirm: false });
         self.unsignalled += 1;

@@ -3,9 +3,13 @@
 pub(crate) mod adapter;
 
 mod bounce;
+mod cache;
 mod completions;
 mod connections;
 mod link;
+mod loopback;
+mod mappings;
+mod one_sided;
 mod pins;
 mod queues;
 mod rail;
@@ -24,15 +28,17 @@ use self::adapter::{Adapter, Completion, Limits, POLL_BATCH, Verb};
 pub(super) use self::bounce::Bounce;
 use self::connections::Pending;
 use self::link::{Held, Link};
+use self::one_sided::Shared;
 use self::rail::Rail;
 use self::zero_copy::Exposed;
 use super::{
-    Busy, Capacity, Device, Event, ExposureId, FRAME_SIZE, Frame, Greeting, Lane, LinkId, Loss,
-    Remote,
+    Bounced, Busy, Capabilities, Device, Event, ExposureId, FRAME_SIZE, Frame, Greeting, Lane,
+    LinkId, Loss, Remote, Share, ShareId,
 };
 use crate::counters::Counters;
 use crate::error::DeviceError;
-use crate::memory::Span;
+use crate::memory::{SharedMemory, Span};
+use crate::message::Atomic;
 use crate::route::Route;
 use crate::settings::Settings;
 use crate::time::Time;
@@ -50,6 +56,7 @@ pub(crate) struct Rdma<A: Adapter> {
     pending: SecondaryMap<LinkId, Pending>,
     links: SecondaryMap<LinkId, Link>,
     exposed: SlotMap<ExposureId, Exposed>,
+    shares: SlotMap<ShareId, Shared>,
     pools: Vec<Arc<MmapRaw>>,
     open_frame: Option<(NicId, Bounce)>,
     completions: Vec<Completion>,
@@ -100,6 +107,7 @@ impl<A: Adapter> Rdma<A> {
             pending: SecondaryMap::new(),
             links: SecondaryMap::new(),
             exposed: SlotMap::with_key(),
+            shares: SlotMap::with_key(),
             pools: Vec::new(),
             open_frame: None,
             completions: Vec::with_capacity(POLL_BATCH),
@@ -151,8 +159,7 @@ impl<A: Adapter> Device for Rdma<A> {
     fn add_counters(&self, to: &mut Counters) {
         to.add(&self.counters);
         for rail in self.rails.0.iter().flatten() {
-            to.registrations += rail.pins.registrations;
-            to.pinned_bytes += rail.pins.pinned_bytes() as u64;
+            rail.pins.add_counters(to);
         }
     }
 
@@ -265,9 +272,23 @@ impl<A: Adapter> Device for Rdma<A> {
         }
     }
 
-    fn capacity(&self, link: LinkId) -> Capacity {
-        let rail = &self.rails[self.links[link].nic];
-        Capacity { windows: rail.windows.limit, bytes: rail.pins.budget }
+    fn rail(&self, link: LinkId) -> u8 {
+        match (self.links.get(link), self.pending.get(link)) {
+            (Some(&Link { nic, .. }), _) | (_, Some(&Pending::Requested { nic, .. })) => nic as u8,
+            _ => 0,
+        }
+    }
+
+    fn capabilities(&self, link: LinkId) -> Capabilities {
+        let link = &self.links[link];
+        let (rail, reads) = (&self.rails[link.nic], link.max_reads > 0);
+        Capabilities {
+            windows: rail.windows.limit,
+            pinned_bytes: rail.pins.budget,
+            fetches: reads && !rail.limits.read_needs_remote_write,
+            atomics: reads && rail.limits.atomics,
+            confirms_writes: rail.limits.write_completion_means_placed,
+        }
     }
 
     fn expose(&mut self, link: LinkId, span: Span) -> Result<(ExposureId, Remote), Busy> {
@@ -280,6 +301,36 @@ impl<A: Adapter> Device for Rdma<A> {
 
     fn read(&mut self, link: LinkId, into: Span, from: Remote, token: u64) -> Result<usize, Busy> {
         self.start_read(link, into, from, token)
+    }
+
+    fn write(&mut self, link: LinkId, from: Span, to: Remote, token: u64) -> Result<usize, Busy> {
+        self.start_write(link, from, to, token)
+    }
+
+    fn bounce(
+        &mut self,
+        link: LinkId,
+        work: Bounced,
+        remote: Remote,
+        token: u64,
+    ) -> Result<(), Busy> {
+        self.start_bounced(link, work, remote, token)
+    }
+
+    fn release(&mut self, frame: Frame) {
+        self.rails[frame.nic].send_buffers.give(frame.buffer);
+    }
+
+    fn share(&mut self, memory: &SharedMemory) -> Result<Share, DeviceError> {
+        self.start_sharing(memory)
+    }
+
+    fn unshare(&mut self, share: ShareId) {
+        self.stop_sharing(share);
+    }
+
+    fn own_atomic(&mut self, word: Remote, atomic: Atomic) -> Result<u64, DeviceError> {
+        self.loopback_atomic(word, atomic)
     }
 
     fn keep_registered(&mut self, memory: Arc<MmapRaw>) -> Result<(), DeviceError> {
@@ -315,6 +366,7 @@ impl<A: Adapter> Device for Rdma<A> {
             self.report_losses();
         }
         self.drop_unused_pools();
+        self.rails.iter_mut().for_each(|rail| rail.pins.drop_stale(&mut self.adapter));
     }
 
     #[inline]
@@ -336,6 +388,11 @@ impl<A: Adapter> Drop for Rdma<A> {
     fn drop(&mut self) {
         let links: Vec<LinkId> = self.links.keys().chain(self.pending.keys()).collect();
         links.into_iter().for_each(|link| self.close_link(link));
+        self.shares
+            .keys()
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|share| self.stop_sharing(share));
         for rail in self.rails.0.drain(..).flatten() {
             rail.destroy(&mut self.adapter);
         }

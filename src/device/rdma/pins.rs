@@ -7,8 +7,11 @@ use memmap2::MmapRaw;
 use nix::errno::Errno;
 
 use super::adapter::{Access, Adapter, NicId, Region};
+use super::cache::{Cache, EntryId};
+use crate::counters::Counters;
 use crate::error::DeviceError;
 use crate::memory::Span;
+use crate::settings::Settings;
 
 /// The use of a region by one transfer.
 pub(super) struct Pin {
@@ -19,58 +22,93 @@ pub(super) struct Pin {
 enum Source {
     /// Part of a pool, which outlives the transfer.
     Pool,
+    Cache(EntryId),
     /// Registered for this transfer alone.
-    Own { bytes: usize },
+    Own {
+        bytes: usize,
+    },
 }
 
 pub(super) struct Pins {
     nic: NicId,
-    /// What pools are registered for.
-    pool_access: Access,
+    /// What pools and the cache register for. It serves both directions and no peer.
+    local_access: Access,
     pools: BTreeMap<usize, (Arc<MmapRaw>, Region)>,
-    /// The most of the caller's memory to pin for transfers, and how much is.
+    cache: Cache,
+    /// The most of the caller's memory to pin for transfers, the cache included.
     pub budget: usize,
-    transfer_bytes: usize,
-    /// Bounce buffers and pools.
-    own_bytes: usize,
-    pub registrations: u64,
+    uncached_bytes: usize,
+    /// Bounce buffers, pools and one-sided regions.
+    lasting_bytes: usize,
+    registrations: u64,
 }
 
 impl Pins {
-    pub fn new(nic: NicId, budget: usize, pool_access: Access) -> Self {
+    pub fn new(nic: NicId, budget: usize, local_access: Access, settings: &Settings) -> Self {
+        let cache = Cache::new(settings.cache_size, settings.cache_entries);
         Self {
             nic,
-            pool_access,
+            local_access,
             pools: BTreeMap::new(),
+            cache,
             budget,
-            transfer_bytes: 0,
-            own_bytes: 0,
+            uncached_bytes: 0,
+            lasting_bytes: 0,
             registrations: 0,
         }
     }
 
     pub fn pinned_bytes(&self) -> usize {
-        self.own_bytes + self.transfer_bytes
+        self.lasting_bytes + self.uncached_bytes + self.cache.bytes()
     }
 
-    /// Registers memory that the transport mapped, outside the budget and with no remote access.
-    pub fn register_own(
+    pub fn add_counters(&self, to: &mut Counters) {
+        to.registrations += self.registrations;
+        to.pinned_bytes += self.pinned_bytes() as u64;
+        self.cache.add_counters(to);
+    }
+
+    /// Gives up cached registrations if the system's limit is in the way.
+    ///
+    /// # Safety
+    /// As for [`Adapter::register`].
+    unsafe fn register(
+        &mut self,
+        adapter: &mut impl Adapter,
+        span: Span,
+        access: Access,
+    ) -> Result<Region, Errno> {
+        loop {
+            // SAFETY: the caller's promise is the same one.
+            match unsafe { adapter.register(self.nic, span, access) } {
+                Err(Errno::ENOMEM) if self.cache.evict(adapter, span.len) => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Registers memory for longer than a transfer, outside the budget.
+    ///
+    /// # Safety
+    /// As for [`Adapter::register`].
+    pub unsafe fn register_lasting(
         &mut self,
         adapter: &mut impl Adapter,
         span: Span,
         access: Access,
     ) -> Result<Region, DeviceError> {
-        assert!(matches!(access, Access::Local | Access::Bindable));
-        // SAFETY: no remote access is granted.
-        match unsafe { adapter.register(self.nic, span, access) } {
-            Ok(region) => {
-                self.own_bytes += span.len;
-                Ok(region)
-            }
-            Err(errno) => {
-                Err(shortage(adapter, "register memory", errno, self.pinned_bytes() + span.len))
-            }
-        }
+        // SAFETY: the caller's promise is the same one.
+        let region = unsafe { self.register(adapter, span, access) };
+        let region = region.map_err(|errno| {
+            shortage(adapter, "register memory", errno, self.pinned_bytes() + span.len)
+        })?;
+        self.lasting_bytes += span.len;
+        Ok(region)
+    }
+
+    pub fn deregister_lasting(&mut self, adapter: &mut impl Adapter, region: Region, len: usize) {
+        adapter.deregister(region.id);
+        self.lasting_bytes -= len;
     }
 
     pub fn add_pool(
@@ -79,15 +117,15 @@ impl Pins {
         memory: &Arc<MmapRaw>,
     ) -> Result<(), DeviceError> {
         let span = Span::new(memory.as_ptr(), memory.len());
-        let region = self.register_own(adapter, span, self.pool_access)?;
+        // SAFETY: no remote access is granted.
+        let region = unsafe { self.register_lasting(adapter, span, self.local_access) }?;
         self.pools.insert(span.start, (memory.clone(), region));
         Ok(())
     }
 
     pub fn remove_pool(&mut self, adapter: &mut impl Adapter, memory: &MmapRaw) {
         if let Some((_, region)) = self.pools.remove(&memory.as_ptr().addr()) {
-            adapter.deregister(region.id);
-            self.own_bytes -= memory.len();
+            self.deregister_lasting(adapter, region, memory.len());
         }
     }
 
@@ -101,33 +139,60 @@ impl Pins {
         span: Span,
         access: Access,
     ) -> Result<Pin, Errno> {
-        if matches!(access, Access::Local | Access::Bindable)
-            && let Some((_, (memory, region))) = self.pools.range(..=span.start).next_back()
-            && Span::new(memory.as_ptr(), memory.len()).contains(span)
-        {
-            return Ok(Pin { region: *region, source: Source::Pool });
+        // A region that grants remote access must end with its transfer.
+        let reusable = matches!(access, Access::Local | Access::Bindable);
+        if reusable {
+            if let Some((_, (memory, region))) = self.pools.range(..=span.start).next_back()
+                && Span::new(memory.as_ptr(), memory.len()).contains(span)
+            {
+                return Ok(Pin { region: *region, source: Source::Pool });
+            }
+            if let Some((entry, region)) = self.cache.find(adapter, span) {
+                return Ok(Pin { region, source: Source::Cache(entry) });
+            }
         }
-        if self.transfer_bytes + span.len > self.budget {
-            return Err(Errno::ENOMEM);
+        let excess =
+            (self.uncached_bytes + self.cache.bytes() + span.len).saturating_sub(self.budget);
+        if excess > 0 {
+            self.cache.evict(adapter, excess);
+            if self.uncached_bytes + self.cache.bytes() + span.len > self.budget {
+                return Err(Errno::ENOMEM);
+            }
         }
-        // SAFETY: the caller keeps `span` valid until `release` deregisters it.
-        let region = unsafe { adapter.register(self.nic, span, access) }?;
+        let watch = if reusable { self.cache.prepare(adapter, span) } else { None };
+        // SAFETY: the caller keeps `span` valid until `release`, which ends any remote access.
+        let region = unsafe {
+            self.register(adapter, span, if reusable { self.local_access } else { access })
+        }?;
         self.registrations += 1;
-        self.transfer_bytes += span.len;
-        Ok(Pin { region, source: Source::Own { bytes: span.len } })
+        let source = watch
+            .and_then(|watch| self.cache.insert(watch, span, region))
+            .map(Source::Cache)
+            .unwrap_or_else(|| {
+                self.uncached_bytes += span.len;
+                Source::Own { bytes: span.len }
+            });
+        Ok(Pin { region, source })
     }
 
     pub fn release(&mut self, adapter: &mut impl Adapter, pin: Pin) {
         match pin.source {
             Source::Pool => {}
+            Source::Cache(entry) => self.cache.release(adapter, entry),
             Source::Own { bytes } => {
                 adapter.deregister(pin.region.id);
-                self.transfer_bytes -= bytes;
+                self.uncached_bytes -= bytes;
             }
         }
     }
 
-    pub fn destroy(self, adapter: &mut impl Adapter) {
+    /// Unpins the cached memory that the program has freed.
+    pub fn drop_stale(&mut self, adapter: &mut impl Adapter) {
+        self.cache.drop_stale(adapter);
+    }
+
+    pub fn destroy(mut self, adapter: &mut impl Adapter) {
+        self.cache.evict(adapter, usize::MAX);
         self.pools.values().for_each(|(_, region)| adapter.deregister(region.id));
     }
 }

@@ -1,7 +1,8 @@
 //! What the links on one adapter share.
 
 use super::adapter::{Access, Adapter, Limits, NicId};
-use super::bounce::BouncePool;
+use super::bounce::{Bounce, BouncePool};
+use super::loopback::Loopback;
 use super::pins::Pins;
 use super::queues::CompletionQueues;
 use super::windows::Windows;
@@ -10,7 +11,7 @@ use crate::error::DeviceError;
 use crate::settings::Settings;
 
 /// Receive buffers are mapped this many at a time, which fills 64 pages.
-pub(super) const RECEIVE_CHUNK: usize = 63;
+const RECEIVE_CHUNK: usize = 63;
 
 pub(super) struct Rail {
     pub limits: Limits,
@@ -19,6 +20,8 @@ pub(super) struct Rail {
     pub windows: Windows,
     pub send_buffers: BouncePool,
     pub receive_buffers: BouncePool,
+    /// Made for the first atomic on our own memory.
+    pub loopback: Option<Loopback>,
 }
 
 impl Rail {
@@ -33,14 +36,15 @@ impl Rail {
         let budget = settings
             .max_pinned
             .min(adapter.locked_memory_limit().map_or(usize::MAX, |limit| limit / 2));
-        let pool_access = if windows.kind.is_some() { Access::Bindable } else { Access::Local };
+        let local_access = if windows.kind.is_some() { Access::Bindable } else { Access::Local };
         let mut rail = Self {
             queues: CompletionQueues::new(nic, limits.max_cq_entries),
-            pins: Pins::new(nic, budget, pool_access),
+            pins: Pins::new(nic, budget, local_access, settings),
             limits,
             windows,
             send_buffers: BouncePool::default(),
             receive_buffers: BouncePool::default(),
+            loopback: None,
         };
         let grown = (rail.send_buffers.grow(adapter, &mut rail.pins, settings.send_buffers))
             .and_then(|()| rail.receive_buffers.grow(adapter, &mut rail.pins, RECEIVE_CHUNK));
@@ -57,8 +61,28 @@ impl Rail {
         }
     }
 
+    pub fn take_receive_buffer(
+        &mut self,
+        adapter: &mut impl Adapter,
+    ) -> Result<Bounce, DeviceError> {
+        loop {
+            match self.receive_buffers.take() {
+                Some(buffer) => return Ok(buffer),
+                None => self.receive_buffers.grow(adapter, &mut self.pins, RECEIVE_CHUNK)?,
+            }
+        }
+    }
+
+    /// The longest read or write to post. Several of a mebibyte overlap, and frames pass between them.
+    pub fn piece_size(&self) -> usize {
+        self.limits.max_transfer.min(self.pins.budget / 4).min(1 << 20)
+    }
+
     /// Every link must be closed.
     pub fn destroy(self, adapter: &mut impl Adapter) {
+        if let Some(loopback) = self.loopback {
+            loopback.destroy(adapter);
+        }
         self.windows.destroy(adapter);
         self.queues.destroy(adapter);
         self.send_buffers.destroy(adapter);

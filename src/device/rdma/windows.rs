@@ -4,12 +4,9 @@ use std::collections::VecDeque;
 
 use nix::errno::Errno;
 
-use super::adapter::{
-    Access, Adapter, CqId, Limits, NicId, QueueSizes, RegionId, Verb, WindowId, WindowKind, Work,
-    next_key,
-};
+use super::adapter::{Access, Adapter, Limits, NicId, Verb, WindowId, WindowKind, next_key};
+use super::loopback::Loopback;
 use super::pins::shortage;
-use crate::device::LinkId;
 use crate::error::DeviceError;
 use crate::memory::Span;
 use crate::settings::{Exposure, Settings};
@@ -111,56 +108,21 @@ fn try_bind(adapter: &mut impl Adapter, nic: NicId, kind: WindowKind) -> Result<
     let span = Span::new(memory.as_mut_ptr(), memory.len());
     // SAFETY: no remote access is granted.
     let region = unsafe { adapter.register(nic, span, Access::Bindable) }?.id;
-    let outcome = adapter.create_cq(nic, 8).and_then(|cq| {
-        let outcome = adapter
-            .loopback(nic, cq, QueueSizes { sends: 4, receives: 1, inline: 0 })
-            .and_then(|link| {
-                let outcome = adapter.create_window(nic, kind).and_then(|(id, key)| {
-                    let outcome = bind_and_invalidate(
-                        adapter,
-                        link,
-                        cq,
-                        Window { id, key: next_key(key) },
-                        region,
-                        span,
-                    );
-                    adapter.halt(link);
-                    adapter.destroy_window(id);
-                    outcome
-                });
-                adapter.destroy_link(link);
-                outcome
-            });
-        adapter.destroy_cq(cq);
+    let outcome = Loopback::new(adapter, nic).and_then(|loopback| {
+        let outcome = adapter.create_window(nic, kind).and_then(|(window, key)| {
+            let key = next_key(key);
+            let verbs = [
+                Verb::Bind { window, region, span, key },
+                Verb::Invalidate { window, region, key },
+            ];
+            // SAFETY: `memory` is freed only after the window and the link are destroyed.
+            let outcome = unsafe { loopback.run(adapter, verbs) };
+            adapter.destroy_window(window);
+            outcome
+        });
+        loopback.destroy(adapter);
         outcome
     });
     adapter.deregister(region);
     outcome
-}
-
-fn bind_and_invalidate(
-    adapter: &mut impl Adapter,
-    link: LinkId,
-    cq: CqId,
-    window: Window,
-    region: RegionId,
-    span: Span,
-) -> Result<(), Errno> {
-    let Window { id: window, key } = window;
-    let work = [
-        Work { id: 0, signalled: false, verb: Verb::Bind { window, region, span, key } },
-        Work { id: 0, signalled: true, verb: Verb::Invalidate { window, region, key } },
-    ];
-    // SAFETY: the caller frees `span` only after it has destroyed the window and the link.
-    unsafe { adapter.post(link, &work) }?;
-    let deadline = adapter.now() + std::time::Duration::from_secs(5);
-    let mut completions = Vec::new();
-    loop {
-        adapter.poll(cq, &mut completions);
-        match completions.first() {
-            Some(completion) => return completion.outcome.map(drop).map_err(|_| Errno::EIO),
-            None if adapter.now() > deadline => return Err(Errno::ETIMEDOUT),
-            None => std::thread::yield_now(),
-        }
-    }
 }

@@ -10,8 +10,6 @@ use super::windows::Window;
 use crate::device::{Busy, Event, ExposureId, Lane, LinkId, Remote};
 use crate::memory::Span;
 
-/// Reads are cut to this, so that several overlap and frames can pass between them.
-const READ_SIZE: usize = 1 << 20;
 /// mlx5 refuses a window above 2 GiB.
 const MAX_EXPOSURE: usize = 1 << 30;
 
@@ -97,7 +95,7 @@ impl<A: Adapter> Rdma<A> {
                 self.rails[exposed.nic].windows.give(window);
             }
             self.events.push_back(Event::Revoked { link: exposed.link, token });
-            self.release(exposed);
+            self.end_exposure(exposed);
         }
     }
 
@@ -120,12 +118,12 @@ impl<A: Adapter> Rdma<A> {
             .collect();
         for exposure in ids {
             if let Some(exposed) = self.exposed.remove(exposure) {
-                self.release(exposed);
+                self.end_exposure(exposed);
             }
         }
     }
 
-    fn release(&mut self, exposed: Exposed) {
+    fn end_exposure(&mut self, exposed: Exposed) {
         let rail = &mut self.rails[exposed.nic];
         rail.windows.in_use -= 1;
         rail.pins.release(&mut self.adapter, exposed.pin);
@@ -147,12 +145,10 @@ impl<A: Adapter> Rdma<A> {
         if link.max_reads == 0 {
             return Err(Busy::Shared);
         }
-        if link.reads >= link.max_reads || !link.admits(Lane::Data, 1) {
-            link.refused = true;
+        if !link.admits_read() {
             return Err(Busy::Link);
         }
-        let span = into
-            .first(from.len.min(READ_SIZE).min(rail.limits.max_transfer).min(rail.pins.budget / 4));
+        let span = into.first(from.len.min(rail.piece_size()));
         let access =
             if rail.limits.read_needs_remote_write { Access::RemoteWrite } else { Access::Local };
         // SAFETY: by the contract of `Device`, `span` stays writable until the read is reported

@@ -143,7 +143,9 @@ impl Adapter for Verbs {
     }
 
     fn nics(&self) -> Vec<NicId> {
-        (0..self.nics.len()).collect()
+        (0..self.nics.len())
+            .filter(|&nic| self.addresses.iter().any(|address| address.nic == nic))
+            .collect()
     }
 
     fn open(&mut self, nic: NicId) -> Result<Limits, DeviceError> {
@@ -187,7 +189,7 @@ impl Adapter for Verbs {
         let mut link = Link::new(cm::Id::new(&self.channel)?);
         link.id.bind(SocketAddr::new(address.ip, 0))?;
         link.create_queue_pair(&mut self.nics[nic], self.queues[cq].cq, sizes)?;
-        link.connect_to_itself()?;
+        link.connect_to_itself(self.nics[nic].limits()?.atomics)?;
         Ok(self.add_link(link))
     }
 
@@ -246,10 +248,18 @@ impl Adapter for Verbs {
     unsafe fn register(&mut self, nic: NicId, span: Span, access: Access) -> Result<Region, Errno> {
         use sys::ibv_access_flags as Flags;
         let flags = match access {
+            Access::LocalRead => Flags(0),
             Access::Local => Flags::IBV_ACCESS_LOCAL_WRITE,
             Access::Bindable => Flags::IBV_ACCESS_LOCAL_WRITE | Flags::IBV_ACCESS_MW_BIND,
             Access::RemoteRead => Flags::IBV_ACCESS_REMOTE_READ,
             Access::RemoteWrite => Flags::IBV_ACCESS_LOCAL_WRITE | Flags::IBV_ACCESS_REMOTE_WRITE,
+            Access::Shared { write: false, .. } => Flags::IBV_ACCESS_REMOTE_READ,
+            Access::Shared { write: true, atomic } => {
+                let flags = Flags::IBV_ACCESS_REMOTE_READ
+                    | Flags::IBV_ACCESS_LOCAL_WRITE
+                    | Flags::IBV_ACCESS_REMOTE_WRITE;
+                if atomic { flags | Flags::IBV_ACCESS_REMOTE_ATOMIC } else { flags }
+            }
         };
         let start = ptr::with_exposed_provenance_mut(span.start);
         // SAFETY: the domain is live, the kernel checks the range, and the caller answers for

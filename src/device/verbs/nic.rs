@@ -95,7 +95,7 @@ impl Nic {
         self.limits().map_err(failed("query the device"))
     }
 
-    fn limits(&self) -> Result<Limits, Errno> {
+    pub fn limits(&self) -> Result<Limits, Errno> {
         use sys::ibv_device_cap_flags as Flags;
         let context = self.context.as_ptr();
         // SAFETY: the structure holds only integers, and the context is live.
@@ -134,6 +134,8 @@ impl Nic {
             windows: kinds.iter().filter_map(usable).collect(),
             max_windows: device.max_mw as usize,
             read_needs_remote_write: iwarp,
+            write_completion_means_placed: !iwarp,
+            atomics: !iwarp && device.atomic_cap != sys::ibv_atomic_cap::IBV_ATOMIC_NONE,
         })
     }
 

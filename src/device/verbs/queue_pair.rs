@@ -93,7 +93,7 @@ impl Link {
     }
 
     /// Makes the queue pair of an id that is bound to a local address its own peer.
-    pub fn connect_to_itself(&mut self) -> Result<(), Errno> {
+    pub fn connect_to_itself(&mut self, atomics: bool) -> Result<(), Errno> {
         let id = self.id.fields();
         let qp = self.id.queue_pair().ok_or(Errno::ENOTCONN)?.as_ptr();
         let context = NonNull::new(id.verbs).ok_or(Errno::ENODEV)?;
@@ -118,11 +118,16 @@ impl Link {
             attributes.ah_attr.grh.hop_limit = 1;
             attributes.ah_attr.grh.sgid_index =
                 (0..port.gid_tbl_len.min(256)).find(is_ours).ok_or(Errno::EADDRNOTAVAIL)? as u8;
+            (attributes.max_dest_rd_atomic, attributes.max_rd_atomic) = (1, 1);
+            attributes.qp_access_flags =
+                if atomics { sys::ibv_access_flags::IBV_ACCESS_REMOTE_ATOMIC.0 } else { 0 };
             let path = Mask::IBV_QP_AV
                 | Mask::IBV_QP_PATH_MTU
                 | Mask::IBV_QP_DEST_QPN
                 | Mask::IBV_QP_RQ_PSN;
-            let responder = Mask::IBV_QP_MAX_DEST_RD_ATOMIC | Mask::IBV_QP_MIN_RNR_TIMER;
+            let responder = Mask::IBV_QP_MAX_DEST_RD_ATOMIC
+                | Mask::IBV_QP_MIN_RNR_TIMER
+                | Mask::IBV_QP_ACCESS_FLAGS;
             check(sys::ibv_modify_qp(
                 qp,
                 &mut attributes,

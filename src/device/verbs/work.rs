@@ -11,9 +11,11 @@ use slotmap::SlotMap;
 
 use super::check;
 use crate::device::rdma::adapter::{
-    Completion, POLL_BATCH, QueueSizes, RegionId, Segment, Verb, WindowId, Work, next_key,
+    ACCESS_REFUSED, Completion, POLL_BATCH, QueueSizes, RegionId, Segment, Verb, WindowId, Work,
+    next_key,
 };
 use crate::memory::Span;
+use crate::message::Atomic;
 
 /// Room to build chains in, kept so that posting does not allocate.
 #[derive(Default)]
@@ -74,6 +76,23 @@ impl Chains {
                     (request.opcode, request.num_sge, sge) =
                         (Opcode::IBV_WR_RDMA_READ, 1, entry(into));
                     request.wr.rdma = sys::rdma_t { remote_addr: address, rkey: key };
+                }
+                Verb::Write { from, inline, address, key } => {
+                    (request.opcode, request.num_sge, sge) =
+                        (Opcode::IBV_WR_RDMA_WRITE, 1, entry(from));
+                    request.send_flags |= if inline { Flags::IBV_SEND_INLINE.0 } else { 0 };
+                    request.wr.rdma = sys::rdma_t { remote_addr: address, rkey: key };
+                }
+                Verb::Atomic { into, address, key, atomic } => {
+                    let (opcode, compare_add, swap) = match atomic {
+                        Atomic::FetchAdd(value) => (Opcode::IBV_WR_ATOMIC_FETCH_AND_ADD, value, 0),
+                        Atomic::CompareSwap { expected, new } => {
+                            (Opcode::IBV_WR_ATOMIC_CMP_AND_SWP, expected, new)
+                        }
+                    };
+                    (request.opcode, request.num_sge, sge) = (opcode, 1, entry(into));
+                    request.wr.atomic =
+                        sys::atomic_t { remote_addr: address, compare_add, swap, rkey: key };
                 }
                 Verb::Bind { window, region, key, .. }
                 | Verb::Invalidate { window, region, key } => {
@@ -201,6 +220,7 @@ pub(super) unsafe fn poll(cq: NonNull<sys::ibv_cq>, into: &mut Vec<Completion>) 
                     Ok((*entry).byte_len)
                 }
                 sys::ibv_wc_status::IBV_WC_SUCCESS => Ok(0),
+                sys::ibv_wc_status::IBV_WC_REM_ACCESS_ERR => Err(ACCESS_REFUSED),
                 status => Err(describe(status)),
             };
             into.push(Completion { id: (*entry).wr_id, outcome });

@@ -5,7 +5,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::Violation;
 use crate::device::Remote;
-use crate::message::{Context, Label};
+use crate::message::{Atomic, Context, Label};
 
 /// The first four bytes of a frame.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -88,6 +88,7 @@ pub(crate) enum Record<'a> {
         declined: bool,
     },
     Cack {
+        rail: u8,
         address: &'a [u8],
     },
     Cnak,
@@ -95,6 +96,18 @@ pub(crate) enum Record<'a> {
     /// Asks for this many frames, so that their receive buffers can be retired.
     Shrink {
         frames: u16,
+    },
+    /// Asks the peer's processor for an atomic.
+    Atomic {
+        region: u64,
+        offset: u64,
+        atomic: Atomic,
+    },
+    /// Asks only for a reply, which shows that every write before it has arrived.
+    Flush,
+    /// The word's earlier value, or nothing if the region is gone. Replies keep their requests' order.
+    Reply {
+        value: Option<u64>,
     },
 }
 
@@ -110,6 +123,10 @@ mod kind {
     pub const CNAK: u8 = 9;
     pub const GOODBYE: u8 = 10;
     pub const SHRINK: u8 = 11;
+    pub const FETCH_ADD: u8 = 12;
+    pub const COMPARE_SWAP: u8 = 13;
+    pub const FLUSH: u8 = 14;
+    pub const REPLY: u8 = 15;
 }
 
 /// The record's one yes-or-no field.
@@ -200,7 +217,8 @@ impl<'a> Writer<'a> {
                 self.put(&U32::new(transfer));
                 (kind::RD_ACK, declined.into())
             }
-            Record::Cack { address } => {
+            Record::Cack { rail, address } => {
+                self.put(&rail);
                 self.put(address);
                 (kind::CACK, 0)
             }
@@ -209,6 +227,19 @@ impl<'a> Writer<'a> {
             Record::Shrink { frames } => {
                 self.put(&U16::new(frames));
                 (kind::SHRINK, 0)
+            }
+            Record::Atomic { region, offset, atomic: Atomic::FetchAdd(value) } => {
+                self.put(&[region, offset, value].map(U64::new));
+                (kind::FETCH_ADD, 0)
+            }
+            Record::Atomic { region, offset, atomic: Atomic::CompareSwap { expected, new } } => {
+                self.put(&[region, offset, expected, new].map(U64::new));
+                (kind::COMPARE_SWAP, 0)
+            }
+            Record::Flush => (kind::FLUSH, 0),
+            Record::Reply { value } => {
+                self.put(&U64::new(value.unwrap_or(0)));
+                (kind::REPLY, value.is_some().into())
             }
         };
         let room = *self.used..*self.used + more;
@@ -266,10 +297,22 @@ impl<'a> Records<'a> {
                 copy: option,
             },
             kind::RD_ACK => Record::RdAck { transfer: body.u32()?, declined: option },
-            kind::CACK => Record::Cack { address: body.rest() },
+            kind::CACK => Record::Cack { rail: body.take()?, address: body.rest() },
             kind::CNAK => Record::Cnak,
             kind::GOODBYE => Record::Goodbye,
             kind::SHRINK => Record::Shrink { frames: body.take::<U16>()?.get() },
+            kind::FETCH_ADD => Record::Atomic {
+                region: body.u64()?,
+                offset: body.u64()?,
+                atomic: Atomic::FetchAdd(body.u64()?),
+            },
+            kind::COMPARE_SWAP => Record::Atomic {
+                region: body.u64()?,
+                offset: body.u64()?,
+                atomic: Atomic::CompareSwap { expected: body.u64()?, new: body.u64()? },
+            },
+            kind::FLUSH => Record::Flush,
+            kind::REPLY => Record::Reply { value: option.then_some(body.u64()?) },
             _ => return None,
         };
         body.0.is_empty().then_some(record)
@@ -281,9 +324,7 @@ struct Body<'a>(&'a [u8]);
 impl<'a> Body<'a> {
     #[inline]
     fn take<T: FromBytes>(&mut self) -> Option<T> {
-        let (value, rest) = T::read_from_prefix(self.0).ok()?;
-        self.0 = rest;
-        Some(value)
+        crate::address::take(&mut self.0)
     }
 
     #[inline]

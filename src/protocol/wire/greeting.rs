@@ -22,6 +22,8 @@ pub(crate) enum Purpose {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Hello {
     pub purpose: Purpose,
+    /// In an answer, which of the listener's adapters the link is on.
+    pub rail: u8,
     pub name: Name,
     pub incarnation: u64,
     pub epoch: u32,
@@ -42,8 +44,8 @@ struct Raw {
     magic: [u8; 4],
     version: u8,
     purpose: u8,
-    /// Room for a rail index.
-    _rail: [u8; 2],
+    rail: u8,
+    _padding: u8,
     name: RawName,
     incarnation: U64,
     epoch: U32,
@@ -64,7 +66,8 @@ impl Hello {
             magic: MAGIC,
             version,
             purpose: self.purpose as u8,
-            _rail: [0; 2],
+            rail: self.rail,
+            _padding: 0,
             name: self.name.into(),
             incarnation: self.incarnation.into(),
             epoch: self.epoch.into(),
@@ -87,6 +90,7 @@ impl Hello {
             .find(|&purpose| purpose as u8 == raw.purpose);
         Ok(Self {
             purpose: purpose.ok_or(Unreadable::Stranger)?,
+            rail: raw.rail,
             name: raw.name.into(),
             incarnation: raw.incarnation.get(),
             epoch: raw.epoch.get(),

@@ -3,7 +3,7 @@ use proptest::prelude::*;
 use super::*;
 use crate::address::{Address, Name};
 use crate::device::{FRAME_SIZE, Remote};
-use crate::message::{Context, Label};
+use crate::message::{Atomic, Context, Label};
 
 fn encode(records: &[Record<'_>]) -> Vec<u8> {
     let (mut frame, mut used) = (vec![0; FRAME_SIZE], Header::SIZE);
@@ -34,7 +34,16 @@ fn samples() -> Vec<Record<'static>> {
         Record::Offered { transfer: 4 },
         Record::RdReq { transfer: 5, from: 6, to: 1 << 35, copy: true },
         Record::RdAck { transfer: 7, declined: true },
-        Record::Cack { address: b"here" },
+        Record::Cack { rail: 2, address: b"here" },
+        Record::Atomic { region: 1, offset: 8, atomic: Atomic::FetchAdd(3) },
+        Record::Atomic {
+            region: 1,
+            offset: 8,
+            atomic: Atomic::CompareSwap { expected: 4, new: 5 },
+        },
+        Record::Flush,
+        Record::Reply { value: Some(6) },
+        Record::Reply { value: None },
         Record::Cnak,
         Record::Goodbye,
         Record::Shrink { frames: 300 },
@@ -59,6 +68,7 @@ fn a_small_message_and_a_request_have_the_documented_bytes() {
 
     let hello = Hello {
         purpose: Purpose::Connect,
+        rail: 0,
         name: Name::new(2, 3),
         incarnation: 4,
         epoch: 5,

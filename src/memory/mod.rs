@@ -3,10 +3,13 @@
 //! Describing memory is `unsafe`, and using the description is not. That is how the protocol moves
 //! bytes without `unsafe` code of its own.
 
+mod shared;
+
 use std::ptr;
 
 use smallvec::SmallVec;
 
+pub(crate) use self::shared::{SharedMemory, check_access};
 use crate::error::{Error, Result};
 
 /// A range of addresses to hand to a device. It cannot be dereferenced without `unsafe`.

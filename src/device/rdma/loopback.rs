@@ -1,0 +1,57 @@
+//! A queue pair that is its own peer, for rare work whose result is needed at once.
+
+use std::time::Duration;
+
+use nix::errno::Errno;
+
+use super::adapter::{Adapter, CqId, NicId, QueueSizes, Verb, Work};
+use crate::device::LinkId;
+
+const PATIENCE: Duration = Duration::from_secs(5);
+
+pub(super) struct Loopback {
+    link: LinkId,
+    cq: CqId,
+}
+
+impl Loopback {
+    pub fn new(adapter: &mut impl Adapter, nic: NicId) -> Result<Self, Errno> {
+        let cq = adapter.create_cq(nic, 8)?;
+        let link = adapter.loopback(nic, cq, QueueSizes { sends: 4, receives: 1, inline: 0 });
+        Ok(Self { link: link.inspect_err(|_| adapter.destroy_cq(cq))?, cq })
+    }
+
+    /// Posts `verbs` and waits for them. After an error the link is halted, and fit only to destroy.
+    ///
+    /// # Safety
+    /// As for [`Adapter::post`].
+    pub unsafe fn run<const N: usize>(
+        &self,
+        adapter: &mut impl Adapter,
+        verbs: [Verb; N],
+    ) -> Result<(), Errno> {
+        let mut work = verbs.map(|verb| Work { id: 0, signalled: false, verb });
+        work[N - 1].signalled = true;
+        // SAFETY: the caller's promise is the same one.
+        let outcome = unsafe { adapter.post(self.link, &work) }.and_then(|()| self.wait(adapter));
+        outcome.inspect_err(|_| adapter.halt(self.link))
+    }
+
+    fn wait(&self, adapter: &mut impl Adapter) -> Result<(), Errno> {
+        let deadline = adapter.now() + PATIENCE;
+        let mut completions = Vec::new();
+        loop {
+            adapter.poll(self.cq, &mut completions);
+            match completions.first() {
+                Some(completion) => return completion.outcome.map(drop).map_err(|_| Errno::EIO),
+                None if adapter.now() > deadline => return Err(Errno::ETIMEDOUT),
+                None => std::thread::yield_now(),
+            }
+        }
+    }
+
+    pub fn destroy(self, adapter: &mut impl Adapter) {
+        adapter.destroy_link(self.link);
+        adapter.destroy_cq(self.cq);
+    }
+}

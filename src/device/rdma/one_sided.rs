@@ -1,0 +1,162 @@
+//! Regions that every peer may use, and writes and atomics on a peer's.
+
+use nix::errno::Errno;
+
+use super::Rdma;
+use super::adapter::{Access, Adapter, NicId, Region, Segment, Verb};
+use super::link::Held;
+use super::loopback::Loopback;
+use crate::device::{Bounced, Busy, Lane, LinkId, Remote, Share, ShareId};
+use crate::error::DeviceError;
+use crate::memory::{SharedMemory, Span};
+use crate::message::Atomic;
+
+/// A share's registration on each adapter.
+pub(super) struct Shared {
+    len: usize,
+    regions: Vec<(NicId, Region)>,
+}
+
+impl<A: Adapter> Rdma<A> {
+    pub(super) fn start_sharing(&mut self, memory: &SharedMemory) -> Result<Share, DeviceError> {
+        let nics = self.adapter.nics();
+        nics.iter().try_for_each(|&nic| self.open_rail(nic))?;
+        // One adapter's atomics are not atomic against another's.
+        let atomic = self.settings.adapter_atomics
+            && matches!(nics[..], [only] if self.rails[only].limits.atomics);
+        let (span, access) =
+            (memory.span(), Access::Shared { write: memory.is_writable(), atomic });
+        let id = self.shares.insert(Shared { len: span.len, regions: Vec::new() });
+        for nic in nics {
+            // SAFETY: `SharedMemory` promises that peers may use the memory until it is unshared.
+            match unsafe { self.rails[nic].pins.register_lasting(&mut self.adapter, span, access) }
+            {
+                Ok(region) => self.shares[id].regions.push((nic, region)),
+                Err(error) => {
+                    self.stop_sharing(id);
+                    return Err(error);
+                }
+            }
+        }
+        let keys = self.shares[id]
+            .regions
+            .iter()
+            .map(|&(nic, region)| (nic as u8, region.remote_key))
+            .collect();
+        Ok(Share { id, keys, atomics: atomic })
+    }
+
+    pub(super) fn stop_sharing(&mut self, share: ShareId) {
+        let Some(Shared { len, regions }) = self.shares.remove(share) else { return };
+        for (nic, region) in regions {
+            self.rails[nic].pins.deregister_lasting(&mut self.adapter, region, len);
+        }
+    }
+
+    /// An adapter's atomics are not atomic against the processor's either, so ours go through it.
+    pub(super) fn loopback_atomic(
+        &mut self,
+        word: Remote,
+        atomic: Atomic,
+    ) -> Result<u64, DeviceError> {
+        let failed =
+            |errno: Errno| DeviceError::system("do an atomic on this endpoint's own region", errno);
+        self.abandon_frame();
+        let (nic, rail) = self
+            .rails
+            .0
+            .iter_mut()
+            .enumerate()
+            .find_map(|(nic, rail)| Some((nic, rail.as_mut()?)))
+            .ok_or(failed(Errno::ENODEV))?;
+        let loopback = match rail.loopback.take() {
+            Some(loopback) => loopback,
+            None => Loopback::new(&mut self.adapter, nic).map_err(failed)?,
+        };
+        // Send buffers can all be in flight, but a receive buffer can always be had.
+        let outcome = rail.take_receive_buffer(&mut self.adapter).map(|buffer| {
+            let verb = Verb::Atomic {
+                into: buffer.segment(8),
+                address: word.address,
+                key: word.key,
+                atomic,
+            };
+            // SAFETY: the buffer is held until the work has completed or its link is destroyed.
+            (unsafe { loopback.run(&mut self.adapter, [verb]) }, buffer)
+        });
+        match outcome {
+            Ok((Ok(()), _)) => rail.loopback = Some(loopback),
+            _ => loopback.destroy(&mut self.adapter),
+        }
+        let (ran, buffer) = outcome?;
+        // SAFETY: the adapter is done with the buffer, whose start is aligned to a cache line.
+        let value = unsafe { buffer.start().cast::<u64>().read() };
+        rail.receive_buffers.give(buffer);
+        self.counters.rdma_atomics += 1;
+        ran.map(|()| value).map_err(failed)
+    }
+
+    pub(super) fn start_write(
+        &mut self,
+        id: LinkId,
+        from: Span,
+        to: Remote,
+        token: u64,
+    ) -> Result<usize, Busy> {
+        let link = &mut self.links[id];
+        let rail = &mut self.rails[link.nic];
+        if !link.admits(Lane::Data, 1) {
+            return Err(Busy::Link);
+        }
+        let span = from.first(to.len.min(rail.piece_size()));
+        // SAFETY: no remote access is asked for, and the write only reads `span`.
+        let mut acquire =
+            |access: Access| unsafe { rail.pins.acquire(&mut self.adapter, span, access) };
+        // The first kind can be cached and serves receives too, but read-only memory refuses it.
+        let pin = acquire(Access::Local).or_else(|errno| {
+            if errno == Errno::EFAULT { acquire(Access::LocalRead) } else { Err(errno) }
+        });
+        let pin = pin.map_err(|_| Busy::Shared)?;
+        let from = Segment { span, local_key: pin.region.local_key };
+        let held = Held::Write { pin: Some(pin), buffer: None, token };
+        link.stage(Verb::Write { from, inline: false, address: to.address, key: to.key }, held);
+        self.counters.rdma_writes += 1;
+        Ok(span.len)
+    }
+
+    pub(super) fn start_bounced(
+        &mut self,
+        id: LinkId,
+        work: Bounced,
+        remote: Remote,
+        token: u64,
+    ) -> Result<(), Busy> {
+        let link = &mut self.links[id];
+        if !matches!(work, Bounced::Write) && !link.admits_read() {
+            return Err(Busy::Link);
+        }
+        let (_, buffer) = self.open_frame.take().expect("a frame is open");
+        let (segment, Remote { address, len, key }) = (buffer.segment(remote.len), remote);
+        let (verb, counter) = match work {
+            Bounced::Write => (
+                Verb::Write { from: segment, inline: len <= link.inline_size, address, key },
+                &mut self.counters.rdma_writes,
+            ),
+            Bounced::Fetch => {
+                (Verb::Read { into: segment, address, key }, &mut self.counters.rdma_reads)
+            }
+            Bounced::Atomic(atomic) => (
+                Verb::Atomic { into: segment, address, key, atomic },
+                &mut self.counters.rdma_atomics,
+            ),
+        };
+        *counter += 1;
+        if matches!(work, Bounced::Write) {
+            link.stage(verb, Held::Write { pin: None, buffer: Some(buffer), token });
+        } else {
+            link.reads += 1;
+            link.stage(verb, Held::Fetch { buffer, from: remote, token });
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,296 @@
+//! Active messages: tagged messages in a context of their own, which the endpoint receives by
+//! itself and hands to a handler. The tag is the handler's id, and the data word the header's length.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+
+use super::buffer::SendBuffer;
+use super::shared::{Locked, Shared, State, Watcher};
+use super::wait::Interest;
+use super::{Endpoint, Request};
+use crate::address::Peer;
+use crate::error::Result;
+use crate::memory::Layout;
+use crate::message::{Envelope, Filter, Status};
+use crate::protocol::{ClaimId, OpId};
+
+/// Buffers up to this size, and up to this many, are kept for later messages and replies.
+const SPARE_SIZE: usize = 1 << 20;
+const SPARE_COUNT: usize = 64;
+/// Handlers that one poll runs, so that a flood cannot keep a waiter from its own business.
+const BATCH: usize = 64;
+
+type Handler = Arc<dyn Fn(&ActiveMessage<'_>) + Send + Sync>;
+
+/// What a handler is given.
+pub struct ActiveMessage<'a> {
+    shared: &'a Shared,
+    source: Peer,
+    header: &'a [u8],
+    payload: &'a [u8],
+}
+
+#[derive(Default)]
+pub(super) struct Inbox {
+    handlers: FxHashMap<u64, Handler>,
+    /// Messages that have their handler, in arrival order.
+    queue: VecDeque<(ClaimId, Status)>,
+    /// Messages whose id has no handler yet.
+    parked: BTreeMap<u64, Vec<(ClaimId, Status)>>,
+    /// At most one for each sender, with the messages that wait behind it.
+    receiving: VecDeque<Receiving>,
+    spare: Vec<Vec<u8>>,
+    running: bool,
+}
+
+struct Receiving {
+    source: Peer,
+    op: OpId,
+    buffer: Vec<u8>,
+    behind: VecDeque<(ClaimId, Status)>,
+}
+
+impl Inbox {
+    pub fn has_handlers(&self) -> bool {
+        !self.handlers.is_empty()
+    }
+
+    /// Forgets the handlers. Drop them outside the lock.
+    pub fn take_handlers(&mut self) -> impl Sized + use<> {
+        std::mem::take(&mut self.handlers)
+    }
+
+    pub fn recycle(&mut self, mut buffer: Vec<u8>) {
+        if buffer.capacity() <= SPARE_SIZE && self.spare.len() < SPARE_COUNT {
+            buffer.clear();
+            self.spare.push(buffer);
+        }
+    }
+}
+
+fn envelope(id: u32, header_len: usize) -> Envelope {
+    let mut envelope = Envelope::new(id.into()).data(header_len as u64);
+    envelope.label.context.active = true;
+    envelope
+}
+
+impl State {
+    #[inline]
+    pub(super) fn has_active_work(&self) -> bool {
+        self.core.active_arrived || !self.inbox.queue.is_empty() || !self.inbox.receiving.is_empty()
+    }
+
+    fn sort_arrivals(&mut self) {
+        let mut filter = Filter::any();
+        filter.context.active = true;
+        self.core.active_arrived = false;
+        while let Ok(Some(message @ (_, Status { tag, .. }))) = self.core.claim(&filter) {
+            if self.inbox.handlers.contains_key(&tag) {
+                self.inbox.queue.push_back(message);
+            } else {
+                let warn =
+                    || log::warn!("an active message waits for handler {tag}: call `set_handler`");
+                self.inbox
+                    .parked
+                    .entry(tag)
+                    .or_insert_with(|| (warn(), Vec::new()).1)
+                    .push(message);
+            }
+        }
+    }
+
+    fn start_receiving(
+        &mut self,
+        (claim, status): (ClaimId, Status),
+        behind: VecDeque<(ClaimId, Status)>,
+    ) {
+        let mut buffer = self.inbox.spare.pop().unwrap_or_default();
+        // One that is too long to allocate is truncated to nothing, and so reported.
+        let len = buffer.try_reserve(status.len).map_or(0, |()| status.len);
+        // SAFETY: `receiving` keeps the buffer, untouched, until the operation is collected.
+        let op = self
+            .start_claimed(Some(claim), |layout| unsafe { layout.push(buffer.as_mut_ptr(), len) });
+        self.inbox.receiving.push_back(Receiving { source: status.source, op, buffer, behind });
+    }
+
+    /// The next message that is whole. A sender that is slow holds up only its own.
+    fn next_active(&mut self) -> Option<(Result<Status>, Vec<u8>)> {
+        loop {
+            if let Some(done) =
+                self.inbox.receiving.iter().position(|receiving| self.core.is_done(receiving.op))
+            {
+                let Receiving { op, buffer, mut behind, .. } = self.inbox.receiving.remove(done)?;
+                if let Some(next) = behind.pop_front() {
+                    self.start_receiving(next, behind);
+                }
+                return Some((self.core.collect(op)?, buffer));
+            }
+            let message = self.inbox.queue.pop_front()?;
+            match self
+                .inbox
+                .receiving
+                .iter_mut()
+                .find(|receiving| receiving.source == message.1.source)
+            {
+                Some(receiving) => receiving.behind.push_back(message),
+                None => self.start_receiving(message, VecDeque::new()),
+            }
+        }
+    }
+}
+
+impl Shared {
+    /// Runs the handlers of the messages that are whole, unless one is running already.
+    /// Returns the lock, and whether any ran.
+    pub(super) fn run_handlers<'a>(&'a self, mut state: Locked<'a>) -> (Locked<'a>, bool) {
+        /// Lets the next handler run, even if this one panics.
+        struct Running<'a>(&'a Shared, Vec<u8>);
+        impl Drop for Running<'_> {
+            fn drop(&mut self) {
+                let mut state = self.0.lock();
+                state.inbox.running = false;
+                state.inbox.recycle(std::mem::take(&mut self.1));
+                state.core.counters.active_messages += 1;
+                state.core.news = true;
+            }
+        }
+
+        let before = state.core.counters.active_messages;
+        for _ in 0..BATCH {
+            state.sort_arrivals();
+            if state.inbox.running || !state.inbox.has_handlers() {
+                break;
+            }
+            let (status, mut buffer) = match state.next_active() {
+                Some((Ok(status), buffer)) => (status, buffer),
+                Some((Err(error), _)) => {
+                    log::warn!("an active message was lost: {error}");
+                    continue;
+                }
+                None => break,
+            };
+            // SAFETY: a receive that succeeds has written every byte of the message.
+            unsafe { buffer.set_len(status.len) };
+            let handler = state.inbox.handlers[&status.tag].clone();
+            state.inbox.running = true;
+            drop(state);
+            let running = Running(self, buffer);
+            let (header, payload) =
+                running.1.split_at(status.len.min(status.data.unwrap_or(0) as usize));
+            handler(&ActiveMessage { shared: self, source: status.source, header, payload });
+            drop((handler, running));
+            state = self.lock();
+        }
+        let ran = state.core.counters.active_messages > before;
+        (state, ran)
+    }
+}
+
+impl Endpoint {
+    /// Has `handler` called for each active message with this id, in place of any earlier one.
+    /// Messages that came before it are kept for it.
+    ///
+    /// Handlers run one at a time, in each sender's order, on a thread that is inside
+    /// [`run_handlers`](Endpoint::run_handlers), [`progress`](Endpoint::progress) or any call that
+    /// waits. A handler must not wait for another to run. If one panics inside a blocking call on
+    /// borrowed memory, the endpoint drops its connections before the panic goes on.
+    pub fn set_handler(
+        &self,
+        id: u32,
+        handler: impl Fn(&ActiveMessage<'_>) + Send + Sync + 'static,
+    ) {
+        let mut state = self.shared.lock();
+        let replaced = state.inbox.handlers.insert(id.into(), Arc::new(handler));
+        let parked = state.inbox.parked.remove(&id.into());
+        state.inbox.queue.extend(parked.into_iter().flatten());
+        state.core.news = true;
+        // A thread that fell asleep before there were handlers would not wake for a message.
+        self.shared.woken.notify_all();
+        drop((state, replaced));
+    }
+
+    /// Waits until some handlers have run or `timeout` has passed, and returns how many ran.
+    pub fn run_handlers(&self, timeout: Option<Duration>) -> usize {
+        let state = self.shared.lock();
+        let before = state.core.counters.active_messages;
+        let ran = |state: &mut State| {
+            Some(state.core.counters.active_messages - before).filter(|&count| count > 0)
+        };
+        self.shared.wait(state, timeout, Interest::Anything, ran).unwrap_or(0) as usize
+    }
+
+    /// Sends `header` and `payload`, each of any size, to the peer's handler with this id.
+    /// It returns like [`Endpoint::send`].
+    pub fn send_active(&self, to: Peer, id: u32, header: &[u8], payload: &[u8]) -> Result<()> {
+        self.send_vectored(
+            to,
+            envelope(id, header.len()),
+            &[header, payload].map(std::io::IoSlice::new),
+        )
+    }
+
+    /// Starts a [`send_active`](Endpoint::send_active).
+    pub fn isend_active<H: SendBuffer, B: SendBuffer>(
+        &self,
+        to: Peer,
+        id: u32,
+        header: H,
+        payload: B,
+    ) -> Request<(H, B)> {
+        Request::start(&self.shared, (header, payload), |state, (header, payload)| {
+            let header_len = std::cell::Cell::new(0);
+            // SAFETY: the request keeps both buffers, untouched, until the operation ends.
+            let describe = |layout: &mut Layout| unsafe {
+                header.describe(layout)?;
+                header_len.set(layout.len());
+                payload.describe(layout)
+            };
+            state.core.begin(false, describe, |core, op| {
+                core.send(op, to, envelope(id, header_len.get()), true)
+            })
+        })
+    }
+}
+
+impl ActiveMessage<'_> {
+    /// Who sent it.
+    pub fn source(&self) -> Peer {
+        self.source
+    }
+
+    /// The header that it was sent with.
+    pub fn header(&self) -> &[u8] {
+        self.header
+    }
+
+    /// The payload that it was sent with.
+    pub fn payload(&self) -> &[u8] {
+        self.payload
+    }
+
+    /// Sends an active message back. This copies its arguments and never blocks. If the sender
+    /// has gone, the reply is dropped with a warning in the log.
+    pub fn reply(&self, id: u32, header: &[u8], payload: &[u8]) {
+        let mut state = self.shared.lock();
+        let mut buffer = state.inbox.spare.pop().unwrap_or_default();
+        buffer.extend_from_slice(header);
+        buffer.extend_from_slice(payload);
+        // SAFETY: the watcher keeps the buffer, untouched, until the operation ends.
+        let describe = |layout: &mut Layout| unsafe { layout.push(buffer.as_ptr(), buffer.len()) };
+        let op = state.start_send(self.source, envelope(id, header.len()), false, describe);
+        state.watch(op, Watcher::Reply(buffer));
+    }
+}
+
+impl std::fmt::Debug for ActiveMessage<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let lengths = (self.header.len(), self.payload.len());
+        f.debug_struct("ActiveMessage")
+            .field("source", &self.source)
+            .field("lengths", &lengths)
+            .finish()
+    }
+}

@@ -1,0 +1,108 @@
+//! Puts, gets and atomics on a peer's [`Region`](super::Region).
+
+use super::buffer::{RecvBuffer, SendBuffer};
+use super::shared::State;
+use super::{Endpoint, Request};
+use crate::address::Peer;
+use crate::error::Result;
+use crate::key::{RemoteKey, Target};
+use crate::memory::Layout;
+use crate::message::Atomic;
+use crate::protocol::{Action, OpId};
+
+impl State {
+    pub(super) fn start_access(
+        &mut self,
+        peer: Peer,
+        action: Action,
+        target: Target<'_>,
+        describe: impl FnOnce(&mut Layout) -> Result<()>,
+    ) -> OpId {
+        self.core.begin(action == Action::Get, describe, |core, op| {
+            core.access(op, peer, action, target)
+        })
+    }
+
+    fn start_flush(&mut self, peer: Peer) -> OpId {
+        self.start_access(peer, Action::Flush, RemoteKey::default().at(0), |_| Ok(()))
+    }
+}
+
+/// One-sided operations to one peer start and end in the order of their calls, and puts land in
+/// that order. Beyond that, one sees another's effect for certain only after a [`flush`].
+///
+/// An access that the key does not allow fails with [`Error::Access`] and harms nothing. One to a
+/// revoked region fails too, and may end the connection.
+///
+/// [`flush`]: Endpoint::flush
+/// [`Error::Access`]: crate::Error::Access
+impl Endpoint {
+    /// Writes `data` to `target`, in a region of `peer`, and returns once `data` may be reused.
+    pub fn put(&self, peer: Peer, target: Target<'_>, data: &[u8]) -> Result<()> {
+        // SAFETY: `data` is borrowed until `complete` returns, which ends the operation.
+        let describe = |layout: &mut Layout| unsafe { layout.push(data.as_ptr(), data.len()) };
+        self.shared
+            .complete(|state| state.start_access(peer, Action::Put, target, describe))
+            .map(drop)
+    }
+
+    /// Fills `buffer` from `target`, in a region of `peer`.
+    pub fn get(&self, peer: Peer, target: Target<'_>, buffer: &mut [u8]) -> Result<()> {
+        // SAFETY: `buffer` is borrowed exclusively until `complete` returns, which ends the operation.
+        let describe =
+            |layout: &mut Layout| unsafe { layout.push(buffer.as_mut_ptr(), buffer.len()) };
+        self.shared
+            .complete(|state| state.start_access(peer, Action::Get, target, describe))
+            .map(drop)
+    }
+
+    /// Changes the word at `target` and returns its earlier value.
+    ///
+    /// It is atomic against every other call of this, by any peer or by the region's own endpoint,
+    /// and not against puts or [`Region::write`](super::Region::write). Where the adapter has no
+    /// atomics, the region's endpoint does it when it next polls.
+    pub fn atomic(&self, peer: Peer, target: Target<'_>, atomic: Atomic) -> Result<u64> {
+        let status = self.shared.complete(|state| {
+            state.start_access(peer, Action::Atomic(atomic), target, |_| Ok(()))
+        })?;
+        Ok(status.data.expect("an atomic that succeeds has a value"))
+    }
+
+    /// Waits until every earlier one-sided operation to `peer` has ended, and every put is in its
+    /// memory. It fails if the connection has; an operation's own error goes to that operation.
+    pub fn flush(&self, peer: Peer) -> Result<()> {
+        self.shared.complete(|state| state.start_flush(peer)).map(drop)
+    }
+
+    /// Starts a [`put`](Endpoint::put). The pieces of `buffer` land back to back.
+    pub fn iput<B: SendBuffer>(&self, peer: Peer, target: Target<'_>, buffer: B) -> Request<B> {
+        Request::start(&self.shared, buffer, |state, buffer| {
+            // SAFETY: the request keeps the buffer, untouched, until the operation ends.
+            state.start_access(peer, Action::Put, target, |layout| unsafe {
+                buffer.describe(layout)
+            })
+        })
+    }
+
+    /// Starts a [`get`](Endpoint::get).
+    pub fn iget<B: RecvBuffer>(&self, peer: Peer, target: Target<'_>, buffer: B) -> Request<B> {
+        Request::start(&self.shared, buffer, |state, buffer| {
+            // SAFETY: the request keeps the buffer, untouched, until the operation ends.
+            state.start_access(peer, Action::Get, target, |layout| unsafe {
+                buffer.describe_mut(layout)
+            })
+        })
+    }
+
+    /// Starts an [`atomic`](Endpoint::atomic). The earlier value comes in [`Status::data`](crate::Status::data).
+    pub fn iatomic(&self, peer: Peer, target: Target<'_>, atomic: Atomic) -> Request<()> {
+        Request::start(&self.shared, (), |state, ()| {
+            state.start_access(peer, Action::Atomic(atomic), target, |_| Ok(()))
+        })
+    }
+
+    /// Starts a [`flush`](Endpoint::flush).
+    pub fn iflush(&self, peer: Peer) -> Request<()> {
+        Request::start(&self.shared, (), |state, ()| state.start_flush(peer))
+    }
+}

@@ -1,0 +1,349 @@
+//! One-sided operations on a peer's memory. Each connection issues and completes them in order.
+//!
+//! An adapter that refuses an access fails its whole queue pair, so everything that the key can
+//! tell is checked here first.
+
+use slotmap::{Key, KeyData};
+
+use super::connection::Control;
+use super::operations::{Path, Reports, State};
+use super::reads::scattered;
+use super::wire::{Record, Violation};
+use super::{Core, OpId};
+use crate::address::Peer;
+use crate::device::{Bounced, Busy, Device, Frame, Lane, LinkId, Remote};
+use crate::error::{AccessError, DeviceError, Error, Result};
+use crate::key::{RemoteKey, Target};
+use crate::memory::{Cursor, check_access};
+use crate::message::{Atomic, Envelope, Label, Status};
+
+/// A bounced piece is a page, which is one packet on most fabrics.
+const PIECE: usize = 4096;
+/// Requests that may await the peer's processor, which bounds the replies that it queues.
+const MAX_ASKING: usize = 64;
+/// Marks a device token as a one-sided operation's. A key's index never reaches this bit.
+const TOKEN: u64 = 1 << 31;
+
+pub(super) fn operation(token: u64) -> Option<OpId> {
+    (token & TOKEN != 0).then(|| KeyData::from_ffi(token & !TOKEN).into())
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Action {
+    Put,
+    Get,
+    Atomic(Atomic),
+    Flush,
+}
+
+pub(super) struct Access {
+    action: Action,
+    peer: Peer,
+    key: RemoteKey,
+    offset: usize,
+    notify: Option<Envelope>,
+    /// The next byte to issue, and where the next fetched bytes go.
+    cursor: Cursor,
+    landing: Cursor,
+    /// Pieces in flight, replies awaited and the notification.
+    pending: usize,
+    /// Whether the last piece went through a bounce buffer.
+    bouncing: bool,
+    outcome: Result<Option<u64>>,
+}
+
+impl<D: Device> Core<D> {
+    pub fn access(&mut self, op: OpId, peer: Peer, action: Action, target: Target<'_>) {
+        let Target { key, offset, notify } = target;
+        let link = match self.check(op, action, target).and_then(|()| self.peer(peer)) {
+            Ok(state) => state.handshake.active(),
+            Err(error) => return self.finish(op, Err(error)),
+        };
+        let (cursor, landing) = Default::default();
+        let access = Access {
+            action,
+            peer,
+            key: key.clone(),
+            offset,
+            notify,
+            cursor,
+            landing,
+            pending: 0,
+            bouncing: false,
+            outcome: Ok(None),
+        };
+        self.accesses.insert(op, access);
+        let state = &self.peers[peer.key];
+        if let Some(link) = link {
+            self.connections[link].accesses.push_back(op);
+            self.pump(link);
+        } else if action == Action::Flush && state.waiting.is_empty() && state.failure.is_none() {
+            self.finish_access(op);
+        } else if peer == self.this {
+            self.accesses[op].outcome = self.access_own(op, action, key, offset);
+            match notify.filter(|_| self.accesses[op].outcome.is_ok()) {
+                Some(envelope) => {
+                    let notification = self.begin_notification(LinkId::default(), op, envelope);
+                    self.send_to_self(notification);
+                }
+                None => self.finish_access(op),
+            }
+        } else {
+            self.await_connection(op, peer);
+        }
+    }
+
+    fn check(
+        &self,
+        op: OpId,
+        action: Action,
+        Target { key, offset, notify }: Target<'_>,
+    ) -> Result<()> {
+        match notify {
+            Some(_) if action != Action::Put => {
+                return Err(Error::Argument(
+                    "only a put can notify: send a message after this operation instead",
+                ));
+            }
+            Some(envelope) if envelope.synchronous => {
+                return Err(Error::Argument(
+                    "a notification cannot be synchronous: drop that from its envelope",
+                ));
+            }
+            _ => {}
+        }
+        let len = if matches!(action, Action::Atomic(_)) { 8 } else { self.ops[op].layout.len() };
+        check_access(
+            key.len,
+            key.writable,
+            offset,
+            len,
+            !matches!(action, Action::Get | Action::Flush),
+        )?;
+        if matches!(action, Action::Atomic(_)) && !(key.address + offset as u64).is_multiple_of(8) {
+            return Err(AccessError::Misaligned.into());
+        }
+        Ok(())
+    }
+
+    pub(super) fn issue_accesses(&mut self, link: LinkId) {
+        if self.connections[link].farewell.is_some_and(|farewell| farewell.heard) {
+            return;
+        }
+        while let connection = &self.connections[link]
+            && let Some(&op) = connection.accesses.get(connection.issued)
+        {
+            match self.issue(link, op) {
+                Ok(true) => {}
+                Ok(false) => break,
+                Err(error) => self.accesses[op].outcome = Err(error),
+            }
+            self.connections[link].issued += 1;
+        }
+        self.finish_accesses(link);
+    }
+
+    /// Issues what is left of `op`. Returns false if the rest must wait.
+    fn issue(&mut self, link: LinkId, op: OpId) -> Result<bool> {
+        let (connection, access, abilities) =
+            (&self.connections[link], &self.accesses[op], self.device.capabilities(link));
+        let Access { action, offset, notify, ref key, .. } = *access;
+        if action == Action::Flush {
+            return Ok(abilities.confirms_writes || self.ask(link, op, Record::Flush));
+        }
+        let rail_key = key.rails.iter().find(|&&(rail, _)| rail == connection.peer_rail);
+        let &(_, rail_key) = rail_key
+            .filter(|_| key.incarnation == connection.incarnation)
+            .ok_or(AccessError::ForeignKey)?;
+        let start = Remote { address: key.address + offset as u64, len: 8, key: rail_key };
+        if let Action::Atomic(atomic) = action {
+            return match (key.adapter_atomics, abilities.atomics) {
+                (true, true) => Ok(self.bounce(link, op, Bounced::Atomic(atomic), start)),
+                (true, false) => Err(DeviceError::NoAtomics.into()),
+                (false, _) => Ok(self.ask(
+                    link,
+                    op,
+                    Record::Atomic { region: key.region, offset: offset as u64, atomic },
+                )),
+            };
+        }
+        let len = self.ops[op].layout.len();
+        while let position = self.accesses[op].cursor.position()
+            && position < len
+        {
+            let rest =
+                Remote { address: start.address + position as u64, len: len - position, ..start };
+            if !self.issue_piece(link, op, rest, abilities.fetches)? {
+                return Ok(false);
+            }
+        }
+        if let Some(envelope) = notify {
+            // A send cannot pass the writes before it.
+            let notification = self.begin_notification(link, op, envelope);
+            self.connections[link].queue.push_back(notification);
+        }
+        Ok(true)
+    }
+
+    /// Moves a long block in place. Short ones, and those that cannot be pinned, are bounced.
+    fn issue_piece(
+        &mut self,
+        link: LinkId,
+        op: OpId,
+        rest: Remote,
+        may_fetch: bool,
+    ) -> Result<bool> {
+        let (layout, access) = (&self.ops[op].layout, &mut self.accesses[op]);
+        let (is_put, span) = (access.action == Action::Put, layout.span_at(&access.cursor));
+        let may_bounce = is_put || may_fetch;
+        let short = span.len <= PIECE
+            || scattered(layout, &access.cursor, self.settings.in_place_size).is_some();
+        if !(short && may_bounce) {
+            let token = op.data().as_ffi() | TOKEN;
+            match if is_put {
+                self.device.write(link, span, rest, token)
+            } else {
+                self.device.read(link, span, rest, token)
+            } {
+                Ok(len) => {
+                    layout.skip(&mut access.cursor, len);
+                    (access.pending, access.bouncing) = (access.pending + 1, false);
+                    self.posts += 1;
+                    return Ok(true);
+                }
+                Err(Busy::Link) => return Ok(false),
+                // Work in flight will unpin its memory.
+                Err(Busy::Shared) if !access.bouncing && access.pending > 0 => return Ok(false),
+                Err(Busy::Shared) if self.connections[link].issued > 0 && !may_bounce => {
+                    return Ok(false);
+                }
+                Err(Busy::Shared) if !may_bounce => return Err(DeviceError::CannotPin.into()),
+                Err(Busy::Shared) => self.note_fallback(),
+            }
+        }
+        let piece = Remote { len: rest.len.min(PIECE), ..rest };
+        Ok(self.bounce(link, op, if is_put { Bounced::Write } else { Bounced::Fetch }, piece))
+    }
+
+    fn bounce(&mut self, link: LinkId, op: OpId, work: Bounced, remote: Remote) -> bool {
+        if !self.open_frame(link, Lane::Data) {
+            return false;
+        }
+        let (layout, access) = (&self.ops[op].layout, &mut self.accesses[op]);
+        let mut next = access.cursor;
+        match work {
+            Bounced::Write => layout.gather(&mut next, &mut self.device.frame()[..remote.len]),
+            Bounced::Fetch | Bounced::Atomic(_) => layout.skip(&mut next, remote.len),
+        }
+        if self.device.bounce(link, work, remote, op.data().as_ffi() | TOKEN).is_err() {
+            return false;
+        }
+        self.counters.bytes_copied += (next.position() - access.cursor.position()) as u64;
+        (access.cursor, access.pending, access.bouncing) = (next, access.pending + 1, true);
+        self.posts += 1;
+        true
+    }
+
+    /// Sends a request that the peer's processor answers.
+    fn ask(&mut self, link: LinkId, op: OpId, record: Record<'static>) -> bool {
+        let connection = &mut self.connections[link];
+        if connection.asking.len() == MAX_ASKING {
+            return false;
+        }
+        connection.asking.push_back(op);
+        connection.control.push_back(Control::Record(record));
+        self.accesses[op].pending += 1;
+        self.counters.emulated_atomics += u64::from(record != Record::Flush);
+        true
+    }
+
+    fn begin_notification(&mut self, link: LinkId, put: OpId, envelope: Envelope) -> OpId {
+        self.accesses[put].pending += 1;
+        let state = State::Send { label: envelope.label, path: Path::Eager, synchronous: false };
+        self.ops.insert(super::Op {
+            layout: Default::default(),
+            state,
+            reports: Reports::Put(link, put),
+        })
+    }
+
+    pub(super) fn on_notified(&mut self, link: LinkId, put: OpId, notification: OpId) {
+        let outcome = self.collect(notification);
+        if self.is_done(put) {
+            return;
+        }
+        if let Some(Err(error)) = outcome {
+            self.accesses[put].outcome = Err(error);
+        }
+        if self.accesses[put].peer == self.this {
+            self.finish_access(put)
+        } else {
+            self.on_piece_done(link, put)
+        }
+    }
+
+    pub(super) fn on_fetched(&mut self, link: LinkId, token: u64, address: u64, frame: Frame) {
+        let op = operation(token).unwrap_or_default();
+        let (layout, access) = (&self.ops[op].layout, &mut self.accesses[op]);
+        match access.action {
+            Action::Get => {
+                let skipped = (address - access.key.address) as usize
+                    - access.offset
+                    - access.landing.position();
+                layout.skip(&mut access.landing, skipped);
+                layout.scatter(&mut access.landing, frame.bytes());
+            }
+            _ => access.outcome = Ok(frame.bytes().first_chunk().copied().map(u64::from_ne_bytes)),
+        }
+        self.device.release(frame);
+        self.on_piece_done(link, op);
+    }
+
+    pub(super) fn on_reply(&mut self, link: LinkId, value: Option<u64>) -> Result<(), Violation> {
+        let op =
+            self.connections[link].asking.pop_front().ok_or("a reply to nothing that was asked")?;
+        let access = &mut self.accesses[op];
+        if access.action != Action::Flush {
+            access.outcome = value.map(Some).ok_or(AccessError::Revoked.into());
+        }
+        self.on_piece_done(link, op);
+        Ok(())
+    }
+
+    pub(super) fn on_piece_done(&mut self, link: LinkId, op: OpId) {
+        self.accesses[op].pending -= 1;
+        self.connections[link].lively = true;
+        self.mark_dirty(link);
+        self.finish_accesses(link);
+    }
+
+    fn finish_accesses(&mut self, link: LinkId) {
+        while let connection = &mut self.connections[link]
+            && let Some(&op) = connection.accesses.front().filter(|_| connection.issued > 0)
+            && self.accesses[op].pending == 0
+        {
+            connection.accesses.pop_front();
+            connection.issued -= 1;
+            self.finish_access(op);
+        }
+    }
+
+    fn finish_access(&mut self, op: OpId) {
+        let Some(Access { action, peer, outcome, .. }) = self.accesses.remove(op) else { return };
+        if outcome.is_ok() {
+            self.counters.puts += u64::from(action == Action::Put);
+            self.counters.gets += u64::from(action == Action::Get);
+        }
+        let len = self.ops[op].layout.len();
+        self.finish(
+            op,
+            outcome.map(|data| Status::new(peer, Label { data, ..Label::default() }, len)),
+        );
+    }
+
+    /// Ends an access whose link is closed.
+    pub(super) fn fail_access(&mut self, op: OpId, error: &Error) {
+        self.accesses[op].outcome = Err(error.clone());
+        self.finish_access(op);
+    }
+}
