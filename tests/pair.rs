@@ -120,19 +120,23 @@ fn requests_cross(side: &Side) -> Completion {
     meet(&control, other);
     // Both requests leave at this moment, and spend far longer on the way than the sides differ.
     let moment = Instant::now() + Duration::from_secs(3);
+    // SoftRoCE fails a queue pair that sends while a queueing discipline is added or deleted. So
+    // this one is added once the wire is quiet, and afterwards only changed.
+    std::thread::sleep(Duration::from_secs(1));
     let delay = guest::Change::make(
-        &["tc qdisc add dev eth0 root netem delay 200ms"],
-        &["tc qdisc delete dev eth0 root"],
+        &["tc qdisc replace dev eth0 root netem limit 100000 delay 200ms"],
+        &["tc qdisc change dev eth0 root netem limit 100000 delay 0ms"],
     );
     std::thread::sleep(moment.saturating_duration_since(Instant::now()));
     meet(&endpoint, peer);
-    // Deleting the queue drops the packets in it, so let the handshakes end first.
+    // Later packets would overtake those that are still delayed.
     std::thread::sleep(Duration::from_secs(1));
     drop(delay);
     side.exchange(&endpoint, peer);
     let counters = endpoint.counters();
     assert_eq!((counters.head_to_head, counters.connections), (1, 1), "{counters}");
-    assert_eq!(counters.lnaks_sent, u64::from(side.number == 1), "the lower name wins: {counters}");
+    // The loser may ask again if the winner's CACK takes longer than its back-off.
+    assert_eq!(counters.lnaks_sent > 0, side.number == 1, "the lower name wins: {counters}");
     endpoint.close().unwrap();
     Completion::Completed
 }

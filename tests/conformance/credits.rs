@@ -8,6 +8,8 @@ use crate::prelude::*;
 pub const CASES: &[Case] = &[
     case!(floods_both_ways_with_no_receive_posted_do_not_deadlock),
     case!(the_smallest_window_carries_floods_both_ways),
+    case!(floods_that_start_together_do_not_deadlock),
+    case!(full_windows_fit_the_completion_queue).seeds(1),
     case!(a_one_way_stream_gets_its_credits_back),
     case!(a_quiet_connection_sends_nothing),
     case!(a_window_grows_under_load_and_shrinks_when_quiet),
@@ -41,6 +43,34 @@ fn floods_both_ways_with_no_receive_posted_do_not_deadlock(w: &World) {
 
 fn the_smallest_window_carries_floods_both_ways(w: &World) {
     flood_both_ways(w, Endpoint::builder().max_credits(4).send_buffers(4).send_queue_depth(8));
+}
+
+fn floods_that_start_together_do_not_deadlock(w: &World) {
+    let (a, b) = w.connected(Endpoint::builder().max_credits(4));
+    // Neither side polls until both have sent all that they may.
+    let paused = [&a, &b].map(|node| testing::pause_service(node));
+    let flood = |from: &Node, to: Peer| [(); 8].map(|()| from.isend(to, 1, vec![0u8; 4096]));
+    let sends = [flood(&a, a.peer(&b)), flood(&b, b.peer(&a))];
+    drop(paused);
+    w.finish(sends.into_iter().flatten());
+    w.until(|| [&a, &b].iter().all(|node| node.counters().unexpected_messages == 8));
+}
+
+fn full_windows_fit_the_completion_queue(w: &World) {
+    let root = w.open(Endpoint::builder().spare_credits(4096));
+    let senders: Vec<_> = (0..12).map(|_| w.open(Endpoint::builder())).collect();
+    widest_windows(w, &senders, &root);
+    // The root stops polling, and every sender spends its whole window.
+    let paused = testing::pause_service(&root);
+    let flood = |from: &Node| [(); 64].map(|()| from.isend(from.peer(&root), 1, vec![0u8; 4096]));
+    let sends: Vec<_> = senders.iter().flat_map(flood).collect();
+    for _ in 0..10 {
+        w.pass(ms(1));
+        senders.iter().for_each(|sender| _ = sender.progress());
+    }
+    drop(paused);
+    w.finish(sends);
+    w.until(|| root.counters().unexpected_messages == 12 * (300 + 64));
 }
 
 fn a_one_way_stream_gets_its_credits_back(w: &World) {

@@ -22,6 +22,7 @@ pub const CASES: &[Case] = &[
     case!(many_transfers_are_in_flight_and_eager_messages_pass_them),
     case!(the_last_of_many_large_sends_can_be_received_first).seeds(1),
     case!(two_windows_and_one_read_are_enough),
+    case!(reads_keep_to_the_endpoints_cap),
     case!(peers_share_the_reads_in_turn).simulated(),
     case!(a_message_may_exceed_the_largest_transfer).seeds(1),
     case!(a_message_may_exceed_4_gibibytes)
@@ -158,6 +159,21 @@ fn two_windows_and_one_read_are_enough(w: &World) {
         w.expect(receive, id, 150 * KIB);
     }
     w.finish(sends.into_iter().flatten());
+}
+
+fn reads_keep_to_the_endpoints_cap(w: &World) {
+    let root = w.open(Endpoint::builder().max_reads(3));
+    let senders: [Node; 2] = w.pair(Endpoint::builder()).into();
+    let sends = senders.each_ref().map(|from| from.isend(from.peer(&root), 1, pattern(1, 3 * MIB)));
+    w.until(|| root.counters().unexpected_messages == 2);
+    let paused = testing::pause_service(&root);
+    let receives = [(); 2].map(|()| root.irecv(1, vec![0; 3 * MIB]));
+    assert_eq!(root.counters().rdma_reads, 3);
+    drop(paused);
+    for receive in receives {
+        w.expect(receive, 1, 3 * MIB);
+    }
+    w.finish(sends);
 }
 
 fn peers_share_the_reads_in_turn(w: &World) {
