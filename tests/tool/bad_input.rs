@@ -126,8 +126,7 @@ fn an_unknown_host_is_named(device: &Device) {
 
 fn an_absent_server_is_named(device: &Device) {
     let placeholder = device.builder().open().unwrap();
-    let (target, socket) =
-        (Device::arguments_for(&placeholder), placeholder.address().sockets()[0]);
+    let (target, socket) = (Device::host_of(&placeholder), placeholder.address().sockets()[0]);
     placeholder.close().unwrap();
     let outcome = run(device.tool(&format!("bw {target}")).env("VERBLINE_CONNECT_TIMEOUT", "2s"));
     outcome.failed(1, &[&socket.to_string(), "check that it is running"]);
@@ -154,6 +153,6 @@ fn a_server_that_is_silent_is_given_up(device: &Device) {
 fn another_wire_version_is_named(device: &Device) {
     let server = device.builder().open().unwrap();
     verbline::testing::set_wire_version(&server, 99);
-    let outcome = device.run(&format!("bw {}", Device::arguments_for(&server)));
+    let outcome = device.run(&format!("bw {}", Device::host_of(&server)));
     outcome.failed(1, &["wire version 99", "same Verbline release"]);
 }

@@ -46,6 +46,7 @@ fn a_bad_flag_gets_one_line_that_names_it() {
         ("bw -t 0", &["--tx-depth", "16384"]),
         ("bw -p 65536", &["--port", "65535"]),
         ("bw host -p 0", &["port 0", "server's port"]),
+        ("bw host:7 -p 8", &["HOST", "--port"]),
         ("bw --protocol fast", &["fast", "auto, eager, zero-copy"]),
         ("bw -n 5 -D 5", &["--iters", "--duration"]),
         ("bw -a -s 8", &["--all", "--size"]),

@@ -66,10 +66,9 @@ impl Device {
         Endpoint::builder().device(&self.0)
     }
 
-    /// The arguments that make a client connect to this endpoint.
-    pub fn arguments_for(endpoint: &Endpoint) -> String {
-        let socket = endpoint.address().sockets()[0];
-        format!("{} -p {}", socket.ip(), socket.port())
+    /// The argument that makes a client connect to this endpoint.
+    pub fn host_of(endpoint: &Endpoint) -> String {
+        endpoint.address().sockets()[0].to_string()
     }
 }
 

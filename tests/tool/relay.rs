@@ -25,7 +25,7 @@ pub fn relayed(
     // Its own thread keeps taking the client's messages while `meddle` holds one up.
     let endpoint = device.builder().progress_thread(true).open().unwrap();
     let server = endpoint.lookup(&server.hosts[0].to_string(), server.port).unwrap();
-    let mut client = device.tool(&format!("{arguments} {}", Device::arguments_for(&endpoint)));
+    let mut client = device.tool(&format!("{arguments} {}", Device::host_of(&endpoint)));
     let stop = AtomicBool::new(false);
     thread::scope(|scope| {
         let client = scope.spawn(|| run(&mut client));

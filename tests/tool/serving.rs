@@ -24,8 +24,7 @@ pub const TESTS: DeviceTests = tests![
 
 fn a_client_waits_for_a_server_that_is_starting(device: &Device) {
     let placeholder = device.builder().open().unwrap();
-    let (target, port) =
-        (Device::arguments_for(&placeholder), placeholder.address().sockets()[0].port());
+    let (target, port) = (Device::host_of(&placeholder), placeholder.address().sockets()[0].port());
     placeholder.close().unwrap();
 
     let mut client = Process::start(&mut device.tool(&format!("bw {target} -n 5")));

@@ -43,7 +43,7 @@ enum Command {
 #[derive(Args)]
 #[command(allow_negative_numbers = true)]
 struct Flags {
-    /// The server's name or IP address. Without it, this is the server
+    /// The server's name or IP address, which `:PORT` may follow. Without it, this is the server
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     host: Option<String>,
     /// As the server, serve one client and exit
@@ -125,6 +125,12 @@ fn seconds(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| format!("use a number of seconds from 0.001 to {}", MAX_DURATION.as_secs()))
 }
 
+/// Splits `node1:18515` or `[2001:db8::1]:18515`, and leaves a bare IPv6 address alone.
+fn split_port(host: &str) -> Option<(&str, u16)> {
+    let (name, port) = host.rsplit_once(':')?;
+    (name.ends_with(']') || !name.contains(':')).then_some((name, port.parse().ok()?))
+}
+
 pub enum Role {
     Server { once: bool },
     LoopbackServer,
@@ -156,12 +162,17 @@ impl Invocation {
             Command::Lat { flags } => (Test::Lat, flags, StreamFlags::default()),
         };
         let Flags { host, once, loopback, loopback_server, device, port, timeout, client } = flags;
+        let refuse = |mistake| Err(clap::Error::raw(ErrorKind::InvalidValue, mistake));
+        let (host, port) = match host.as_deref().and_then(split_port) {
+            Some((_, own)) if port.is_some_and(|port| port != own) => {
+                return refuse("HOST names one port and --port another: give only one");
+            }
+            Some((name, own)) => (Some(name.into()), Some(own)),
+            None => (host, port),
+        };
         let role = match host {
             Some(_) if port == Some(0) => {
-                return Err(clap::Error::raw(
-                    ErrorKind::InvalidValue,
-                    "a client cannot connect to port 0: give the server's port",
-                ));
+                return refuse("a client cannot connect to port 0: give the server's port");
             }
             Some(host) => Role::Client(Target::Host(host)),
             None if loopback => Role::Client(Target::Loopback),
@@ -237,4 +248,18 @@ pub fn mistake(error: &clap::Error) -> Option<String> {
         .map(|paragraph| paragraph.split_whitespace().collect::<Vec<_>>().join(" "))
         .collect();
     Some(format!("{}; see --help", parts.join("; ")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_port_is_split_from_any_host_but_a_bare_ipv6_address() {
+        assert_eq!(split_port("node1:7"), Some(("node1", 7)));
+        assert_eq!(split_port("[2001:db8::1]:7"), Some(("[2001:db8::1]", 7)));
+        for host in ["node1", "2001:db8::1", "::1", "[2001:db8::1]"] {
+            assert_eq!(split_port(host), None, "{host}");
+        }
+    }
 }
