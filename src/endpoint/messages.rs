@@ -50,8 +50,8 @@ impl Endpoint {
         parts: &[IoSlice<'_>],
     ) -> Result<()> {
         // SAFETY: the slices are borrowed until `complete` returns, which ends the operation.
-        let describe = |layout: &mut Layout| {
-            parts.iter().try_for_each(|part| unsafe { layout.push(part.as_ptr(), part.len()) })
+        let describe = |layout: &mut Layout| unsafe {
+            parts.iter().try_for_each(|part| layout.push(part.as_ptr(), part.len()))
         };
         let envelope = envelope.into();
         self.shared.complete(|state| state.start_send(to, envelope, false, describe)).map(drop)
@@ -85,10 +85,8 @@ impl Endpoint {
         parts: &mut [IoSliceMut<'_>],
     ) -> Result<Status> {
         // SAFETY: the slices are borrowed exclusively until `complete` returns, which ends the operation.
-        let describe = |layout: &mut Layout| {
-            parts
-                .iter_mut()
-                .try_for_each(|part| unsafe { layout.push(part.as_mut_ptr(), part.len()) })
+        let describe = |layout: &mut Layout| unsafe {
+            parts.iter_mut().try_for_each(|part| layout.push(part.as_mut_ptr(), part.len()))
         };
         let filter = filter.into();
         self.shared.complete(|state| state.start_receive(&filter, describe))
@@ -118,8 +116,8 @@ impl Endpoint {
         buffer: B,
     ) -> Request<B> {
         let envelope = envelope.into();
-        // SAFETY: the request keeps the buffer, untouched, until the operation ends.
         Request::start(&self.shared, buffer, |state, buffer| {
+            // SAFETY: the request keeps the buffer, untouched, until the operation ends.
             state.start_send(to, envelope, true, |layout| unsafe { buffer.describe(layout) })
         })
     }
@@ -129,8 +127,8 @@ impl Endpoint {
     /// The buffer's length is the room for the message, and stays as it is.
     pub fn irecv<B: RecvBuffer>(&self, filter: impl Into<Filter>, buffer: B) -> Request<B> {
         let filter = filter.into();
-        // SAFETY: the request keeps the buffer, untouched, until the operation ends.
         Request::start(&self.shared, buffer, |state, buffer| {
+            // SAFETY: the request keeps the buffer, untouched, until the operation ends.
             state.start_receive(&filter, |layout| unsafe { buffer.describe_mut(layout) })
         })
     }

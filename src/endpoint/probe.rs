@@ -105,8 +105,8 @@ impl Claim {
 
     /// Starts to receive the message, like [`Endpoint::irecv`].
     pub fn irecv<B: RecvBuffer>(mut self, buffer: B) -> Request<B> {
-        // SAFETY: the request keeps the buffer, untouched, until the operation ends.
         Request::start(&self.shared, buffer, |state, buffer| {
+            // SAFETY: the request keeps the buffer, untouched, until the operation ends.
             state.start_claimed(self.id.take(), |layout| unsafe { buffer.describe_mut(layout) })
         })
     }

@@ -142,12 +142,11 @@ impl Chains {
             (request.next, request.sg_list) = (first, sge);
             first = request;
         }
+        if first.is_null() {
+            return Ok(());
+        }
         // SAFETY: the chain does not move during the call, and the caller keeps the rest.
-        let code = if first.is_null() {
-            0
-        } else {
-            unsafe { sys::ibv_post_send(qp.as_ptr(), first, &mut ptr::null_mut()) }
-        };
+        let code = unsafe { sys::ibv_post_send(qp.as_ptr(), first, &mut ptr::null_mut()) };
         self.sends.clear();
         check(code)
     }
@@ -175,11 +174,7 @@ impl Chains {
             first = request;
         }
         // SAFETY: the chain does not move during the call, and the caller keeps the rest.
-        check(if first.is_null() {
-            0
-        } else {
-            unsafe { sys::ibv_post_recv(qp.as_ptr(), first, &mut ptr::null_mut()) }
-        })
+        check(unsafe { sys::ibv_post_recv(qp.as_ptr(), first, &mut ptr::null_mut()) })
     }
 }
 
