@@ -15,5 +15,8 @@ def compare($work; $unit; $rival; $bound; $target):
 [
   compare("8 B latency"; "us"; "ib_send_lat"; "at most"; 1.2),
   compare("8 B message rate"; "messages/s"; "ib_send_bw"; "at least"; 5),
-  compare("1 MiB bandwidth"; "MiB/s"; "ib_read_bw"; "at least"; 0.9)
+  compare("1 MiB bandwidth"; "MiB/s"; "ib_read_bw"; "at least"; 0.9),
+  compare("1 MiB from a reused Vec"; "MiB/s"; "pool"; "at least"; 0.95),
+  compare("1 MiB put"; "MiB/s"; "ib_write_bw"; "at least"; 0.9),
+  compare("1 MiB get"; "MiB/s"; "ib_read_bw"; "at least"; 0.9)
 ]

@@ -54,6 +54,10 @@ pub struct Endpoint {
     process: u32,
 }
 
+#[cfg(doctest)]
+#[doc = include_str!("misuse.md")]
+struct Misuse;
+
 impl Builder {
     /// Checks the settings, finds the devices and starts to listen.
     pub fn open(self) -> Result<Endpoint> {

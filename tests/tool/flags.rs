@@ -53,6 +53,9 @@ fn a_bad_flag_gets_one_line_that_names_it() {
         ("bw host --once", &["HOST", "--once"]),
         ("bw host --loopback", &["HOST", "--loopback"]),
         ("bw one two", &["two"]),
+        ("bw --op write", &["write", "send, put, get, atomic"]),
+        ("bw --op put -b", &["-b", "--op send"]),
+        ("bw --op atomic -s 16", &["atomic", "8 bytes"]),
         ("lat host -b", &["-b"]),
     ];
     for (arguments, phrases) in cases {

@@ -16,6 +16,9 @@ pub const TESTS: DeviceTests = tests![
     empty_and_odd_sizes_are_verified,
     heap_buffers_are_registered_and_pool_buffers_are_not,
     a_bidirectional_run_reports_the_sum,
+    puts_and_gets_are_verified_and_use_the_adapter,
+    atomics_are_counted_and_checked,
+    a_reused_heap_buffer_is_registered_once,
     a_duration_is_kept_to,
     latency_is_half_a_round_trip,
     a_latency_sweep_is_verified_on_both_paths,
@@ -49,6 +52,29 @@ fn a_verified_sweep_has_every_size_from_2_bytes_to_8_mib(device: &Device) {
     assert_eq!(column(&document, "size"), sweep());
     assert_eq!(column(&document, "iterations"), [3.0; 23]);
     assert!(counter(&document, "bytes_received") >= 3.0 * sweep().iter().sum::<f64>());
+}
+
+fn puts_and_gets_are_verified_and_use_the_adapter(device: &Device) {
+    for (op, done, work) in [("put", "puts", "rdma_writes"), ("get", "gets", "rdma_reads")] {
+        for run in ["bw -s 100 -t 4", "bw -s 256k -t 3", "lat -s 0"] {
+            let document = device.measure(&format!("{run} -n 10 --op {op} --verify"));
+            assert_eq!((&document["op"], &document["verified"]), (&json!(op), &json!(true)));
+            let pieces = if column(&document, "size") == [0.0] { 0.0 } else { 10.0 };
+            assert_eq!((counter(&document, done), counter(&document, work)), (10.0, pieces));
+        }
+    }
+}
+
+fn atomics_are_counted_and_checked(device: &Device) {
+    let document = device.measure("bw --op atomic -n 300");
+    assert_eq!(column(&document, "size"), [8.0]);
+    assert_eq!(counter(&document, "rdma_atomics") + counter(&document, "emulated_atomics"), 300.0);
+}
+
+fn a_reused_heap_buffer_is_registered_once(device: &Device) {
+    // One buffer to send from, and two to receive into.
+    let document = device.measure("bw -s 1M -t 1 -n 12 --memory heap");
+    assert_eq!(counter(&document, "registrations"), 3.0);
 }
 
 fn the_eager_protocol_copies_a_large_message(device: &Device) {

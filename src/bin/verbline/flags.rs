@@ -8,7 +8,7 @@ use clap::error::ErrorKind;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use verbline::{Builder, Endpoint};
 
-use crate::plan::{Limit, MAX_DEPTH, MAX_DURATION, Memory, Plan, Protocol, Test};
+use crate::plan::{Limit, MAX_DEPTH, MAX_DURATION, Memory, Op, Plan, Protocol, Test};
 use crate::report::Style;
 use crate::size;
 
@@ -71,6 +71,9 @@ struct Flags {
 #[derive(Args, Default, PartialEq)]
 #[command(next_help_heading = "Chosen by the client")]
 struct ClientFlags {
+    /// What to measure: tagged messages, or a one-sided operation [default: send]
+    #[arg(long)]
+    op: Option<Op>,
     /// The message size, such as 65536, 64k or 64KiB [default: 64KiB for bw, 2 for lat]
     #[arg(short, long, value_parser = size::parse)]
     size: Option<usize>,
@@ -170,6 +173,16 @@ impl Invocation {
             Some((name, own)) => (Some(name.into()), Some(own)),
             None => (host, port),
         };
+        if client.op.is_some_and(|op| op != Op::Send)
+            && (stream.bidirectional || client.protocol.is_some())
+        {
+            return refuse("-b and --protocol are for --op send: drop them, or --op");
+        }
+        if client.op == Some(Op::Atomic)
+            && (client.all || client.size.is_some_and(|size| size != 8))
+        {
+            return refuse("--op atomic works on 8 bytes: drop -s and -a");
+        }
         let role = match host {
             Some(_) if port == Some(0) => {
                 return refuse("a client cannot connect to port 0: give the server's port");
@@ -208,6 +221,7 @@ impl Invocation {
     pub fn plan(&self, settings: &[(&str, String)]) -> Plan {
         let flags = &self.client;
         let sizes = match (flags.size, self.test) {
+            _ if flags.op == Some(Op::Atomic) => vec![8],
             _ if flags.all => (1..=23).map(|shift| 1 << shift).collect(),
             (Some(size), _) => vec![size],
             (None, Test::Bw) => vec![65536],
@@ -220,6 +234,7 @@ impl Invocation {
         let protocol = flags.protocol.or_else(|| Protocol::from_str(&setting?.1, false).ok());
         Plan {
             test: self.test,
+            op: flags.op.unwrap_or(Op::Send),
             sizes,
             limit: flags.iters.map_or(Limit::Duration(time), Limit::Iterations),
             depth: self.stream.tx_depth,

@@ -44,9 +44,21 @@ const SLOWEST_RATE: u64 = 1 << 20;
 #[serde(rename_all = "kebab-case")]
 pub enum Message {
     Hello(Plan),
-    Accepted { memory: Memory },
+    Accepted {
+        memory: Memory,
+    },
     Next,
     Ready,
+    /// In place of `Ready`, for a one-sided operation: the key of a region with this many slots.
+    Exposed {
+        key: Vec<u8>,
+        slots: u64,
+    },
+    /// The client has started this many one-sided operations.
+    Accessed {
+        count: u64,
+        last: bool,
+    },
     Finish,
     Counted(Tally),
     Failed(String),
@@ -119,8 +131,13 @@ impl Link<'_> {
     }
 
     pub fn complete<B: Send>(&self, request: Request<B>) -> Result<Status> {
+        Ok(self.reclaim(request)?.0)
+    }
+
+    pub fn reclaim<B: Send>(&self, request: Request<B>) -> Result<(Status, B)> {
         self.await_done(&request)?;
-        Ok(request.wait().0?)
+        let (result, buffer) = request.wait();
+        Ok((result?, buffer))
     }
 
     pub fn silent(&self) -> Error {

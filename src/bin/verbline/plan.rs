@@ -17,6 +17,7 @@ const MAX_SIZES: usize = 64;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {
     pub test: Test,
+    pub op: Op,
     pub sizes: Vec<usize>,
     pub limit: Limit,
     /// Sends in flight, if the user chose.
@@ -94,6 +95,15 @@ impl fmt::Display for Side {
 pub enum Test {
     Bw,
     Lat,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Op {
+    Send,
+    Put,
+    Get,
+    Atomic,
 }
 
 /// When a sender stops, at each size.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use verbline::Counters;
 
 /// The counters that give a present amount and not a running total.
-const LEVELS: [&str; 3] = ["unexpected_bytes", "receive_buffers", "pinned_bytes"];
+const LEVELS: [&str; 4] = ["unexpected_bytes", "cache_entries", "receive_buffers", "pinned_bytes"];
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Tally(BTreeMap<String, u64>);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use verbline::{Endpoint, PoolBuffer, RecvBuffer, SendBuffer};
 
-use crate::plan::{Memory, Plan, Side, Test};
+use crate::plan::{Memory, Op, Plan, Side, Test};
 use crate::size;
 
 const MIB: usize = 1 << 20;
@@ -136,6 +136,11 @@ impl<'a> Supply<'a> {
         }
     }
 
+    /// The most that a client's one-sided operations can move between two words from it.
+    pub fn bytes_unseen(&self, size: usize) -> usize {
+        Self { side: Side::Client, budget: BUDGETS[0], ..*self }.depths(size).sends * size
+    }
+
     fn peak_bytes(&self) -> usize {
         self.plan.sizes.iter().map(|&size| self.depths(size).buffer_bytes(size)).max().unwrap_or(0)
     }
@@ -152,6 +157,21 @@ impl<'a> Supply<'a> {
                 (sends, (2 * sends).max((MIB / 2 / size.max(1)).min(4096)))
             }
         };
+        if plan.op != Op::Send {
+            // Every get has its own buffer. So does every put, and its slot, under `--verify`.
+            let own = plan.op == Op::Get || plan.op == Op::Put && plan.verify;
+            let sends = if own { sends.min(affordable) } else { sends };
+            return match self.side {
+                Side::Client => {
+                    Depths { sends, send_buffers: if own { sends } else { 1 }, receives: 0 }
+                }
+                Side::Server => Depths {
+                    sends: 0,
+                    send_buffers: 0,
+                    receives: if own && plan.verify { sends } else { 1 },
+                },
+            };
+        }
         let sends = match (plan.sends(self.side), plan.verify) {
             (false, _) => 0,
             (true, false) => sends,

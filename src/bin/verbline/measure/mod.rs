@@ -1,6 +1,7 @@
 //! Measuring one size: both ends prepare their queues, then the client times the traffic.
 
 mod buffers;
+mod one_sided;
 mod pattern;
 mod ping_pong;
 mod queues;
@@ -15,7 +16,7 @@ use self::buffers::{Buffer, Supply};
 pub use self::ping_pong::Latency;
 use self::queues::{Inbox, Outbox};
 use crate::link::{Link, Message};
-use crate::plan::{Memory, Plan, Test};
+use crate::plan::{Memory, Op, Plan, Test};
 
 /// What the client found at one size.
 pub struct Measurement {
@@ -56,6 +57,10 @@ impl<'a> Bench<'a> {
 
     /// The server's part, once the client has said `Next`.
     pub fn follow(&self, size: usize) -> Result<()> {
+        if self.plan.op != Op::Send {
+            let link = self.link.allowing_for(self.supply.bytes_unseen(size));
+            return one_sided::follow(link, self.plan, size, self.supply.depths(size).receives);
+        }
         match self.memory() {
             Memory::Pool => self.follow_with::<PoolBuffer>(size),
             Memory::Heap => self.follow_with::<Vec<u8>>(size),
@@ -63,6 +68,15 @@ impl<'a> Bench<'a> {
     }
 
     fn lead_with<B: Buffer>(&self, size: usize) -> Result<Measurement> {
+        if self.plan.op != Op::Send {
+            let depths = self.supply.depths(size);
+            return one_sided::lead::<B>(
+                self.link.allowing_for(depths.bytes_moving(size)),
+                self.plan,
+                size,
+                &depths,
+            );
+        }
         let (link, mut outbox, mut inbox) = self.prepare::<B>(size)?;
         link.send(&Message::Next)?;
         let Message::Ready = link.receive()? else { return Err(link.confused()) };

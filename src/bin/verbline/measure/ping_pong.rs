@@ -11,7 +11,7 @@ use super::queues::{Inbox, Outbox};
 use crate::link::Link;
 use crate::plan::Limit;
 
-/// Half round trips, in microseconds.
+/// In microseconds: half of a message's round trip, or the whole of a one-sided operation.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Latency {
     pub min: f64,
@@ -23,25 +23,36 @@ pub struct Latency {
 }
 
 /// Round trips in nanoseconds, to three digits, in constant memory however long the run.
-struct RoundTrips(Histogram<u64>);
+pub struct Times {
+    nanoseconds: Histogram<u64>,
+    /// How many of the reported figure one round trip holds.
+    parts: f64,
+}
 
-impl RoundTrips {
-    fn new() -> Self {
+impl Times {
+    pub fn whole() -> Self {
         const DAY: u64 = 24 * 3600 * 1_000_000_000;
-        Self(Histogram::new_with_max(DAY, 3).expect("the bounds are valid"))
+        Self {
+            nanoseconds: Histogram::new_with_max(DAY, 3).expect("the bounds are valid"),
+            parts: 1.0,
+        }
     }
 
-    fn record(&mut self, time: Duration) {
-        self.0.saturating_record(time.as_nanos() as u64);
+    fn halved() -> Self {
+        Self { parts: 2.0, ..Self::whole() }
     }
 
-    fn latency(&self) -> Latency {
-        let half = |nanoseconds: f64| nanoseconds / 2000.0;
-        let at = |quantile| half(self.0.value_at_quantile(quantile) as f64);
+    pub fn record(&mut self, time: Duration) {
+        self.nanoseconds.saturating_record(time.as_nanos() as u64);
+    }
+
+    pub fn latency(&self) -> Latency {
+        let micros = |nanoseconds: f64| nanoseconds / 1000.0 / self.parts;
+        let at = |quantile| micros(self.nanoseconds.value_at_quantile(quantile) as f64);
         Latency {
             min: at(0.0),
             median: at(0.5),
-            mean: half(self.0.mean()),
+            mean: micros(self.nanoseconds.mean()),
             p99: at(0.99),
             p999: at(0.999),
             max: at(1.0),
@@ -56,7 +67,7 @@ pub fn ping<B: Buffer>(
     outbox: &mut Outbox<B>,
     inbox: &mut Inbox<B>,
 ) -> Result<(Duration, Latency)> {
-    let mut round_trips = RoundTrips::new();
+    let mut round_trips = Times::halved();
     let start = Instant::now();
     let mut last = start;
     let mut answer = None;
@@ -93,7 +104,7 @@ mod tests {
 
     #[test]
     fn latencies_are_quantiles_of_half_round_trips() {
-        let mut round_trips = RoundTrips::new();
+        let mut round_trips = Times::halved();
         (1..=10_000).for_each(|micros| round_trips.record(Duration::from_micros(2 * micros)));
         let Latency { min, median, mean, p99, p999, max } = round_trips.latency();
         for (found, expected) in [

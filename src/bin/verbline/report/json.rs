@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::{Report, Row, Setup};
-use crate::plan::{Memory, Protocol, Test};
+use crate::plan::{Memory, Op, Protocol, Test};
 use crate::tally::Tally;
 
 const FORMAT: u32 = 1;
@@ -27,6 +27,7 @@ struct Document<'a> {
 #[derive(Serialize)]
 struct Run<'a> {
     test: Test,
+    op: Op,
     transport: &'static str,
     device: &'a str,
     server: &'a str,
@@ -42,6 +43,7 @@ impl<'a> From<&'a Setup> for Run<'a> {
     fn from(setup: &'a Setup) -> Self {
         Self {
             test: setup.plan.test,
+            op: setup.plan.op,
             transport: setup.route.transport,
             device: &setup.route.device,
             server: &setup.server,

@@ -1,7 +1,7 @@
 //! The banner and the rows, for people. Only a row starts with a number.
 
 use super::{Row, Setup};
-use crate::plan::{Limit, Protocol, Test, spelling};
+use crate::plan::{Limit, Op, Protocol, Test, spelling};
 
 pub fn banner(setup: &Setup, gigabits: bool) -> String {
     let Setup { plan, route, server, .. } = setup;
@@ -9,6 +9,8 @@ pub fn banner(setup: &Setup, gigabits: bool) -> String {
         setup.settings.iter().find(|(name, _)| *name == wanted).map_or("?", |(_, value)| value)
     };
     let (title, iteration) = match (plan.test, plan.bidirectional) {
+        (Test::Bw, _) if plan.op != Op::Send => ("bandwidth to", "operations"),
+        (Test::Lat, _) if plan.op != Op::Send => ("latency, as whole operations, to", "operations"),
         (Test::Bw, false) => ("bandwidth to", "messages"),
         (Test::Bw, true) => ("bandwidth, summed over both directions, with", "messages each way"),
         (Test::Lat, _) => ("latency, as half round trips, to", "round trips"),
@@ -45,10 +47,13 @@ pub fn banner(setup: &Setup, gigabits: bool) -> String {
             "device    {} ({}), exposure {}, inline up to {} B, {} reads in flight",
             route.device, route.transport, route.exposure, route.inline_size, route.reads_in_flight
         ),
-        format!(
-            "protocol  {protocol}, frame sharing {}",
-            on_or_off(setting("frame_sharing") == "1")
-        ),
+        match plan.op {
+            Op::Send => format!(
+                "protocol  {protocol}, frame sharing {}",
+                on_or_off(setting("frame_sharing") == "1")
+            ),
+            op => format!("operation {}", spelling(op)),
+        },
         format!(
             "memory    {} here, {} at the server",
             spelling(setup.client_memory),
