@@ -11,7 +11,7 @@ use std::{env, fs, thread};
 use verbline::{Address, Endpoint, Filter, Peer};
 
 /// The connections after each step.
-const STEPS: [usize; 2] = [64, 256];
+const STEPS: [usize; 3] = [16, 64, 256];
 const BURST: usize = 64;
 const SIZE: usize = 4096;
 const GO_ON: u64 = 1;

@@ -29,7 +29,7 @@ impl<D: Device> Core<D> {
         self.receive_buffers += usize::from(added);
     }
 
-    /// A posted buffer cannot be taken back, so a quiet peer is asked to fill the surplus.
+    /// A posted buffer cannot be taken back, so a quiet peer is asked to fill them.
     pub(super) fn shrink_quiet_windows(&mut self) {
         let mut hungry = std::mem::take(&mut self.hungry);
         hungry.retain(|&link| {
@@ -38,8 +38,9 @@ impl<D: Device> Core<D> {
                 return true;
             }
             connection.hungry = false;
-            let frames = connection.credits.aim_at(MIN_WINDOW);
-            if frames > 0 {
+            if connection.credits.aim_at(MIN_WINDOW) > 0 {
+                // The buffers that stay are cycled too, so that the device can exchange them.
+                let frames = connection.credits.window();
                 self.send_control(link, Control::Record(Record::Shrink { frames }));
             }
             false

@@ -15,6 +15,8 @@ use crate::memory::Span;
 pub(crate) struct Bounce {
     start: usize,
     local_key: u32,
+    /// Whether it is one of those that credit windows grow into.
+    pub(super) spare: bool,
 }
 
 impl Bounce {
@@ -30,16 +32,21 @@ impl Bounce {
     }
 }
 
-/// Grows by whole mappings, which it keeps until it is destroyed.
+/// Grows by whole mappings, and gives them up only all at once.
 #[derive(Default)]
 pub(super) struct BouncePool {
     mappings: Vec<(MmapRaw, Region)>,
     /// Last in, first out, so that the next buffer is still in the processor's cache.
     free: Vec<Bounce>,
     total: usize,
+    spare: bool,
 }
 
 impl BouncePool {
+    pub fn spare() -> Self {
+        Self { spare: true, ..Self::default() }
+    }
+
     pub fn grow(
         &mut self,
         adapter: &mut impl Adapter,
@@ -55,7 +62,11 @@ impl BouncePool {
         self.total += count;
         self.free.reserve(self.total - self.free.len());
         let starts = (span.start..span.end()).step_by(FRAME_SIZE).rev();
-        self.free.extend(starts.map(|start| Bounce { start, local_key: region.local_key }));
+        self.free.extend(starts.map(|start| Bounce {
+            start,
+            local_key: region.local_key,
+            spare: self.spare,
+        }));
         self.mappings.push((memory, region));
         Ok(())
     }
@@ -72,9 +83,19 @@ impl BouncePool {
         self.free.push(buffer);
     }
 
-    pub fn destroy(self, adapter: &mut impl Adapter) {
-        for (_memory, region) in self.mappings {
-            adapter.deregister(region.id);
+    /// Unpins and unmaps everything, unless a buffer is in use.
+    pub fn release_if_unused(&mut self, adapter: &mut impl Adapter, pins: &mut Pins) {
+        if self.free.len() == self.total {
+            self.release(adapter, pins);
+        }
+    }
+
+    /// No buffer may be used afterwards.
+    pub fn release(&mut self, adapter: &mut impl Adapter, pins: &mut Pins) {
+        self.free.clear();
+        self.total = 0;
+        for (memory, region) in self.mappings.drain(..) {
+            pins.deregister_lasting(adapter, region, memory.len());
         }
     }
 }

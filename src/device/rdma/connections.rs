@@ -76,14 +76,18 @@ impl<A: Adapter> Rdma<A> {
         self.pending.remove(id);
         self.links.insert(id, link);
         inline.map_err(|errno| shortage(&self.adapter, "create a queue pair", errno, pinned))?;
-        (0..receives).try_for_each(|_| self.stage_new_receive(id))?;
+        (0..receives).try_for_each(|_| self.stage_new_receive(id, false))?;
         self.flush(id);
         Ok(reads)
     }
 
-    fn stage_new_receive(&mut self, id: LinkId) -> Result<(), DeviceError> {
+    fn stage_new_receive(&mut self, id: LinkId, spare: bool) -> Result<(), DeviceError> {
         let link = &mut self.links[id];
-        link.stage_receive(self.rails[link.nic].take_receive_buffer(&mut self.adapter)?);
+        let buffer = match link.resting.pop() {
+            Some(own) => own,
+            None => self.rails[link.nic].take_receive_buffer(&mut self.adapter, spare)?,
+        };
+        link.stage_receive(buffer);
         link.window += 1;
         Ok(())
     }
@@ -97,7 +101,7 @@ impl<A: Adapter> Rdma<A> {
         {
             return false;
         }
-        let staged = self.stage_new_receive(id).is_ok();
+        let staged = self.stage_new_receive(id, true).is_ok();
         if staged {
             self.links[id].reserved += 1;
         } else {
@@ -202,7 +206,10 @@ impl<A: Adapter> Rdma<A> {
             }
         }
         link.inlined.into_iter().for_each(|buffer| rail.send_buffers.give(buffer));
-        link.receives.into_iter().for_each(|buffer| rail.receive_buffers.give(buffer));
+        link.receives
+            .into_iter()
+            .chain(link.resting)
+            .for_each(|buffer| rail.give_receive_buffer(buffer));
         rail.queues.release_when_drained(link.queue, link.reserved);
     }
 
@@ -211,7 +218,7 @@ impl<A: Adapter> Rdma<A> {
         for _ in 0..self.events.len() {
             match self.events.pop_front() {
                 Some(Event::Frame { link, frame }) if link == id => {
-                    self.rails[frame.nic].receive_buffers.give(frame.buffer)
+                    self.rails[frame.nic].give_receive_buffer(frame.buffer)
                 }
                 Some(Event::Fetched { link, frame, .. }) if link == id => self.release(frame),
                 Some(event) if event.link() != id => self.events.push_back(event),

@@ -65,6 +65,8 @@ pub(super) struct Link {
     /// Receive buffers that belong to the link, posted or lent out.
     pub window: usize,
     pub max_window: usize,
+    /// Its own buffers that were retired. Each takes the place of the next spare one.
+    pub resting: Vec<Bounce>,
 }
 
 impl Link {
@@ -91,6 +93,7 @@ impl Link {
             receives: VecDeque::with_capacity(sizes.receives as usize),
             staged_receives: Vec::with_capacity(sizes.receives as usize),
             window: 0,
+            resting: Vec::with_capacity(4),
             max_window: sizes.receives as usize,
         }
     }

@@ -259,16 +259,27 @@ impl<A: Adapter> Device for Rdma<A> {
 
     #[inline]
     fn repost(&mut self, link: LinkId, frame: Frame) {
-        self.links[link].stage_receive(frame.buffer);
+        let (link, mut buffer) = (&mut self.links[link], frame.buffer);
+        if buffer.spare
+            && let Some(own) = link.resting.pop()
+        {
+            self.rails[frame.nic].give_receive_buffer(std::mem::replace(&mut buffer, own));
+        }
+        link.stage_receive(buffer);
     }
 
     fn retire(&mut self, link: LinkId, frame: Frame) {
         let rail = &mut self.rails[frame.nic];
-        rail.receive_buffers.give(frame.buffer);
-        if let Some(link) = self.links.get_mut(link) {
-            link.window -= 1;
-            link.reserved -= 1;
-            rail.queues.release(link.queue, 1);
+        let Some(link) = self.links.get_mut(link) else {
+            return rail.give_receive_buffer(frame.buffer);
+        };
+        link.window -= 1;
+        link.reserved -= 1;
+        rail.queues.release(link.queue, 1);
+        if frame.buffer.spare {
+            rail.give_receive_buffer(frame.buffer)
+        } else {
+            link.resting.push(frame.buffer)
         }
     }
 
@@ -366,7 +377,7 @@ impl<A: Adapter> Device for Rdma<A> {
             self.report_losses();
         }
         self.drop_unused_pools();
-        self.rails.iter_mut().for_each(|rail| rail.pins.drop_stale(&mut self.adapter));
+        self.rails.iter_mut().for_each(|rail| rail.tidy(&mut self.adapter));
     }
 
     #[inline]

@@ -74,7 +74,7 @@ impl<A: Adapter> Rdma<A> {
             None => Loopback::new(&mut self.adapter, nic).map_err(failed)?,
         };
         // Send buffers can all be in flight, but a receive buffer can always be had.
-        let outcome = rail.take_receive_buffer(&mut self.adapter).map(|buffer| {
+        let outcome = rail.take_receive_buffer(&mut self.adapter, false).map(|buffer| {
             let verb = Verb::Atomic {
                 into: buffer.segment(8),
                 address: word.address,
@@ -91,7 +91,7 @@ impl<A: Adapter> Rdma<A> {
         let (ran, buffer) = outcome?;
         // SAFETY: the adapter is done with the buffer, whose start is aligned to a cache line.
         let value = unsafe { buffer.start().cast::<u64>().read() };
-        rail.receive_buffers.give(buffer);
+        rail.give_receive_buffer(buffer);
         self.counters.rdma_atomics += 1;
         ran.map(|()| value).map_err(failed)
     }

@@ -19,7 +19,10 @@ pub(super) struct Rail {
     pub pins: Pins,
     pub windows: Windows,
     pub send_buffers: BouncePool,
-    pub receive_buffers: BouncePool,
+    /// The buffers that every link has, and those that it has only while it is busy. They are kept
+    /// apart so that the second kind can be unpinned once all links are quiet.
+    receive_buffers: BouncePool,
+    spare_buffers: BouncePool,
     /// Made for the first atomic on our own memory.
     pub loopback: Option<Loopback>,
 }
@@ -44,6 +47,7 @@ impl Rail {
             windows,
             send_buffers: BouncePool::default(),
             receive_buffers: BouncePool::default(),
+            spare_buffers: BouncePool::spare(),
             loopback: None,
         };
         let grown = (rail.send_buffers.grow(adapter, &mut rail.pins, settings.send_buffers))
@@ -64,13 +68,25 @@ impl Rail {
     pub fn take_receive_buffer(
         &mut self,
         adapter: &mut impl Adapter,
+        spare: bool,
     ) -> Result<Bounce, DeviceError> {
+        let pool = if spare { &mut self.spare_buffers } else { &mut self.receive_buffers };
         loop {
-            match self.receive_buffers.take() {
+            match pool.take() {
                 Some(buffer) => return Ok(buffer),
-                None => self.receive_buffers.grow(adapter, &mut self.pins, RECEIVE_CHUNK)?,
+                None => pool.grow(adapter, &mut self.pins, RECEIVE_CHUNK)?,
             }
         }
+    }
+
+    pub fn give_receive_buffer(&mut self, buffer: Bounce) {
+        if buffer.spare { &mut self.spare_buffers } else { &mut self.receive_buffers }.give(buffer);
+    }
+
+    /// Unpins what is no longer needed.
+    pub fn tidy(&mut self, adapter: &mut impl Adapter) {
+        self.spare_buffers.release_if_unused(adapter, &mut self.pins);
+        self.pins.drop_stale(adapter);
     }
 
     /// The longest read or write to post. Several of a mebibyte overlap, and frames pass between them.
@@ -79,14 +95,15 @@ impl Rail {
     }
 
     /// Every link must be closed.
-    pub fn destroy(self, adapter: &mut impl Adapter) {
+    pub fn destroy(mut self, adapter: &mut impl Adapter) {
         if let Some(loopback) = self.loopback {
             loopback.destroy(adapter);
         }
         self.windows.destroy(adapter);
         self.queues.destroy(adapter);
-        self.send_buffers.destroy(adapter);
-        self.receive_buffers.destroy(adapter);
+        for mut pool in [self.send_buffers, self.receive_buffers, self.spare_buffers] {
+            pool.release(adapter, &mut self.pins);
+        }
         self.pins.destroy(adapter);
     }
 }
