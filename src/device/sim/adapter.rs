@@ -88,6 +88,8 @@ impl Adapter for SimAdapter {
             windows: abilities.windows.to_vec(),
             max_windows: abilities.max_windows,
             read_needs_remote_write: abilities.iwarp,
+            write_completion_means_placed: !abilities.iwarp,
+            atomics: abilities.atomics,
         })
     }
 

@@ -32,9 +32,11 @@ pub(super) enum Action {
     Deliver(Box<Letter>),
     /// The link's next work request reaches the peer, or takes effect locally.
     Transmit(End),
-    /// The data of the link's oldest unanswered read moves.
+    /// The data of the link's oldest unanswered read or atomic moves.
     Answer(End),
-    /// The acknowledgement of the send with this sequence number arrives.
+    /// The oldest of the iWARP writes that are on their way to this end is placed.
+    Place(End),
+    /// The acknowledgement of the send or write with this sequence number arrives.
     Acknowledge(End, u64),
 }
 
@@ -135,6 +137,7 @@ impl Fabric {
             Action::Deliver(letter) => self.deliver(letter),
             Action::Transmit(end) => self.transmit(end),
             Action::Answer(end) => self.answer(end),
+            Action::Place(end) => self.place_oldest(end),
             Action::Acknowledge(end, sequence) => self.finish(end, sequence),
         }
         Stepped::Fabric

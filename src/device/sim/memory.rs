@@ -1,7 +1,7 @@
 //! One process's regions and windows, and the checks on every access through a key.
 
 use nix::errno::Errno;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use slotmap::SlotMap;
 
 use super::fabric::{Fabric, ProcessId};
@@ -49,12 +49,22 @@ enum Keyed {
     Window(WindowId),
 }
 
+/// What a peer asks of our memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Use {
+    Read,
+    Write,
+    Atomic,
+}
+
 #[derive(Default)]
 pub(super) struct Memory {
     regions: SlotMap<RegionId, Registration>,
     windows: SlotMap<WindowId, Window>,
     /// By the upper 24 bits of the key.
     keys: FxHashMap<u32, Keyed>,
+    /// The keys of deregistered shared regions. No peer can know of that in time.
+    revoked: FxHashSet<u32>,
     pinned: usize,
     pub loans: Loans,
 }
@@ -80,7 +90,14 @@ impl Fabric {
         self.processes[process].check_open(nic);
         assert!(span.len > 0, "an empty region is registered");
         let overlaps = |other: &Span| other.start < span.end() && span.start < other.end();
-        let faults = access != Access::RemoteRead && self.read_only.iter().any(overlaps);
+        let only_reads = matches!(
+            access,
+            Access::LocalRead | Access::RemoteRead | Access::Shared { write: false, .. }
+        );
+        if matches!(access, Access::Shared { atomic: true, .. }) {
+            assert!(self.processes[process].abilities.atomics, "the adapter has no atomics");
+        }
+        let faults = !only_reads && self.read_only.iter().any(overlaps);
         let limit = self.machine_of(process).locked_memory_limit.unwrap_or(usize::MAX);
         let key = self.new_key();
         let memory = &mut self.processes[process].memory;
@@ -143,6 +160,9 @@ impl Memory {
         assert!(region.windows == 0, "a region is deregistered while a window is bound to it");
         assert!(region.work == 0, "a region is deregistered while unfinished work names it");
         self.keys.remove(&(region.key >> 8));
+        if matches!(region.access, Access::Shared { .. }) {
+            self.revoked.insert(region.key);
+        }
         self.pinned -= pages(region.span);
         self.loans.end_reach(region.reach);
     }
@@ -230,27 +250,38 @@ impl Memory {
         window.reach
     }
 
-    /// Checks a peer's read, which came in through `link`.
-    pub fn check_remote_read(&self, nic: NicId, link: LinkId, span: Span, key: u32) {
-        const REVOKED: &str = "a remote read comes after its revocation, or has a wrong key";
-        let (owner, open) = match *self.keys.get(&(key >> 8)).expect(REVOKED) {
+    /// Checks a peer's access, which came in through `link`. Returns false if it is to a shared
+    /// region that has been revoked.
+    pub fn admits(&self, nic: NicId, link: LinkId, span: Span, key: u32, wish: Use) -> bool {
+        const REVOKED: &str = "a remote access comes after its revocation, or has a wrong key";
+        if self.revoked.contains(&key) {
+            return false;
+        }
+        let (owner, open, access) = match *self.keys.get(&(key >> 8)).expect(REVOKED) {
             Keyed::Region(id) => {
                 let region = &self.regions[id];
                 assert!(region.key == key, "{REVOKED}");
-                assert!(region.access == Access::RemoteRead, "a remote read of a local region");
-                (region.nic, region.span)
+                (region.nic, region.span, region.access)
             }
             Keyed::Window(id) => {
                 let window = &self.windows[id];
                 let binding = window.binding.as_ref().filter(|_| window.key == key).expect(REVOKED);
                 assert!(
                     window.kind == WindowKind::Type1 || binding.link == link,
-                    "a remote read comes through the wrong queue pair"
+                    "a remote access comes through the wrong queue pair"
                 );
-                (window.nic, binding.span)
+                (window.nic, binding.span, Access::RemoteRead)
             }
         };
-        assert!(owner == nic, "a remote read comes through the wrong adapter");
-        assert!(open.contains(span), "a remote read lies outside what was exposed");
+        let allowed = match (wish, access) {
+            (Use::Read, Access::RemoteRead | Access::Shared { .. }) => true,
+            (Use::Write, Access::Shared { write, .. }) => write,
+            (Use::Atomic, Access::Shared { write, atomic }) => write && atomic,
+            _ => false,
+        };
+        assert!(allowed, "a remote access lacks the right: {wish:?} of {access:?}");
+        assert!(owner == nic, "a remote access comes through the wrong adapter");
+        assert!(open.contains(span), "a remote access lies outside what was exposed");
+        true
     }
 }

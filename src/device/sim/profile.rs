@@ -14,12 +14,12 @@ pub enum Profile {
     Type1Only,
     /// Has type 2 windows only.
     Type2Only,
-    /// Has no windows.
+    /// Has no windows and no atomics.
     NoWindows,
     /// Claims and allocates windows, but every bind fails.
     UnbindableWindows,
-    /// No inline sends and no resizing of completion queues. A read's target needs remote write
-    /// access, and the connector must send first.
+    /// No inline sends, atomics or resizing of completion queues. A read's target needs remote
+    /// write access, a write completes before it is placed, and the connector must send first.
     Iwarp,
     /// Short transfers, few reads, few windows and small queues.
     Tiny,
@@ -37,6 +37,7 @@ pub(super) struct Abilities {
     pub max_windows: usize,
     pub binds: bool,
     pub resizes_cq: bool,
+    pub atomics: bool,
     pub iwarp: bool,
 }
 
@@ -83,6 +84,11 @@ impl Profile {
         self.abilities().max_transfer
     }
 
+    /// Whether the adapter does 64-bit atomics.
+    pub fn has_atomics(self) -> bool {
+        self.abilities().atomics
+    }
+
     pub(super) fn abilities(self) -> Abilities {
         let usual = Abilities {
             max_queue_depth: 32768,
@@ -94,6 +100,7 @@ impl Profile {
             max_windows: 1 << 24,
             binds: true,
             resizes_cq: true,
+            atomics: true,
             iwarp: false,
         };
         match self {
@@ -107,7 +114,7 @@ impl Profile {
             Self::Mlx5 => usual,
             Self::Type1Only => Abilities { windows: &[Type1], max_inline: 64, ..usual },
             Self::Type2Only => Abilities { windows: &[Type2], max_inline: 96, ..usual },
-            Self::NoWindows => Abilities { windows: &[], max_windows: 0, ..usual },
+            Self::NoWindows => Abilities { windows: &[], max_windows: 0, atomics: false, ..usual },
             Self::UnbindableWindows => Abilities { binds: false, ..usual },
             Self::Iwarp => Abilities {
                 max_cq_entries: 65535,
@@ -115,6 +122,7 @@ impl Profile {
                 max_inline: 0,
                 windows: &[Type2],
                 resizes_cq: false,
+                atomics: false,
                 iwarp: true,
                 ..usual
             },

@@ -12,6 +12,7 @@ use super::connection::{Role, Stage};
 use super::fabric::{End, Fabric, ProcessId};
 use super::loans::ReachId;
 use super::memory::Memory;
+use super::wire::Unplaced;
 use crate::device::LinkId;
 use crate::device::rdma::adapter::{
     Access, Completion, CqId, NicId, POLL_BATCH, QueueSizes, RegionId, Segment, Verb, Work,
@@ -22,7 +23,7 @@ use crate::time::Time;
 const FLUSHED: &str = "Work Request Flushed Error";
 const WRITABLE: &[Access] = &[Access::Local, Access::Bindable, Access::RemoteWrite];
 const READABLE: &[Access] =
-    &[Access::Local, Access::Bindable, Access::RemoteRead, Access::RemoteWrite];
+    &[Access::LocalRead, Access::Local, Access::Bindable, Access::RemoteRead, Access::RemoteWrite];
 
 pub(super) struct Cq {
     pub nic: NicId,
@@ -44,6 +45,8 @@ pub(super) struct Slot {
     pub due: Time,
     pub done: bool,
     pub retries: u8,
+    /// What an atomic found, until its answer arrives.
+    pub found: u64,
     pub reach: Option<ReachId>,
     region: Option<RegionId>,
 }
@@ -62,12 +65,14 @@ pub(super) struct QueuePair {
     retired: u64,
     pub completed: u64,
     pub started: u64,
-    /// The copy of each inline send, by slot.
+    /// The copy of each inline send or write, by slot.
     inline: Vec<u8>,
     reads: u8,
     pub receives: VecDeque<Receive>,
     /// Posted receives, and those whose completion has not been polled.
     receive_slots: u32,
+    /// The peer's writes that have completed there and not arrived here.
+    pub unplaced: VecDeque<Unplaced>,
     pub has_received: bool,
     pub failed: bool,
 }
@@ -88,7 +93,8 @@ impl QueuePair {
 
     fn retire_before(&mut self, sequence: u64, memory: &mut Memory) {
         for slot in self.slots.drain(..(sequence - self.retired) as usize) {
-            self.reads -= u8::from(matches!(slot.work.verb, Verb::Read { .. }));
+            self.reads -=
+                u8::from(matches!(slot.work.verb, Verb::Read { .. } | Verb::Atomic { .. }));
             memory.loans.end_reach(slot.reach);
             slot.region.into_iter().for_each(|region| memory.release(region));
         }
@@ -133,6 +139,7 @@ impl Fabric {
             reads: 0,
             receives: VecDeque::with_capacity(sizes.receives as usize),
             receive_slots: 0,
+            unplaced: VecDeque::new(),
             has_received: false,
             failed: false,
         });
@@ -149,13 +156,17 @@ impl Fabric {
         assert!(link.stage == Stage::Ready, "work is posted before the link is established");
         let queue = link.queue_pair.as_mut().expect("a link has no queue pair");
         assert!(queue.slots.len() < queue.sizes.sends as usize, "the send queue is full");
-        if let Verb::Send { from: segment, .. } | Verb::Read { into: segment, .. } = work.verb {
+        if let Verb::Send { from: segment, .. }
+        | Verb::Write { from: segment, .. }
+        | Verb::Read { into: segment, .. } = work.verb
+        {
             assert!(segment.span.len <= abilities.max_transfer, "a transfer is above the largest");
             let first = link.role == Role::Listener && !queue.has_received && !queue.failed;
             assert!(!(abilities.iwarp && first), "the listener sends first on iWARP");
         }
         let (region, reach) = match work.verb {
-            Verb::Send { from: Segment { span, .. }, inline: true } => {
+            Verb::Send { from: Segment { span, .. }, inline: true }
+            | Verb::Write { from: Segment { span, .. }, inline: true, .. } => {
                 let copy = queue.inline_copy(queue.posted());
                 assert!(span.len <= copy.len(), "an inline send is above the granted size");
                 let from = ptr::with_exposed_provenance(span.start);
@@ -166,7 +177,15 @@ impl Fabric {
             Verb::Send { from, inline: false } => {
                 (Some(memory.check_local(link.nic, from, READABLE)), Some((from.span, "a send")))
             }
-            Verb::Read { into, .. } => {
+            Verb::Write { from, inline: false, .. } => {
+                (Some(memory.check_local(link.nic, from, READABLE)), Some((from.span, "a write")))
+            }
+            Verb::Read { into, address, .. } | Verb::Atomic { into, address, .. } => {
+                if matches!(work.verb, Verb::Atomic { .. }) {
+                    assert!(abilities.atomics, "the adapter has no atomics");
+                    let whole = into.span.len == 8 && address.is_multiple_of(8);
+                    assert!(whole, "an atomic is not on one aligned word");
+                }
                 assert!(queue.reads < link.reads, "more reads are in flight than agreed");
                 queue.reads += 1;
                 let rights = if abilities.iwarp { &[Access::RemoteWrite] } else { WRITABLE };
@@ -183,7 +202,7 @@ impl Fabric {
         region.into_iter().for_each(|region| memory.hold(region));
         let reach = reach.map(|(span, through)| memory.loans.reach(span, through));
         let idle = queue.started == queue.posted();
-        queue.slots.push_back(Slot { work, due, done: false, retries: 0, reach, region });
+        queue.slots.push_back(Slot { work, due, done: false, retries: 0, found: 0, reach, region });
         if queue.failed {
             self.fail(end, None);
         } else if idle {

@@ -72,7 +72,7 @@ breaches! {
         let (_, key) = pair.expose(Type2);
         pair.a.read(pair.b.span.first(101), key);
     }
-    a_local_region_cannot_be_read_remotely(Mlx5, "remote read of a local region") |pair| {
+    a_local_region_cannot_be_read_remotely(Mlx5, "lacks the right: Read of Bindable") |pair| {
         pair.a.read(pair.b.span.first(1), pair.b.region.remote_key);
     }
     a_read_cannot_follow_an_invalidation(Mlx5, "after its revocation") |pair| {
@@ -141,6 +141,46 @@ breaches! {
     only_lent_memory_is_exposed(Mlx5, "not on loan") |pair| {
         pair.b.adapter.audit(pair.b.span, false);
         pair.b.bind(Type2);
+    }
+    a_write_stays_in_its_shared_region(Mlx5, "outside what was exposed") |pair| {
+        let key = pair.b.register(SHARED).unwrap().remote_key;
+        pair.a.write(Span { start: pair.b.span.end() - 1, len: 2 }, key);
+    }
+    a_write_needs_a_writable_region(Mlx5, "lacks the right: Write") |pair| {
+        let region = pair.b.register(Access::Shared { write: false, atomic: false }).unwrap();
+        pair.a.write(pair.b.span.first(1), region.remote_key);
+    }
+    a_late_write_is_checked_too(Iwarp, "lacks the right: Write") |pair| {
+        let (_, key) = pair.expose(Type2);
+        pair.a.write(pair.b.span.first(1), key);
+    }
+    an_atomic_needs_its_own_right(Mlx5, "lacks the right: Atomic") |pair| {
+        let region = pair.b.register(Access::Shared { write: true, atomic: false }).unwrap();
+        pair.a.add(pair.b.word(), region.remote_key);
+    }
+    an_atomic_is_aligned(Mlx5, "not on one aligned word") |pair| {
+        let key = pair.b.register(SHARED).unwrap().remote_key;
+        pair.a.add(pair.b.word() + 4, key);
+    }
+    an_atomic_needs_an_adapter_that_has_them(NoWindows, "has no atomics") |pair| {
+        pair.a.add(pair.b.word(), 0);
+    }
+    a_region_for_atomics_needs_an_adapter_that_has_them(Iwarp, "has no atomics") |pair| {
+        pair.b.register(SHARED).unwrap();
+    }
+    an_atomic_counts_as_a_read(Mlx5, "more reads are in flight than agreed") |pair| {
+        let key = pair.b.register(SHARED).unwrap().remote_key;
+        (0..READS).for_each(|_| pair.a.read(pair.b.span.first(1), key));
+        pair.a.add(pair.b.word(), key);
+    }
+    a_read_cannot_land_in_a_region_for_local_reads(Mlx5, "a local access lacks the right") |pair| {
+        pair.a.region = pair.a.register(Access::LocalRead).unwrap();
+        pair.a.read(pair.b.span.first(1), 0);
+    }
+    a_loan_outlasts_its_write(Mlx5, "while a write can still reach it") |pair| {
+        let key = pair.b.register(SHARED).unwrap().remote_key;
+        pair.a.write(pair.b.span.first(1), key);
+        pair.a.adapter.audit(pair.a.span, false);
     }
     nothing_is_left_when_the_adapter_is_dropped(Mlx5, "regions: 0, windows: 1") |pair| {
         pair.a.adapter.create_window(0, Type2).unwrap();

@@ -12,11 +12,14 @@ use crate::device::rdma::adapter::{
 };
 use crate::device::{LinkId, Loss};
 use crate::memory::Span;
+use crate::message::Atomic;
 
 mod checks;
+mod one_sided;
 
 const SIZES: QueueSizes = QueueSizes { sends: 4, receives: 8, inline: 64 };
 const READS: u8 = 2;
+const SHARED: Access = Access::Shared { write: true, atomic: true };
 
 /// An adapter with a completion queue and some registered memory, all of it on loan.
 struct Side {
@@ -66,6 +69,22 @@ impl Side {
             Verb::Read { into: self.segment(from.len), address: from.start as u64, key },
             true,
         );
+    }
+
+    fn write(&mut self, to: Span, key: u32) {
+        let (from, address) = (self.segment(to.len), to.start as u64);
+        self.post(Verb::Write { from, inline: false, address, key }, true);
+    }
+
+    /// The address of the first aligned word.
+    fn word(&self) -> u64 {
+        self.span.start.next_multiple_of(8) as u64
+    }
+
+    /// Adds 5.
+    fn add(&mut self, address: u64, key: u32) {
+        let atomic = Atomic::FetchAdd(5);
+        self.post(Verb::Atomic { into: self.segment(8), address, key, atomic }, true);
     }
 
     fn post_receives(&mut self, count: usize) {
