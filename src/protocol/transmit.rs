@@ -169,8 +169,9 @@ impl<D: Device> Core<D> {
         connection.owed_frames = connection.owed_frames.saturating_sub(1);
         connection.stalled &= !has_records;
         connection.lively |= has_records && connection.farewell.is_some() && !goodbye;
-        Header { credits, hungry: has_records && !connection.credits.may_send(), full }
-            .write(self.device.frame());
+        // Only data counts, or two quiet peers could keep each other's windows growing with SHRINKs.
+        let hungry = with_data && has_records && !connection.credits.may_send();
+        Header { credits, hungry, full }.write(self.device.frame());
         self.device.send_frame(link, used, goodbye);
         true
     }
