@@ -13,9 +13,9 @@ use crate::message::Status;
 use crate::protocol::OpId;
 use crate::time::Time;
 
-/// Empty polls before a waiter starts to yield. A software device needs the processor that a
-/// spinning waiter holds, and so do other ranks when there are more than cores.
-const SPINS: u32 = 16;
+/// Polls between two looks at the clock. If none of them found anything, the waiter yields: a
+/// software device needs the processor that it holds, and so do ranks that outnumber the cores.
+const POLLS: u32 = 64;
 
 /// What should wake a sleeping waiter.
 #[derive(Clone, Copy)]
@@ -38,42 +38,49 @@ impl Shared {
         if let Some(value) = ready(&mut state) {
             return Some(value);
         }
-        let deadline = timeout
-            .filter(|timeout| !timeout.is_zero())
-            .map(|timeout| state.core.device.now() + timeout);
-        let (mut idle_polls, mut idle_since) = (0, None);
+        // Only a sleep moves a simulation on.
+        let (polls, spin_time) = match self.runner.is_simulated() {
+            true => (1, Duration::ZERO),
+            false => (if timeout == Some(Duration::ZERO) { 1 } else { POLLS }, state.core.settings.spin_time),
+        };
+        let (mut deadline, mut idle_since) = (None, None);
         loop {
-            let busy;
-            (state, busy) = self.progress(state);
-            if busy {
-                (idle_polls, idle_since) = (0, None);
-            } else {
-                idle_polls = SPINS.min(idle_polls + 1);
+            let mut idle = true;
+            for poll in 1..=polls {
+                let busy;
+                (state, busy) = self.progress(state);
+                if let Some(value) = ready(&mut state) {
+                    return Some(value);
+                }
+                idle &= !busy;
+                // Handlers can take any time.
+                if poll == polls || busy && timeout.is_some() && state.inbox.has_handlers() {
+                    break;
+                }
+                drop(state);
+                state = self.lock();
+                // Another thread may have closed the endpoint, and then it must not be polled.
+                if state.stopped {
+                    return ready(&mut state);
+                }
             }
-            if let Some(value) = ready(&mut state) {
-                return Some(value);
-            }
-            let patient = idle_polls < SPINS && !self.runner.is_simulated();
-            let now = (deadline.is_some() || !patient).then(|| state.core.device.now());
-            if timeout.is_some() && now >= deadline {
+            if timeout == Some(Duration::ZERO) {
                 return None;
             }
-            let tired = |now: Time| {
-                now.since(*idle_since.get_or_insert(now)) >= state.core.settings.spin_time
-                    || self.runner.is_simulated()
-            };
-            if !patient && idle_polls > 0 && now.is_some_and(tired) {
+            let now = state.core.device.now();
+            if timeout.is_some_and(|timeout| now >= *deadline.get_or_insert(now + timeout)) {
+                return None;
+            }
+            idle_since = idle.then(|| idle_since.unwrap_or(now));
+            if idle_since.is_some_and(|since| now.since(since) >= spin_time) {
                 state = self.sleep(state, interest, deadline);
             } else {
                 drop(state);
-                if patient {
-                    std::hint::spin_loop()
-                } else {
-                    std::thread::yield_now()
+                if idle {
+                    std::thread::yield_now();
                 }
                 state = self.lock();
             }
-            // Another thread may have done the work, or closed the endpoint.
             if let Some(value) = ready(&mut state) {
                 return Some(value);
             }
