@@ -181,11 +181,11 @@ impl<D: Device> Core<D> {
         }
         let was_active = peer.handshake.on_end(link);
 
+        // Accesses end before their notifications, which then have nothing to report to.
+        connection.accesses.into_iter().for_each(|op| self.fail_access(op, &error));
         let mut outgoing: Vec<_> = connection.outgoing.into_iter().collect();
         outgoing.sort_unstable();
         outgoing.into_iter().for_each(|(_, id)| self.fail_outgoing(id, &error));
-        // Accesses end before their notifications, which then have nothing to report to.
-        connection.accesses.into_iter().for_each(|op| self.fail_access(op, &error));
         connection.queue.into_iter().for_each(|op| self.finish(op, Err(error.clone())));
         connection.incoming.into_values().for_each(|id| self.fail_incoming(id, error.clone()));
         if was_active {
