@@ -47,6 +47,8 @@ pub(super) struct Access {
     landing: Cursor,
     /// Pieces in flight, replies awaited and the notification.
     pending: usize,
+    /// Whether the notification is among them. It may wait for the peer's receive.
+    notifying: bool,
     /// Whether the last piece went through a bounce buffer.
     bouncing: bool,
     outcome: Result<Option<u64>>,
@@ -69,6 +71,7 @@ impl<D: Device> Core<D> {
             cursor,
             landing,
             pending: 0,
+            notifying: false,
             bouncing: false,
             outcome: Ok(None),
         };
@@ -214,15 +217,36 @@ impl<D: Device> Core<D> {
                 Err(Busy::Link) => return Ok(false),
                 // Work in flight will unpin its memory.
                 Err(Busy::Shared) if !access.bouncing && access.pending > 0 => return Ok(false),
-                Err(Busy::Shared) if self.connections[link].issued > 0 && !may_bounce => {
-                    return Ok(false);
-                }
-                Err(Busy::Shared) if !may_bounce => return Err(DeviceError::CannotPin.into()),
+                Err(Busy::Shared) if !may_bounce => return self.await_unpinning(link),
                 Err(Busy::Shared) => self.note_fallback(),
             }
         }
         let piece = Remote { len: rest.len.min(PIECE), ..rest };
         Ok(self.bounce(link, op, if is_put { Bounced::Write } else { Bounced::Fetch }, piece))
+    }
+
+    /// Holds back a get that cannot be bounced, for as long as other work may yet unpin memory.
+    #[cold]
+    fn await_unpinning(&mut self, link: LinkId) -> Result<bool> {
+        let under_way = self.reads > 0
+            || self.accesses.values().any(|access| access.pending > usize::from(access.notifying))
+            || self.connections.values().any(|connection| connection.returning > 0);
+        if !under_way {
+            return Err(DeviceError::CannotPin.into());
+        }
+        if !self.unpinned.contains(&link) {
+            self.unpinned.push(link);
+        }
+        Ok(false)
+    }
+
+    #[inline]
+    pub(super) fn retry_unpinned(&mut self) {
+        while let Some(link) = self.unpinned.pop() {
+            if self.connections.contains_key(link) {
+                self.mark_dirty(link);
+            }
+        }
     }
 
     fn bounce(&mut self, link: LinkId, op: OpId, work: Bounced, remote: Remote) -> bool {
@@ -259,6 +283,7 @@ impl<D: Device> Core<D> {
 
     fn begin_notification(&mut self, link: LinkId, put: OpId, envelope: Envelope) -> OpId {
         self.accesses[put].pending += 1;
+        self.accesses[put].notifying = true;
         let state = State::Send { label: envelope.label, path: Path::Eager, synchronous: false };
         self.ops.insert(super::Op {
             layout: Default::default(),

@@ -113,6 +113,8 @@ pub(crate) struct Core<D> {
     /// Connections that wait their turn for a send buffer, or for a read.
     starved: VecDeque<LinkId>,
     readers: VecDeque<LinkId>,
+    /// Connections whose next get waits for other transfers to unpin their memory.
+    unpinned: Vec<LinkId>,
     /// Connections that have asked for a larger window, and all windows' buffers.
     hungry: Vec<LinkId>,
     receive_buffers: usize,
@@ -168,6 +170,7 @@ impl<D: Device> Core<D> {
             dirty: Vec::new(),
             starved: VecDeque::new(),
             readers: VecDeque::new(),
+            unpinned: Vec::new(),
             hungry: Vec::new(),
             receive_buffers: 0,
             round: 1,
@@ -211,6 +214,7 @@ impl<D: Device> Core<D> {
             }
             busy = true;
             self.issue_reads();
+            self.retry_unpinned();
             self.pump_starved();
             self.pump_dirty();
             // Sending can raise events too, such as a region revoked at once.
@@ -263,6 +267,7 @@ impl<D: Device> Core<D> {
         }
         // A connection that timed out has freed what others wait for.
         self.issue_reads();
+        self.retry_unpinned();
         self.pump_starved();
         if now >= self.next_tick {
             self.next_tick = now + TICK;
