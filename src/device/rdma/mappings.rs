@@ -93,9 +93,24 @@ impl Monitor {
 
     /// Each request used here takes a structure of at most four words.
     fn control(&self, request: u32, mut words: [u64; 4]) -> Result<(), Errno> {
-        // SAFETY: the kernel touches only `words`. None of these requests changes any page.
+        // SAFETY: the kernel touches only `words`. None of these requests changes what a page holds.
         Errno::result(unsafe { libc::ioctl(self.fd.as_raw_fd(), request as _, words.as_mut_ptr()) })
             .map(drop)
+    }
+
+    /// Whether no file is behind these watched, present pages. Written pages of a private mapping
+    /// look anonymous, yet truncating its file takes them away.
+    ///
+    /// The request maps absent pages from a file, so here it does nothing. It is invalid for
+    /// anonymous memory alone, and takes one mapping at a time.
+    fn has_no_file(&self, pages: Range<usize>) -> bool {
+        match self.control(ioctl::UFFDIO_CONTINUE, [pages.start as u64, pages.len() as u64, 0, 0]) {
+            Err(Errno::ENOENT) if pages.len() > self.page => {
+                let middle = pages.start + pages.len() / self.page / 2 * self.page;
+                self.has_no_file(pages.start..middle) && self.has_no_file(middle..pages.end)
+            }
+            outcome => outcome == Err(Errno::EINVAL),
+        }
     }
 
     fn run(&self) -> ! {
@@ -193,11 +208,19 @@ impl Watch {
         const FILE_OR_SHARED: u64 = 1 << 61;
         let page = self.monitor.page;
         let mut entries = [[0; 8]; 512];
-        (self.pages.start / page..self.pages.end / page).step_by(entries.len()).all(|first| {
-            let entries = &mut entries[..(self.pages.end / page - first).min(512)];
-            self.monitor.pagemap.read_exact_at(entries.as_flattened_mut(), first as u64 * 8).is_ok()
-                && entries.iter().all(|&entry| u64::from_ne_bytes(entry) & FILE_OR_SHARED == 0)
-        })
+        self.monitor.has_no_file(self.pages.clone())
+            && (self.pages.start / page..self.pages.end / page).step_by(entries.len()).all(
+                |first| {
+                    let entries = &mut entries[..(self.pages.end / page - first).min(512)];
+                    self.monitor
+                        .pagemap
+                        .read_exact_at(entries.as_flattened_mut(), first as u64 * 8)
+                        .is_ok()
+                        && entries
+                            .iter()
+                            .all(|&entry| u64::from_ne_bytes(entry) & FILE_OR_SHARED == 0)
+                },
+            )
     }
 }
 
