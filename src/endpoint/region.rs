@@ -23,6 +23,8 @@ pub struct Region {
     shared: Arc<Shared>,
     key: RemoteKey,
     memory: SharedMemory,
+    /// A forked child shares the registration, and must not revoke it under its parent.
+    process: u32,
     /// The memory, unless the caller owns it. It is unmapped after `drop` has revoked it.
     _mapping: Option<MmapRaw>,
 }
@@ -74,7 +76,13 @@ impl Endpoint {
         let for_peers =
             if permission == Permission::ReadWrite { memory } else { memory.read_only() };
         let key = self.shared.lock().core.expose_region(for_peers)?;
-        Ok(Region { shared: self.shared.clone(), key, memory, _mapping: mapping })
+        Ok(Region {
+            shared: self.shared.clone(),
+            key,
+            memory,
+            process: std::process::id(),
+            _mapping: mapping,
+        })
     }
 }
 
@@ -124,7 +132,9 @@ impl Region {
 
 impl Drop for Region {
     fn drop(&mut self) {
-        self.revoke();
+        if self.process == std::process::id() {
+            self.revoke();
+        }
     }
 }
 
