@@ -144,7 +144,7 @@ impl State {
 
 impl Shared {
     /// Runs the handlers of the messages that are whole, unless one is running already.
-    /// Returns the lock, and whether any ran.
+    /// Returns the lock, and whether any message was dealt with.
     pub(super) fn run_handlers<'a>(&'a self, mut state: Locked<'a>) -> (Locked<'a>, bool) {
         /// Lets the next handler run, even if this one panics.
         struct Running<'a>(&'a Shared, Vec<u8>);
@@ -158,19 +158,21 @@ impl Shared {
             }
         }
 
-        let before = state.core.counters.active_messages;
+        let mut busy = false;
         for _ in 0..BATCH {
             state.sort_arrivals();
             if state.inbox.running || !state.inbox.has_handlers() {
                 break;
             }
-            let (status, mut buffer) = match state.next_active() {
-                Some((Ok(status), buffer)) => (status, buffer),
-                Some((Err(error), _)) => {
+            let Some((outcome, mut buffer)) = state.next_active() else { break };
+            // A batch of lost messages counts too, or the caller would sleep on those behind it.
+            busy = true;
+            let status = match outcome {
+                Ok(status) => status,
+                Err(error) => {
                     log::warn!("an active message was lost: {error}");
                     continue;
                 }
-                None => break,
             };
             // SAFETY: a receive that succeeds has written every byte of the message.
             unsafe { buffer.set_len(status.len) };
@@ -184,8 +186,7 @@ impl Shared {
             drop((handler, running));
             state = self.lock();
         }
-        let ran = state.core.counters.active_messages > before;
-        (state, ran)
+        (state, busy)
     }
 }
 
