@@ -1,4 +1,5 @@
-//! Once warm, an eager message allocates nothing, on either side and by any form of the API.
+//! Once warm, an eager message allocates nothing, on either side and by any form of the API. Nor
+//! does a small put, get or atomic.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
@@ -6,7 +7,7 @@ use std::io::{IoSlice, IoSliceMut};
 
 use libtest_mimic::{Arguments, Trial};
 use verbline::testing::{Profile, Simulation};
-use verbline::{Endpoint, Peer, Request};
+use verbline::{Atomic, Endpoint, Peer, Permission, RemoteKey, Request};
 
 thread_local! {
     static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
@@ -39,6 +40,7 @@ struct Traffic {
     sender: Endpoint,
     receiver: Endpoint,
     peer: Peer,
+    key: RemoteKey,
     /// Lets the fabric move when neither endpoint has anything to do.
     idle: Box<dyn Fn()>,
     buffers: Vec<Vec<u8>>,
@@ -71,7 +73,24 @@ impl Traffic {
         }
     }
 
+    fn accesses(&mut self) {
+        let (peer, target) = (self.peer, self.key.at(0));
+        for index in 0..BURST {
+            let mut buffer = self.buffers.pop().unwrap();
+            buffer.resize(SIZES[index % 4], 1);
+            self.requests.push(self.sender.iput(peer, target, buffer));
+        }
+        let mut word = [0; 8];
+        self.sender.put(peer, target, &5u64.to_ne_bytes()).unwrap();
+        self.sender.flush(peer).unwrap();
+        self.sender.atomic(peer, target, Atomic::FetchAdd(1)).unwrap();
+        self.sender.get(peer, target, &mut word).unwrap();
+        assert_eq!(u64::from_ne_bytes(word), 6);
+        self.finish_requests();
+    }
+
     fn round(&mut self) {
+        self.accesses();
         for size in SIZES {
             self.burst(size, false);
             self.burst(size, true);
@@ -100,7 +119,9 @@ impl Traffic {
 fn eager_messages_allocate_nothing(sender: Endpoint, receiver: Endpoint, idle: Box<dyn Fn()>) {
     let peer = sender.add_peer(&receiver.address()).unwrap();
     let buffers = (0..2 * BURST + 2).map(|_| Vec::with_capacity(SIZES[4])).collect();
-    let mut traffic = Traffic { sender, receiver, peer, idle, buffers, requests: Vec::new() };
+    let region = receiver.expose(SIZES[3], Permission::ReadWrite).unwrap();
+    let mut traffic =
+        Traffic { sender, receiver, peer, key: region.key(), idle, buffers, requests: Vec::new() };
     let mut count = |rounds| {
         let before = ALLOCATIONS.get();
         (0..rounds).for_each(|_| traffic.round());

@@ -12,7 +12,7 @@ pub const CASES: &[Case] = &[
 
 /// A way to open endpoints under a limit. On a device that takes a process of its own, so the
 /// parent gets `None` once its child has passed.
-fn limited(w: &World, limit: usize) -> Option<impl Fn() -> Result<Node>> {
+pub fn limited(w: &World, limit: usize) -> Option<impl Fn() -> Result<Node>> {
     if w.simulation().is_none() && !w.is_child() {
         let memlock = format!("--memlock={limit}");
         // Root pins without limit unless it gives up the capability.

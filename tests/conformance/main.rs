@@ -13,7 +13,10 @@ mod case;
 mod heap;
 mod world;
 
+mod active;
+mod atomics;
 mod bad_input;
+mod cache;
 mod closing;
 mod connecting;
 mod credits;
@@ -22,8 +25,11 @@ mod layouts;
 mod limits;
 mod matching;
 mod messages;
+mod one_sided;
+mod regions;
 mod requests;
 mod tuning;
+mod waiting;
 mod zero_copy;
 
 /// What every file of rules uses.
@@ -43,7 +49,10 @@ mod prelude {
 
 fn main() -> std::process::ExitCode {
     case::run(&[
+        active::CASES,
+        atomics::CASES,
         bad_input::CASES,
+        cache::CASES,
         closing::CASES,
         connecting::CASES,
         credits::CASES,
@@ -52,8 +61,11 @@ fn main() -> std::process::ExitCode {
         limits::CASES,
         matching::CASES,
         messages::CASES,
+        one_sided::CASES,
+        regions::CASES,
         requests::CASES,
         tuning::CASES,
+        waiting::CASES,
         zero_copy::CASES,
     ])
 }

@@ -320,13 +320,14 @@ impl World {
     }
 
     /// Runs this test again in a process of its own, behind `wrapper`, for a rule that changes
-    /// what a process cannot change back.
-    pub fn run_in_child(&self, wrapper: &[&str]) {
+    /// what a process cannot change back. Returns what it printed.
+    pub fn run_in_child(&self, wrapper: &[&str]) -> String {
         let Backend::Real { test, .. } = &self.backend else { panic!("this rule needs a device") };
         let mut command = Command::new("env");
         command.args(wrapper).arg(std::env::current_exe().unwrap()).args(["--exact", test]);
         let output = command.env(CHILD, "1").output().unwrap();
         let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
         assert!(output.status.success() && said.contains(" 1 passed"), "the child failed:\n{said}");
+        said
     }
 }

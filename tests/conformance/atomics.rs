@@ -1,0 +1,134 @@
+//! Atomics, done by the adapter or by the processor of the region's endpoint.
+
+use std::thread;
+
+use crate::prelude::*;
+
+pub const CASES: &[Case] = &[
+    case!(an_atomic_returns_the_earlier_value),
+    case!(peers_and_the_owner_add_to_one_word_and_lose_nothing),
+    case!(one_of_competing_swaps_wins).seeds(10),
+    case!(threads_add_to_one_word_and_lose_nothing).real(),
+    case!(an_adapters_atomic_needs_no_call_at_its_target).on(&[Profile::Rxe, Profile::Tiny]),
+    case!(an_adapter_without_atomics_names_the_cure).simulated().on(&[Profile::Mlx5]),
+];
+
+/// A region of one word, at zero.
+pub fn word(owner: &Endpoint) -> Region {
+    owner.expose(8, Permission::ReadWrite).unwrap()
+}
+
+fn value(word: &Region) -> u64 {
+    let mut bytes = [0; 8];
+    word.read(0, &mut bytes).unwrap();
+    u64::from_ne_bytes(bytes)
+}
+
+/// Runs `rule` on an owner and its peers with each setting, and checks who did the atomics.
+fn either_way(w: &World, peers: usize, rule: impl Fn(&[Node], &Region)) {
+    for on in [true, false] {
+        let nodes: Vec<_> =
+            (0..=peers).map(|_| w.open(Endpoint::builder().adapter_atomics(on))).collect();
+        rule(&nodes, &word(&nodes[0]));
+        let by_adapter = on && w.profile().is_none_or(Profile::has_atomics);
+        for (index, counters) in nodes.iter().map(|node| node.counters()).enumerate() {
+            let found = (counters.rdma_atomics > 0, counters.emulated_atomics > 0);
+            assert_eq!(found, (by_adapter, !by_adapter && index > 0));
+        }
+    }
+}
+
+fn earlier(w: &World, request: Request<()>) -> u64 {
+    w.wait(request).0.unwrap().data.unwrap()
+}
+
+fn an_atomic_returns_the_earlier_value(w: &World) {
+    const BIG: u64 = 0x0102_0304_0506_0708;
+    either_way(w, 1, |nodes, word| {
+        for node in nodes {
+            word.write(0, &BIG.to_ne_bytes()).unwrap();
+            let run = |atomic| node.atomic(node.peer(&nodes[0]), word.key().at(0), atomic).unwrap();
+            assert_eq!(run(Atomic::FetchAdd(0xf8)), BIG);
+            assert_eq!(run(Atomic::CompareSwap { expected: BIG, new: 1 }), BIG + 0xf8);
+            assert_eq!(run(Atomic::CompareSwap { expected: BIG + 0xf8, new: !0 }), BIG + 0xf8);
+            assert_eq!(run(Atomic::FetchAdd(3)), !0);
+            assert_eq!(value(word), 2);
+        }
+    });
+}
+
+fn peers_and_the_owner_add_to_one_word_and_lose_nothing(w: &World) {
+    const EACH: u64 = 100;
+    either_way(w, 3, |nodes, word| {
+        nodes[1..].iter().for_each(|node| w.transfer(node, &nodes[0], 0));
+        let mut requests = Vec::new();
+        for round in 0..EACH {
+            requests.extend(nodes.iter().map(|node| {
+                node.iatomic(node.peer(&nodes[0]), word.key().at(0), Atomic::FetchAdd(1))
+            }));
+            if round < 20 {
+                w.idle(Duration::from_micros(2));
+            }
+        }
+        let mut found: Vec<_> = requests.into_iter().map(|request| earlier(w, request)).collect();
+        assert!((0..4).all(|node| found[node..].iter().step_by(4).is_sorted()), "out of order");
+        found.sort_unstable();
+        assert_eq!((found, value(word)), ((0..4 * EACH).collect(), 4 * EACH));
+    });
+}
+
+fn one_of_competing_swaps_wins(w: &World) {
+    either_way(w, 3, |nodes, word| {
+        for round in 1..=8 {
+            let (expected, key) = (value(word), word.key());
+            // The owner's swap is immediate, so it goes last and in every other round only.
+            let swappers = nodes.iter().zip(10 * round..).skip(round as usize % 2);
+            let swaps: Vec<_> = (swappers.collect::<Vec<_>>().into_iter().rev())
+                .map(|(node, new)| {
+                    let swap = Atomic::CompareSwap { expected, new };
+                    (new, node.iatomic(node.peer(&nodes[0]), key.at(0), swap))
+                })
+                .collect();
+            let ends: Vec<_> = swaps.into_iter().map(|(new, r)| (new, earlier(w, r))).collect();
+            let winner = value(word);
+            assert!(ends.iter().any(|&(new, _)| new == winner));
+            for (new, found) in ends {
+                assert_eq!(found, if new == winner { expected } else { winner });
+            }
+        }
+    });
+}
+
+fn threads_add_to_one_word_and_lose_nothing(w: &World) {
+    const EACH: u64 = 100;
+    either_way(w, 2, |nodes, word| {
+        let mut found: Vec<u64> = thread::scope(|scope| {
+            let start = |(peer, endpoint): (Peer, &'_ Endpoint)| {
+                let add = |_| endpoint.atomic(peer, word.key().at(0), Atomic::FetchAdd(1)).unwrap();
+                (0..EACH).map(add).collect::<Vec<_>>()
+            };
+            let adders = nodes.iter().map(|node| (node.peer(&nodes[0]), &**node));
+            let threads: Vec<_> = adders.map(|adder| scope.spawn(move || start(adder))).collect();
+            w.only(&nodes[0], || threads.iter().all(|thread| thread.is_finished()));
+            threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+        });
+        found.sort_unstable();
+        assert_eq!((found, value(word)), ((0..3 * EACH).collect(), 3 * EACH));
+    });
+}
+
+fn an_adapters_atomic_needs_no_call_at_its_target(w: &World) {
+    let (a, b) = w.connected(Endpoint::builder());
+    let (word, _paused) = (word(&b), testing::pause_service(&b));
+    assert_eq!(a.atomic(a.peer(&b), word.key().at(0), Atomic::FetchAdd(7)), Ok(0));
+    assert_eq!(value(&word), 7);
+}
+
+fn an_adapter_without_atomics_names_the_cure(w: &World) {
+    let a = w.adopt(w.sim().open(Profile::NoWindows, Endpoint::builder()).unwrap());
+    for (on, expected) in [(true, Err(DeviceError::NoAtomics.into())), (false, Ok(0))] {
+        let b = w.open(Endpoint::builder().adapter_atomics(on));
+        assert_eq!(a.atomic(a.peer(&b), word(&b).key().at(0), Atomic::FetchAdd(1)), expected);
+        w.transfer(&a, &b, 8);
+    }
+}

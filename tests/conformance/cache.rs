@@ -1,0 +1,404 @@
+//! The registration cache: it saves registrations, keeps to its budgets, and is never stale.
+//!
+//! A device sends the old pages of a stale registration. The simulator always sends the present
+//! ones, so there only the counters can tell.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+use std::{ptr, thread};
+
+use linux_raw_sys::{general, ioctl};
+use nix::libc::{self, c_int};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::wait::{WaitStatus, waitpid};
+use nix::unistd::{ForkResult, fork};
+use verbline::raw::IoVec;
+
+use crate::case::is_long_run;
+use crate::one_sided::{filled, round_trip};
+use crate::prelude::*;
+
+/// Only a buffer that is exposed through a window can be cached for sending.
+const fn cached(case: Case) -> Case {
+    case.on(&[Profile::Rxe]).seeds(1)
+}
+
+pub const CASES: &[Case] = &[
+    cached(case!(a_reused_vec_is_registered_once)),
+    cached(case!(memory_mapped_where_a_buffer_was_is_registered_anew)),
+    cached(case!(memory_mapped_over_a_buffer_is_registered_anew)),
+    cached(case!(discarded_pages_are_registered_anew)),
+    cached(case!(a_moved_buffer_is_registered_anew)),
+    cached(case!(another_threads_unmapping_is_seen)),
+    cached(case!(more_changes_than_the_monitor_keeps_hide_none)),
+    cached(case!(pages_of_a_file_are_never_cached)),
+    cached(case!(a_buffer_across_mappings_is_cached_unless_one_has_a_file)),
+    cached(case!(freed_memory_is_unpinned_with_no_call)),
+    cached(case!(buffers_used_once_keep_the_cache_within_its_budgets)),
+    case!(transfers_are_correct_where_userfaultfd_is_forbidden).real(),
+    case!(a_forked_child_leaves_its_parents_transfers_alone).real(),
+];
+
+const PAGE: usize = 4096;
+const LEN: usize = 16 * PAGE;
+const ANONYMOUS: c_int = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+
+/// Pages that no reference points into, so that they can be replaced at will.
+struct Pages(usize, usize);
+
+impl Pages {
+    fn new(len: usize) -> Self {
+        Self(map(0, len, ANONYMOUS, -1), len)
+    }
+
+    fn start(&self) -> *mut libc::c_void {
+        ptr::with_exposed_provenance_mut(self.0)
+    }
+
+    fn iov(&self, offset: usize, len: usize) -> [IoVec; 1] {
+        [IoVec { base: self.start().cast::<u8>().wrapping_add(offset), len }]
+    }
+
+    fn write(&self, bytes: &[u8]) {
+        assert!(bytes.len() <= self.1);
+        // SAFETY: the pages are mapped, long enough and in no transfer.
+        unsafe { self.start().cast::<u8>().copy_from(bytes.as_ptr(), bytes.len()) };
+    }
+
+    fn to_vec(&self) -> Vec<u8> {
+        // SAFETY: the pages are mapped and in no transfer, and the slice ends here.
+        unsafe { std::slice::from_raw_parts(self.start().cast(), self.1) }.to_vec()
+    }
+
+    /// Puts new pages in place of some of these, in one step.
+    fn map_over(&self, offset: usize, len: usize) {
+        map(self.0 + offset, len, ANONYMOUS | libc::MAP_FIXED, -1);
+    }
+
+    fn discard(&self, offset: usize, len: usize) {
+        let start = self.start().wrapping_byte_add(offset);
+        // SAFETY: the pages are ours, and no reference points into them.
+        assert_eq!(unsafe { libc::madvise(start, len, libc::MADV_DONTNEED) }, 0);
+    }
+
+    /// Maps new pages at this address, which must have been given up.
+    fn map_again(&self) {
+        assert_eq!(map(self.0, self.1, ANONYMOUS | libc::MAP_FIXED_NOREPLACE, -1), self.0);
+    }
+
+    fn unmap(&self) {
+        // SAFETY: the pages are ours, and no reference points into them.
+        assert_eq!(unsafe { libc::munmap(self.start(), self.1) }, 0);
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        // A failure may have left the address to somebody else.
+        if !thread::panicking() {
+            self.unmap();
+        }
+    }
+}
+
+fn map(at: usize, len: usize, flags: c_int, fd: c_int) -> usize {
+    let (at, rights) = (ptr::with_exposed_provenance_mut(at), libc::PROT_READ | libc::PROT_WRITE);
+    // SAFETY: `MAP_FIXED` comes only with the address of `Pages`, into which no reference points.
+    let start = unsafe { libc::mmap(at, len, rights, flags, fd, 0) };
+    assert_ne!(start, libc::MAP_FAILED, "{}", std::io::Error::last_os_error());
+    start.expose_provenance()
+}
+
+/// Pages far from where the kernel puts mappings, so that no other thread takes their address
+/// while it is vacant.
+fn secluded() -> Pages {
+    Pages(map(0x20_0000_0000, LEN, ANONYMOUS | libc::MAP_FIXED_NOREPLACE, -1), LEN)
+}
+
+/// Whether this kernel lets this process watch its mappings.
+fn can_watch() -> bool {
+    let flags = libc::O_CLOEXEC | general::UFFD_USER_MODE_ONLY as c_int;
+    let mut api = [general::UFFD_API.into(), 0u64, 0];
+    // SAFETY: the descriptor is new and ours, and the kernel writes only `api`.
+    let answered = unsafe {
+        let fd = libc::syscall(libc::SYS_userfaultfd, flags) as c_int;
+        let fd = (fd >= 0).then(|| OwnedFd::from_raw_fd(fd));
+        fd.is_some_and(|fd| libc::ioctl(fd.as_raw_fd(), ioctl::UFFDIO_API as _, &mut api) == 0)
+    };
+    answered && api[1] & u64::from(general::UFFD_FEATURE_PAGEFAULT_FLAG_WP) != 0
+}
+
+/// Two endpoints. `a` has a cache, if the kernel allows one.
+struct Rig<'a> {
+    w: &'a World,
+    a: Node,
+    b: Node,
+    /// The process has one monitor, and another test's changes would turn hits into misses.
+    _alone: MutexGuard<'static, ()>,
+}
+
+impl<'a> Rig<'a> {
+    fn new(w: &'a World) -> Self {
+        Self::with(w, Endpoint::builder().cache_entries(64))
+    }
+
+    fn with(w: &'a World, builder: Builder) -> Self {
+        static ALONE: Mutex<()> = Mutex::new(());
+        let _alone = ALONE.lock().unwrap_or_else(PoisonError::into_inner);
+        let (a, b) = (w.open(builder), w.open(Endpoint::builder().cache_entries(0)));
+        Self { w, a, b, _alone }
+    }
+
+    fn finish_raw(&self, count: usize) {
+        let mut done = Vec::new();
+        self.w.until(|| self.a.poll(&mut done, count) > 0 && done.len() == count);
+        done.into_iter().for_each(|completion| assert!(completion.result.is_ok()));
+    }
+
+    /// Sends message `id` from the pages, and returns how many registrations that took.
+    #[track_caller]
+    fn send(&self, pages: &Pages, id: u64) -> u64 {
+        let (Self { w, a, b, .. }, before) = (self, self.a.counters().registrations);
+        pages.write(&pattern(id, pages.1));
+        // SAFETY: the pages are untouched until the completion.
+        unsafe { a.post_send(a.peer(b), 1, &pages.iov(0, pages.1), 0) };
+        w.expect(b.irecv(1, vec![0; pages.1]), id, pages.1);
+        self.finish_raw(1);
+        a.counters().registrations - before
+    }
+
+    /// Like [`Rig::send`], into the pages.
+    #[track_caller]
+    fn receive(&self, pages: &Pages, id: u64) -> u64 {
+        let (Self { w, a, b, .. }, before) = (self, self.a.counters().registrations);
+        // SAFETY: the pages are untouched until the completion.
+        unsafe { a.post_recv(1, &pages.iov(0, pages.1), 0) };
+        w.finish([b.isend(b.peer(a), 1, pattern(id, pages.1))]);
+        self.finish_raw(1);
+        check(id, &pages.to_vec());
+        a.counters().registrations - before
+    }
+}
+
+fn a_reused_vec_is_registered_once(w: &World) {
+    let Rig { a, b, .. } = &Rig::new(w);
+    let (peer, (_region, key), mut buffer) = (a.peer(b), filled(b, 0, MIB), vec![0; MIB]);
+    for id in 0..3 {
+        buffer.copy_from_slice(&pattern(id, MIB));
+        let send = a.isend(peer, 1, buffer);
+        w.expect(b.irecv(1, vec![0; MIB]), id, MIB);
+        buffer = w.wait(send).1;
+        a.put(peer, key.at(0), &buffer[..LEN]).unwrap();
+        a.get(peer, key.at(0), &mut buffer[LEN..2 * LEN]).unwrap();
+        check(id, &buffer[LEN..2 * LEN]);
+    }
+    let counters = a.counters();
+    let found = (counters.registrations, counters.cache_hits, counters.cache_entries);
+    assert_eq!(found, if can_watch() { (1, 8, 1) } else { (9, 0, 0) });
+}
+
+/// Checks that `change` costs the pages their registration, for sending and for receiving.
+fn assert_seen(w: &World, change: impl Fn(&Pages)) {
+    let (rig, watched) = (Rig::new(w), u64::from(can_watch()));
+    let pages = secluded();
+    assert_eq!((rig.send(&pages, 1), rig.send(&pages, 2)), (1, 1 - watched));
+    for round in 1..=w.scale(20, 5) {
+        change(&pages);
+        assert_eq!(rig.send(&pages, 2 * round + 1), 1);
+        change(&pages);
+        assert_eq!(rig.receive(&pages, 2 * round + 2), 1);
+    }
+    assert_eq!(rig.a.counters().cache_invalidations.min(1), watched);
+}
+
+fn memory_mapped_where_a_buffer_was_is_registered_anew(w: &World) {
+    assert_seen(w, |pages| {
+        pages.unmap();
+        pages.map_again();
+    });
+}
+
+fn memory_mapped_over_a_buffer_is_registered_anew(w: &World) {
+    for (offset, len) in [(0, LEN), (0, PAGE), (LEN - PAGE, PAGE)] {
+        assert_seen(w, |pages| pages.map_over(offset, len));
+    }
+}
+
+fn discarded_pages_are_registered_anew(w: &World) {
+    for (offset, len) in [(0, LEN), (5 * PAGE, PAGE)] {
+        assert_seen(w, |pages| pages.discard(offset, len));
+    }
+}
+
+fn a_moved_buffer_is_registered_anew(w: &World) {
+    let mremap = |from: &Pages, to: &Pages| {
+        let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
+        // SAFETY: both sets of pages are ours, and no reference points into them.
+        assert_eq!(unsafe { libc::mremap(from.start(), LEN, LEN, flags, to.start()) }, to.start());
+    };
+    assert_seen(w, |pages| {
+        mremap(pages, &Pages::new(LEN));
+        pages.map_again();
+    });
+    assert_seen(w, |pages| {
+        let other = Pages::new(LEN);
+        mremap(&other, pages);
+        std::mem::forget(other);
+    });
+}
+
+/// The address is free again before `munmap` reports it, so the test does not wait for that thread.
+fn another_threads_unmapping_is_seen(w: &World) {
+    let (rig, pages) = (Rig::new(w), secluded());
+    rig.send(&pages, 0);
+    for id in 1..w.scale(300, 50) {
+        thread::scope(|scope| {
+            scope.spawn(|| pages.unmap());
+            let (rights, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_FIXED_NOREPLACE);
+            // SAFETY: this replaces no mapping.
+            while unsafe { libc::mmap(pages.start(), LEN, rights, ANONYMOUS | flags, -1, 0) }
+                == libc::MAP_FAILED
+            {
+                thread::yield_now();
+            }
+            assert_eq!(rig.send(&pages, id), 1);
+        });
+    }
+    drop(pages);
+}
+
+fn more_changes_than_the_monitor_keeps_hide_none(w: &World) {
+    let rig = Rig::new(w);
+    let (quiet, busy) = (Pages::new(LEN), Pages::new(LEN));
+    rig.send(&quiet, 1);
+    rig.send(&busy, 2);
+    let paused = testing::pause_service(&rig.a);
+    quiet.discard(0, LEN);
+    (0..1500).for_each(|_| busy.discard(0, PAGE));
+    drop(paused);
+    assert_eq!(rig.send(&quiet, 3), 1);
+}
+
+fn pages_of_a_file_are_never_cached(w: &World) {
+    let rig = Rig::new(w);
+    let file = File::from(memfd_create("buffer", MFdFlags::MFD_CLOEXEC).unwrap());
+    file.set_len(LEN as u64).unwrap();
+    for sharing in [libc::MAP_SHARED, libc::MAP_PRIVATE] {
+        let pages = Pages(map(0, LEN, sharing, file.as_raw_fd()), LEN);
+        assert_eq!(rig.send(&pages, 1), 1);
+        let punch = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
+        // SAFETY: the call names no memory, and no reference points into the file's pages.
+        assert_eq!(unsafe { libc::fallocate(file.as_raw_fd(), punch, 0, LEN as _) }, 0);
+        assert_eq!(rig.send(&pages, 2), 1);
+        // Truncation takes even the private copies of a file's pages.
+        file.set_len(0).and_then(|()| file.set_len(LEN as u64)).unwrap();
+        assert_eq!(rig.receive(&pages, 3), 1);
+    }
+}
+
+fn a_buffer_across_mappings_is_cached_unless_one_has_a_file(w: &World) {
+    let (rig, pages) = (Rig::new(w), Pages::new(LEN));
+    let middle = pages.start().wrapping_byte_add(5 * PAGE);
+    // SAFETY: this advice only splits the mapping.
+    assert_eq!(unsafe { libc::madvise(middle, PAGE, libc::MADV_DONTDUMP) }, 0);
+    assert_eq!((rig.send(&pages, 1), rig.send(&pages, 2)), (1, u64::from(!can_watch())));
+    let file = File::from(memfd_create("page", MFdFlags::MFD_CLOEXEC).unwrap());
+    file.set_len(PAGE as u64).unwrap();
+    map(middle.addr(), PAGE, libc::MAP_PRIVATE | libc::MAP_FIXED, file.as_raw_fd());
+    assert_eq!((rig.send(&pages, 3), rig.send(&pages, 4)), (1, 1));
+}
+
+fn freed_memory_is_unpinned_with_no_call(w: &World) {
+    let (rig, pages) = (Rig::new(w), Pages::new(LEN));
+    rig.send(&pages, 1);
+    assert_eq!(rig.a.counters().cache_entries, u64::from(can_watch()));
+    drop(pages);
+    let deadline = Instant::now() + ms(45_000);
+    while rig.a.counters().cache_entries > 0 {
+        assert!(Instant::now() < deadline);
+        w.pass(ms(20));
+    }
+}
+
+fn buffers_used_once_keep_the_cache_within_its_budgets(w: &World) {
+    const BATCH: usize = 20;
+    let count = if is_long_run() { w.scale(100_000, 1_000_000) } else { w.scale(5000, 300) };
+    for (entries, bytes) in [(8, MIB), (1000, 5 * 5000)] {
+        let builder = Endpoint::builder().cache_entries(entries).cache_size(bytes).max_credits(4);
+        let (rig, pages) = (Rig::with(w, builder), Pages::new(8 * count + 5000));
+        let (Rig { a, b, .. }, (_region, key)) = (&rig, filled(&rig.b, 0, 5000));
+        w.transfer(a, b, 0);
+        let (peer, idle) = (a.peer(b), a.counters().pinned_bytes);
+        // No buffer contains an earlier one, so each needs a registration of its own.
+        for first in (0..count).step_by(BATCH) {
+            for index in first..first + BATCH {
+                // SAFETY: the pages are untouched until the completion.
+                unsafe { a.post_put(peer, key.at(0), &pages.iov(8 * index, 5000), 0) };
+            }
+            rig.finish_raw(BATCH);
+            let now = a.counters();
+            assert!(now.cache_entries <= entries as u64, "{now}");
+            assert!(now.pinned_bytes <= idle + bytes as u64, "{now}");
+        }
+        let now = a.counters();
+        assert_eq!((now.registrations, now.cache_entries > 0), (count as u64, can_watch()));
+    }
+}
+
+/// Makes `userfaultfd` fail in this thread and in those that it starts, as container runtimes do.
+fn forbid_userfaultfd() {
+    let step = |code: u32, k, jf| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut steps = [
+        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, libc::SYS_userfaultfd as u32, 1),
+        step(libc::BPF_RET, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32, 0),
+        step(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
+    ];
+    let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+    nix::sys::prctl::set_no_new_privs().unwrap();
+    let mode = libc::c_ulong::from(libc::SECCOMP_MODE_FILTER);
+    // SAFETY: the kernel only reads the program.
+    assert_eq!(unsafe { libc::prctl(libc::PR_SET_SECCOMP, mode, &program) }, 0);
+}
+
+fn transfers_are_correct_where_userfaultfd_is_forbidden(w: &World) {
+    if !w.is_child() {
+        w.run_in_child(&[]);
+        return;
+    }
+    forbid_userfaultfd();
+    assert!(!can_watch());
+    memory_mapped_where_a_buffer_was_is_registered_anew(w);
+    a_reused_vec_is_registered_once(w);
+}
+
+fn a_forked_child_leaves_its_parents_transfers_alone(w: &World) {
+    let (rig, pages) = (Rig::new(w), Pages::new(LEN));
+    let (region, _) = filled(&rig.a, 0, LEN);
+    rig.send(&pages, 1);
+    let (mut parent, mut child) = std::os::unix::net::UnixStream::pair().unwrap();
+    // SAFETY: the child takes no lock but the allocator's, which `fork` keeps usable.
+    let ForkResult::Parent { child: id } = unsafe { fork() }.unwrap() else {
+        drop((parent, region, rig.a.detach(), rig.b.detach()));
+        let stayed = child.write_all(&[1]).and_then(|()| child.read(&mut [0]));
+        // SAFETY: nothing of the parent's may run at this exit.
+        unsafe { libc::_exit(stayed.is_err().into()) }
+    };
+    drop(child);
+    parent.read_exact(&mut [0]).unwrap();
+    // The child lives on, so these writes meet whatever pages it shares.
+    let transfer = |id| {
+        rig.send(&pages, id);
+        rig.receive(&pages, id + 1);
+        region.write(0, &pattern(id, LEN)).unwrap();
+        round_trip(w, &rig.b, rig.b.peer(&rig.a), &region, id + 2);
+    };
+    transfer(2);
+    drop(parent);
+    assert_eq!(waitpid(id, None), Ok(WaitStatus::Exited(id, 0)));
+    transfer(5);
+    assert_eq!(rig.a.counters().connections, 1);
+}
