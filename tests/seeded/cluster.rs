@@ -19,6 +19,8 @@ pub struct Cluster {
     /// `peers[a][b]` is a's handle for b.
     pub peers: Vec<Vec<Peer>>,
     pub hosts: Vec<Host>,
+    /// The endpoints that keep a link to themselves, for atomics on their own regions.
+    pub looped: Vec<usize>,
     pub random: Rng,
     pub sim: Simulation,
 }
@@ -61,7 +63,14 @@ impl Cluster {
         let handles = |at: &Endpoint| addresses.iter().map(|to| at.add_peer(to).unwrap()).collect();
         let peers = endpoints.iter().map(handles).collect();
         let hosts = endpoints.iter().map(|endpoint| sim.host_of(endpoint)).collect();
-        Self { endpoints: endpoints.into_iter().map(Some).collect(), peers, hosts, random, sim }
+        Self {
+            endpoints: endpoints.into_iter().map(Some).collect(),
+            peers,
+            hosts,
+            looped: Vec::new(),
+            random,
+            sim,
+        }
     }
 
     pub fn size(&self) -> usize {

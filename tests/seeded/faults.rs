@@ -55,7 +55,7 @@ fn survive(mut cluster: Cluster, count: u64, when: u64, strike: impl Fn(&mut Clu
 }
 
 pub fn strike_one_of_four(profile: Option<Profile>, seed: u64) {
-    let supplies = if seed % 4 == 0 { Supplies::Usual } else { Supplies::Scarce };
+    let supplies = if seed.is_multiple_of(4) { Supplies::Usual } else { Supplies::Scarce };
     let mut cluster = Cluster::new(profile, seed, 4, supplies);
     let when = cluster.random.u64(..60);
     survive(cluster, 80, when, |cluster| {

@@ -5,6 +5,7 @@ mod pattern;
 
 mod cluster;
 mod faults;
+mod one_sided;
 mod traffic;
 
 use libtest_mimic::{Arguments, Trial};
@@ -31,6 +32,16 @@ const RUNS: &[(&str, u64, Run)] = &[
     }),
     ("every_pair_of_sixty_four_head_to_head", 1, |p, seed| {
         traffic::head_to_head(Cluster::new(p, seed, 64, Supplies::Usual));
+    }),
+    ("one_sided_and_active", 10, |p, seed| {
+        one_sided::mixed(Cluster::new(p, seed, 2 + seed as usize % 3, Supplies::Usual), 300);
+    }),
+    ("one_sided_and_active_short_of_everything", 30, |p, seed| {
+        one_sided::mixed(Cluster::new(p, seed, 2 + seed as usize % 4, Supplies::Scarce), 300);
+    }),
+    ("one_sided_faults_harm_only_their_victim", 60, |p, seed| {
+        let supplies = if seed.is_multiple_of(4) { Supplies::Usual } else { Supplies::Scarce };
+        one_sided::survive_a_fault(Cluster::new(p, seed, 3, supplies));
     }),
     ("faults_harm_only_their_victim", 60, faults::strike_one_of_four),
     ("any_device_call_may_fail", 1, faults::fail_each_call),

@@ -32,7 +32,7 @@ pub struct Message {
 /// The receiver, the context, and the source and tag unless they are ignored.
 type Class = (usize, u32, Option<usize>, Option<u64>);
 
-fn random_len(random: &mut Rng) -> usize {
+pub fn random_len(random: &mut Rng) -> usize {
     match random.u8(..20) {
         0 => 0,
         1..10 => random.usize(1..300),
@@ -42,7 +42,7 @@ fn random_len(random: &mut Rng) -> usize {
     }
 }
 
-fn random_pieces(random: &mut Rng, bytes: Vec<u8>) -> Pieces {
+pub fn random_pieces(random: &mut Rng, bytes: Vec<u8>) -> Pieces {
     if random.u8(..3) > 0 {
         return vec![bytes];
     }
@@ -146,7 +146,7 @@ impl Model {
 }
 
 /// Checks that the finished traffic has left nothing behind, and closes.
-fn settle(mut cluster: Cluster) -> Vec<Counters> {
+pub fn settle(mut cluster: Cluster) -> Vec<Counters> {
     cluster.sim.run_for(Duration::from_secs(3));
     let mut all = Vec::new();
     for (index, &host) in cluster.hosts.iter().enumerate() {
@@ -165,7 +165,8 @@ fn settle(mut cluster: Cluster) -> Vec<Counters> {
             "{index}: {now}"
         );
         assert_eq!(
-            held.links as u64, now.connections,
+            held.links as u64,
+            now.connections + u64::from(cluster.looped.contains(&index)),
             "{index} keeps an orphan or lost a connection"
         );
         assert_eq!(
