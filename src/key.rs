@@ -19,7 +19,7 @@ pub enum Permission {
 }
 
 /// Lets any peer that is connected to a region's endpoint use the region. Pass it on as bytes.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RemoteKey {
     /// The run of the endpoint that made it, and the region's number there.
     pub(crate) incarnation: u64,
@@ -35,6 +35,19 @@ pub struct RemoteKey {
 const FORMAT: u8 = 1;
 
 impl RemoteKey {
+    /// For a flush, which names no region.
+    pub(crate) fn none() -> Self {
+        Self {
+            incarnation: 0,
+            region: 0,
+            address: 0,
+            len: 0,
+            writable: false,
+            adapter_atomics: false,
+            rails: RailKeys::new(),
+        }
+    }
+
     /// The place `offset` bytes into the region.
     pub fn at(&self, offset: usize) -> Target<'_> {
         Target { key: self, offset, notify: None }
@@ -102,6 +115,8 @@ pub struct Target<'a> {
 impl Target<'_> {
     /// Follows a put with an empty message, which the peer can receive only once the data is in
     /// place. Among the sends to that peer it takes its turn when the last of the data has left.
+    /// Like any send, it may wait for its receive if the peer has no room for unexpected messages,
+    /// and later one-sided operations to that peer end after it.
     pub fn notify(mut self, envelope: impl Into<Envelope>) -> Self {
         self.notify = Some(envelope.into());
         self

@@ -15,6 +15,7 @@ mod counters;
 mod device;
 mod endpoint;
 mod error;
+mod fork;
 mod key;
 mod memory;
 mod message;

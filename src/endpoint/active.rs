@@ -111,8 +111,9 @@ impl State {
         // One that is too long to allocate is truncated to nothing, and so reported.
         let len = buffer.try_reserve(status.len).map_or(0, |()| status.len);
         // SAFETY: `receiving` keeps the buffer, untouched, until the operation is collected.
-        let op = self
-            .start_claimed(Some(claim), |layout| unsafe { layout.push(buffer.as_mut_ptr(), len) });
+        let op = self.start_claimed(&mut Some(claim), |layout| unsafe {
+            layout.push(buffer.as_mut_ptr(), len)
+        });
         self.inbox.receiving.push_back(Receiving { source: status.source, op, buffer, behind });
     }
 
@@ -144,7 +145,7 @@ impl State {
 
 impl Shared {
     /// Runs the handlers of the messages that are whole, unless one is running already.
-    /// Returns the lock, and whether any ran.
+    /// Returns the lock, and whether any message was dealt with.
     pub(super) fn run_handlers<'a>(&'a self, mut state: Locked<'a>) -> (Locked<'a>, bool) {
         /// Lets the next handler run, even if this one panics.
         struct Running<'a>(&'a Shared, Vec<u8>);
@@ -158,19 +159,21 @@ impl Shared {
             }
         }
 
-        let before = state.core.counters.active_messages;
+        let mut busy = false;
         for _ in 0..BATCH {
             state.sort_arrivals();
             if state.inbox.running || !state.inbox.has_handlers() {
                 break;
             }
-            let (status, mut buffer) = match state.next_active() {
-                Some((Ok(status), buffer)) => (status, buffer),
-                Some((Err(error), _)) => {
+            let Some((outcome, mut buffer)) = state.next_active() else { break };
+            // A batch of lost messages counts too, or the caller would sleep on those behind it.
+            busy = true;
+            let status = match outcome {
+                Ok(status) => status,
+                Err(error) => {
                     log::warn!("an active message was lost: {error}");
                     continue;
                 }
-                None => break,
             };
             // SAFETY: a receive that succeeds has written every byte of the message.
             unsafe { buffer.set_len(status.len) };
@@ -184,8 +187,7 @@ impl Shared {
             drop((handler, running));
             state = self.lock();
         }
-        let ran = state.core.counters.active_messages > before;
-        (state, ran)
+        (state, busy)
     }
 }
 
@@ -195,7 +197,8 @@ impl Endpoint {
     ///
     /// Handlers run one at a time, in each sender's order, on a thread that is inside
     /// [`run_handlers`](Endpoint::run_handlers), [`progress`](Endpoint::progress) or any call that
-    /// waits. A handler must not wait for another to run. If one panics inside a blocking call on
+    /// waits. No other active message is received while one runs, so it must not block: it sends
+    /// with [`ActiveMessage::reply`] or a non-blocking call. If one panics inside a blocking call on
     /// borrowed memory, the endpoint drops its connections before the panic goes on.
     pub fn set_handler(
         &self,

@@ -80,7 +80,9 @@ impl Counter {
 
 impl Drop for Counter {
     fn drop(&mut self) {
-        self.shared.lock().tallies.remove(self.id);
+        if !self.shared.origin.is_inherited() {
+            self.shared.lock().tallies.remove(self.id);
+        }
     }
 }
 

@@ -16,8 +16,8 @@ mod shared;
 mod wait;
 
 use std::net::SocketAddr;
-use std::sync::Arc;
-use std::thread::JoinHandle;
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
 
 pub use self::active::ActiveMessage;
 pub use self::buffer::{RecvBuffer, SendBuffer, Stride, Strided};
@@ -50,8 +50,7 @@ use crate::settings::{Builder, Settings};
 pub struct Endpoint {
     pub(crate) shared: Arc<Shared>,
     service: Option<JoinHandle<()>>,
-    /// The process that opened it. A forked child shares its connections and must leave them alone.
-    process: u32,
+    closed: bool,
 }
 
 #[cfg(doctest)]
@@ -94,7 +93,7 @@ impl Builder {
         let name = self.name.unwrap_or_else(|| Name::new(random.u64(..), 0));
         let address = Address::with_sockets(name, sockets).ok_or(DeviceError::NoAddress)?;
         let shared = Shared::new(Core::new(device, settings, address, random), runner)?;
-        Ok(Endpoint { shared: Arc::new(shared), service: None, process: std::process::id() })
+        Ok(Endpoint { shared: Arc::new(shared), service: None, closed: false })
     }
 }
 
@@ -133,15 +132,30 @@ impl Endpoint {
     }
 
     fn shut_down(&mut self) -> Result<()> {
-        if self.process != std::process::id() {
+        if std::mem::replace(&mut self.closed, true) {
+            return Ok(());
+        }
+        if self.shared.origin.is_inherited() {
             std::mem::forget(self.service.take());
             return Ok(());
         }
-        let mut state = self.shared.lock();
-        if state.stopped {
-            return Ok(());
+        // A waker can drop the endpoint on the service thread, which must go on while it closes.
+        if let Some(service) =
+            self.service.take_if(|service| service.thread().id() == thread::current().id())
+        {
+            let (sender, heir) = mpsc::sync_channel(1);
+            if thread::Builder::new().spawn(move || drop(heir.recv())).is_ok() {
+                drop(sender.send(Self {
+                    shared: self.shared.clone(),
+                    service: Some(service),
+                    closed: false,
+                }));
+                return Ok(());
+            }
+            self.shared.lock().core.abort();
         }
-        if std::thread::panicking() && self.shared.runner.is_simulated() {
+        let mut state = self.shared.lock();
+        if thread::panicking() && self.shared.runner.is_simulated() {
             state.core.abort();
         }
         let _handlers = state.inbox.take_handlers();
@@ -159,10 +173,7 @@ impl Endpoint {
         state.core.device = AnyDevice::Closed;
         drop(state);
         self.shared.runner.kick();
-        // A waker that the service thread ran may be what dropped the endpoint.
-        if let Some(thread) =
-            self.service.take().filter(|thread| thread.thread().id() != std::thread::current().id())
-        {
+        if let Some(thread) = self.service.take() {
             let _ = thread.join();
         }
         outcome

@@ -24,7 +24,7 @@ impl State {
     }
 
     fn start_flush(&mut self, peer: Peer) -> OpId {
-        self.start_access(peer, Action::Flush, RemoteKey::default().at(0), |_| Ok(()))
+        self.start_access(peer, Action::Flush, RemoteKey::none().at(0), |_| Ok(()))
     }
 }
 
@@ -68,8 +68,8 @@ impl Endpoint {
         Ok(status.data.expect("an atomic that succeeds has a value"))
     }
 
-    /// Waits until every earlier one-sided operation to `peer` has ended, and every put is in its
-    /// memory. It fails if the connection has; an operation's own error goes to that operation.
+    /// Waits until every earlier one-sided operation to `peer` has ended, and every put has reached
+    /// its adapter, ahead of anything that we send later. It fails if the connection has; an operation's own error goes to that operation.
     pub fn flush(&self, peer: Peer) -> Result<()> {
         self.shared.complete(|state| state.start_flush(peer)).map(drop)
     }

@@ -80,12 +80,15 @@ pub struct Claim {
 }
 
 impl State {
+    /// Leaves `id` if the buffer is refused, so that dropping the claim still answers the sender.
     pub(super) fn start_claimed(
         &mut self,
-        id: Option<ClaimId>,
+        id: &mut Option<ClaimId>,
         describe: impl FnOnce(&mut Layout) -> Result<()>,
     ) -> OpId {
-        self.core.begin(true, describe, |core, op| core.receive_claimed(op, id.unwrap_or_default()))
+        self.core.begin(true, describe, |core, op| {
+            core.receive_claimed(op, id.take().unwrap_or_default())
+        })
     }
 }
 
@@ -100,14 +103,15 @@ impl Claim {
         // SAFETY: `buffer` is borrowed exclusively until `complete` returns, which ends the operation.
         let describe =
             |layout: &mut Layout| unsafe { layout.push(buffer.as_mut_ptr(), buffer.len()) };
-        self.shared.complete(|state| state.start_claimed(self.id.take(), describe))
+        self.shared.complete(|state| state.start_claimed(&mut self.id, describe))
     }
 
-    /// Starts to receive the message, like [`Endpoint::irecv`].
+    /// Starts to receive the message, like [`Endpoint::irecv`]. If the buffer is refused, the
+    /// message is discarded.
     pub fn irecv<B: RecvBuffer>(mut self, buffer: B) -> Request<B> {
         Request::start(&self.shared, buffer, |state, buffer| {
             // SAFETY: the request keeps the buffer, untouched, until the operation ends.
-            state.start_claimed(self.id.take(), |layout| unsafe { buffer.describe_mut(layout) })
+            state.start_claimed(&mut self.id, |layout| unsafe { buffer.describe_mut(layout) })
         })
     }
 
@@ -123,7 +127,7 @@ impl Claim {
         // SAFETY: `room` is borrowed exclusively until `complete` returns, which ends the operation.
         let describe =
             |layout: &mut Layout| unsafe { layout.push(room.as_mut_ptr().cast(), room.len()) };
-        let status = self.shared.complete(|state| state.start_claimed(self.id.take(), describe))?;
+        let status = self.shared.complete(|state| state.start_claimed(&mut self.id, describe))?;
         // SAFETY: a receive that succeeds has written every byte of the message.
         unsafe { buffer.set_len(self.status.len) };
         Ok((status, buffer))
@@ -132,10 +136,10 @@ impl Claim {
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        if self.id.is_some() {
+        if self.id.is_some() && !self.shared.origin.is_inherited() {
             // An empty receive lets the sender complete.
             let mut state = self.shared.lock();
-            let op = state.start_claimed(self.id, |_| Ok(()));
+            let op = state.start_claimed(&mut self.id, |_| Ok(()));
             state.watch(op, Watcher::Abandoned { _buffer: Box::new(()), counter: None });
         }
     }

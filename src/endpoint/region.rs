@@ -124,7 +124,9 @@ impl Region {
 
 impl Drop for Region {
     fn drop(&mut self) {
-        self.revoke();
+        if !self.shared.origin.is_inherited() {
+            self.revoke();
+        }
     }
 }
 

@@ -173,7 +173,7 @@ impl<B: Send + 'static> Future for Request<B> {
 impl<B: Send + 'static> Drop for Request<B> {
     #[inline]
     fn drop(&mut self) {
-        if self.buffer.is_some() {
+        if self.buffer.is_some() && !self.shared.origin.is_inherited() {
             self.abandon(None);
         }
     }

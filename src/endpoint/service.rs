@@ -9,7 +9,7 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::signal::SigSet;
 
-use super::shared::{Shared, State};
+use super::shared::{AbortOnPanic, Shared, State};
 use crate::device::Device;
 use crate::error::DeviceError;
 use crate::time::Time;
@@ -63,8 +63,12 @@ impl State {
 }
 
 pub(super) fn spawn(shared: Arc<Shared>, device: OwnedFd) -> Result<JoinHandle<()>, DeviceError> {
-    let spawned =
-        thread::Builder::new().name("verbline".into()).spawn(move || run(&shared, &device));
+    let spawned = thread::Builder::new().name("verbline".into()).spawn(move || {
+        // Without the service no deadline passes and no sleeper wakes.
+        let guard = AbortOnPanic(&shared);
+        run(&shared, &device);
+        std::mem::forget(guard);
+    });
     spawned.map_err(|error| DeviceError::io("start the service thread", &error))
 }
 

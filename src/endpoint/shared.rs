@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::ops::{Deref, DerefMut};
+use std::panic::catch_unwind;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
 
@@ -14,12 +15,14 @@ use super::raw::Completion;
 use super::service::{Runner, event_fd};
 use crate::device::AnyDevice;
 use crate::error::Result;
+use crate::fork::Origin;
 use crate::protocol::{Core, OpId};
 
 pub(crate) struct Shared {
     state: Mutex<State>,
     pub(super) woken: Condvar,
     pub(super) runner: Runner,
+    pub(super) origin: Origin,
     /// For the caller's own event loop.
     pub(super) event_fd: EventFd,
 }
@@ -74,7 +77,13 @@ impl Shared {
             #[cfg(feature = "__testing")]
             paused: false,
         };
-        Ok(Self { state: Mutex::new(state), woken: Condvar::new(), runner, event_fd: event_fd()? })
+        Ok(Self {
+            state: Mutex::new(state),
+            woken: Condvar::new(),
+            runner,
+            origin: Origin::here(),
+            event_fd: event_fd()?,
+        })
     }
 
     #[inline]
@@ -110,6 +119,15 @@ impl State {
             || self.fd_armed
             || self.core.settings.progress_thread
             || self.core.is_unsettled()
+    }
+}
+
+/// Ends every operation if it is dropped, which only a panic may do. Forget it otherwise.
+pub(super) struct AbortOnPanic<'a>(pub &'a Shared);
+
+impl Drop for AbortOnPanic<'_> {
+    fn drop(&mut self) {
+        self.0.lock().core.abort();
     }
 }
 
@@ -181,7 +199,8 @@ impl Locked<'_> {
     fn release_and_wake(&mut self) {
         let wakers: smallvec::SmallVec<[Waker; 16]> = self.wakers.drain(..).collect();
         self.state = None;
-        wakers.into_iter().for_each(Waker::wake);
+        // One that panics has said so, and must not cost the others their wake-up.
+        wakers.into_iter().for_each(|waker| _ = catch_unwind(|| waker.wake()));
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::Endpoint;
 use super::service::Runner;
-use super::shared::{Locked, Shared, State};
+use super::shared::{AbortOnPanic, Locked, Shared, State};
 use crate::device::Device;
 use crate::error::Result;
 use crate::message::Status;
@@ -41,7 +41,10 @@ impl Shared {
         // Only a sleep moves a simulation on.
         let (polls, spin_time) = match self.runner.is_simulated() {
             true => (1, Duration::ZERO),
-            false => (if timeout == Some(Duration::ZERO) { 1 } else { POLLS }, state.core.settings.spin_time),
+            false => (
+                if timeout == Some(Duration::ZERO) { 1 } else { POLLS },
+                state.core.settings.spin_time,
+            ),
         };
         let (mut deadline, mut idle_since) = (None, None);
         loop {
@@ -118,12 +121,6 @@ impl Shared {
     /// gets past here while the device can reach it.
     #[inline]
     pub(super) fn complete(&self, start: impl FnOnce(&mut State) -> OpId) -> Result<Status> {
-        struct AbortOnPanic<'a>(&'a Shared);
-        impl Drop for AbortOnPanic<'_> {
-            fn drop(&mut self) {
-                self.0.lock().core.abort();
-            }
-        }
         let guard = AbortOnPanic(self);
         let mut state = self.lock();
         let op = start(&mut state);

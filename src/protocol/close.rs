@@ -94,6 +94,13 @@ impl<D: Device> Core<D> {
     /// Takes no more messages, finishes what is under way, and then says goodbye.
     pub(super) fn start_draining(&mut self, link: LinkId) {
         self.start_farewell(link);
+        self.decline_unmatched(
+            link,
+            if self.closed { &Error::Closed } else { &Error::UnknownPeer },
+        );
+    }
+
+    fn decline_unmatched(&mut self, link: LinkId, error: &Error) {
         let connection = &mut self.connections[link];
         let mut unmatched: Vec<_> =
             connection.incoming.extract_if(|_, &mut id| self.incoming[id].op.is_none()).collect();
@@ -105,19 +112,21 @@ impl<D: Device> Core<D> {
                     .control
                     .push_back(Control::Record(Record::RdAck { transfer, declined: true }));
             }
-            self.fail_incoming(id, if self.closed { Error::Closed } else { Error::UnknownPeer });
+            self.fail_incoming(id, error.clone());
         }
     }
 
     pub(super) fn on_goodbye(&mut self, link: LinkId) {
         self.start_farewell(link).heard = true;
+        let key = self.connections[link].peer;
+        let error = self.peers[key].error(PeerError::Closed);
+        self.decline_unmatched(link, &error);
         let connection = &mut self.connections[link];
-        let (key, unsent) = (connection.peer, std::mem::take(&mut connection.queue));
+        let unsent = std::mem::take(&mut connection.queue);
         // Transfers that have begun fail with the link, which revokes their windows.
         connection.announcing = None;
         connection.requested.clear();
         connection.control.clear();
-        let error = self.peers[key].error(PeerError::Closed);
         unsent.into_iter().for_each(|op| self.finish(op, Err(error.clone())));
         if self.peers[key].handshake.on_end(link) {
             self.fail_peer(key, &error);
@@ -181,11 +190,11 @@ impl<D: Device> Core<D> {
         }
         let was_active = peer.handshake.on_end(link);
 
+        // Accesses end before their notifications, which then have nothing to report to.
+        connection.accesses.into_iter().for_each(|op| self.fail_access(op, &error));
         let mut outgoing: Vec<_> = connection.outgoing.into_iter().collect();
         outgoing.sort_unstable();
         outgoing.into_iter().for_each(|(_, id)| self.fail_outgoing(id, &error));
-        // Accesses end before their notifications, which then have nothing to report to.
-        connection.accesses.into_iter().for_each(|op| self.fail_access(op, &error));
         connection.queue.into_iter().for_each(|op| self.finish(op, Err(error.clone())));
         connection.incoming.into_values().for_each(|id| self.fail_incoming(id, error.clone()));
         if was_active {

@@ -58,6 +58,8 @@ pub(super) struct Connection {
     pub returning: usize,
 
     pub incoming: FxHashMap<u32, IncomingId>,
+    /// The transfer that began last.
+    pub newest: IncomingId,
     /// Transfers with windows to read.
     pub reading: VecDeque<IncomingId>,
 
@@ -65,6 +67,9 @@ pub(super) struct Connection {
     pub accesses: VecDeque<OpId>,
     pub issued: usize,
     pub asking: VecDeque<OpId>,
+
+    /// Replies among the control records.
+    pub replies: usize,
 
     /// Bytes of queued sends that wait to share a frame.
     pub held: usize,

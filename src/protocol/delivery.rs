@@ -93,6 +93,9 @@ impl<D: Device> Core<D> {
     /// The place of the first message for `filter`, or the reason why none will ever come.
     #[inline]
     fn find(&mut self, filter: &Filter) -> Result<Option<u32>> {
+        if self.closed {
+            return Err(Error::Closed);
+        }
         let failed = match filter.source {
             Some(source) => self.peer(source)?.failure.is_some(),
             None => false,
@@ -166,6 +169,8 @@ impl<D: Device> Core<D> {
     /// Fails the receives that name `source` and drops its messages; or all of both. Its
     /// connection must be draining already.
     pub(super) fn abandon_receives(&mut self, source: Option<PeerKey>, error: &Error) {
+        // A probe may be waiting for the same messages.
+        self.news = true;
         for op in self.posted.drain(source) {
             self.finish(op, Err(error.clone()));
         }

@@ -75,6 +75,13 @@ impl<D: Device> Core<D> {
         if connection.incoming.contains_key(&transfer) {
             return Err("a transfer number that is in use");
         }
+        // Each first offer reserves memory, so they come one at a time.
+        let in_first_offer = |incoming: &Incoming| {
+            incoming.from.is_none() && matches!(incoming.stage, Stage::Streaming)
+        };
+        if self.incoming.get(connection.newest).is_some_and(in_first_offer) {
+            return Err("a message inside another's first offer");
+        }
         let (source, len) = (connection.peer, len as usize);
         let op = self.match_message(source, label);
         let id = self.incoming.insert(Incoming {
@@ -94,6 +101,7 @@ impl<D: Device> Core<D> {
             resume: None,
         });
         self.connections[link].incoming.insert(transfer, id);
+        self.connections[link].newest = id;
         if op.is_none() {
             self.keep_unexpected(source, label, len, Body::Transfer(id));
         }
@@ -169,6 +177,10 @@ impl<D: Device> Core<D> {
         let incoming = &mut self.incoming[id];
         if incoming.from == Some(incoming.position) {
             return Err("an empty answer to a request");
+        }
+        // An eager message that was cut short had room reserved for all of it.
+        if let (false, Some(early)) = (incoming.answer, &mut incoming.early) {
+            early.shrink_to_fit();
         }
         (incoming.stage, incoming.answer) = (Stage::Offered, true);
         self.advance_incoming(id);

@@ -1,6 +1,6 @@
 //! Our own memory that is open to one-sided operations, and what our processor does to it.
 
-use super::access::Action;
+use super::access::{Action, MAX_ASKING};
 use super::connection::Control;
 use super::wire::{Record, Violation};
 use super::{Core, OpId};
@@ -51,6 +51,11 @@ impl<D: Device> Core<D> {
     }
 
     pub(super) fn reply(&mut self, link: LinkId, value: Option<u64>) -> Result<(), Violation> {
+        let replies = &mut self.connections[link].replies;
+        if *replies == MAX_ASKING {
+            return Err("more requests than may await a reply");
+        }
+        *replies += 1;
         self.send_control(link, Control::Record(Record::Reply { value }));
         Ok(())
     }

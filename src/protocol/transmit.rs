@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::connection::Control;
-use super::operations::{Path, State};
+use super::operations::{Path, Reports, State};
 use super::outgoing::Streamed;
 use super::wire::{Header, Record, Writer};
 use super::{Core, OpId};
@@ -205,7 +205,10 @@ impl<D: Device> Core<D> {
                 Some(Control::Cack) => {
                     writer.write(Record::Cack { rail, address: &self.address.to_bytes() })
                 }
-                Some(Control::Record(record)) => writer.write(record),
+                Some(Control::Record(record)) => {
+                    connection.replies -= usize::from(matches!(record, Record::Reply { .. }));
+                    writer.write(record);
+                }
                 None if connection.owes_goodbye() => {
                     writer.write(Record::Goodbye);
                     connection.farewell.get_or_insert_default().said = true;
@@ -259,10 +262,9 @@ impl<D: Device> Core<D> {
                 };
                 let (len, size) =
                     (op.layout.len(), Record::eager_overhead(&label) + op.layout.len());
-                let whole = path == Path::Eager
-                    && !synchronous
-                    && !connection.peer_full
-                    && size <= RECORD_SPACE;
+                // A put's notification cannot wait for its match, since later accesses wait for it.
+                let welcome = !connection.peer_full || matches!(op.reports, Reports::Put(..));
+                let whole = path == Path::Eager && !synchronous && welcome && size <= RECORD_SPACE;
                 if *used + if whole { size } else { Record::MAX_FIXED } > FRAME_SIZE {
                     return;
                 }

@@ -21,6 +21,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::SigSet;
 use nix::unistd::{SysconfVar, sysconf};
 
+use crate::fork::Origin;
 use crate::memory::Span;
 
 const RING: usize = 1024;
@@ -34,7 +35,7 @@ struct Monitor {
     pagemap: File,
     page: usize,
     /// A forked child has the descriptor but not the thread or the watches.
-    process: u32,
+    origin: Origin,
     /// Whether the thread may have an event that is not in the ring yet.
     busy: AtomicBool,
     ring: [[AtomicUsize; 2]; RING],
@@ -53,7 +54,7 @@ impl Monitor {
                 })
                 .ok()
         };
-        MONITOR.get_or_init(start).filter(|monitor| monitor.process == std::process::id())
+        MONITOR.get_or_init(start).filter(|monitor| !monitor.origin.is_inherited())
     }
 
     fn start() -> std::io::Result<&'static Self> {
@@ -68,7 +69,7 @@ impl Monitor {
             fd: unsafe { OwnedFd::from_raw_fd(fd as i32) },
             pagemap: File::open("/proc/self/pagemap")?,
             page: sysconf(SysconfVar::PAGE_SIZE)?.unwrap_or(4096) as usize,
-            process: std::process::id(),
+            origin: Origin::here(),
             busy: AtomicBool::new(true),
             ring: [const { [const { AtomicUsize::new(0) }; 2] }; RING],
             published: AtomicUsize::new(0),
@@ -93,9 +94,24 @@ impl Monitor {
 
     /// Each request used here takes a structure of at most four words.
     fn control(&self, request: u32, mut words: [u64; 4]) -> Result<(), Errno> {
-        // SAFETY: the kernel touches only `words`. None of these requests changes any page.
+        // SAFETY: the kernel touches only `words`. None of these requests changes what a page holds.
         Errno::result(unsafe { libc::ioctl(self.fd.as_raw_fd(), request as _, words.as_mut_ptr()) })
             .map(drop)
+    }
+
+    /// Whether no file is behind these watched, present pages. Written pages of a private mapping
+    /// look anonymous, yet truncating its file takes them away.
+    ///
+    /// The request maps absent pages from a file, so here it does nothing. It is invalid for
+    /// anonymous memory alone, and takes one mapping at a time.
+    fn has_no_file(&self, pages: Range<usize>) -> bool {
+        match self.control(ioctl::UFFDIO_CONTINUE, [pages.start as u64, pages.len() as u64, 0, 0]) {
+            Err(Errno::ENOENT) if pages.len() > self.page => {
+                let middle = pages.start + pages.len() / self.page / 2 * self.page;
+                self.has_no_file(pages.start..middle) && self.has_no_file(middle..pages.end)
+            }
+            outcome => outcome == Err(Errno::EINVAL),
+        }
     }
 
     fn run(&self) -> ! {
@@ -193,11 +209,19 @@ impl Watch {
         const FILE_OR_SHARED: u64 = 1 << 61;
         let page = self.monitor.page;
         let mut entries = [[0; 8]; 512];
-        (self.pages.start / page..self.pages.end / page).step_by(entries.len()).all(|first| {
-            let entries = &mut entries[..(self.pages.end / page - first).min(512)];
-            self.monitor.pagemap.read_exact_at(entries.as_flattened_mut(), first as u64 * 8).is_ok()
-                && entries.iter().all(|&entry| u64::from_ne_bytes(entry) & FILE_OR_SHARED == 0)
-        })
+        self.monitor.has_no_file(self.pages.clone())
+            && (self.pages.start / page..self.pages.end / page).step_by(entries.len()).all(
+                |first| {
+                    let entries = &mut entries[..(self.pages.end / page - first).min(512)];
+                    self.monitor
+                        .pagemap
+                        .read_exact_at(entries.as_flattened_mut(), first as u64 * 8)
+                        .is_ok()
+                        && entries
+                            .iter()
+                            .all(|&entry| u64::from_ne_bytes(entry) & FILE_OR_SHARED == 0)
+                },
+            )
     }
 }
 

@@ -65,9 +65,8 @@ impl Link {
                     }
                     return Ok(inline.min(attributes.cap.max_inline_data));
                 }
-                Err(Errno::EINVAL | Errno::EOPNOTSUPP) if inline > 0 => {
-                    (inline, refused) = (inline.saturating_sub(32), true)
-                }
+                // Some drivers refuse an inline size without setting `errno`.
+                Err(_) if inline > 0 => (inline, refused) = (inline.saturating_sub(32), true),
                 Err(errno) => return Err(errno),
             }
         }
