@@ -258,11 +258,17 @@ fn another_threads_unmapping_is_seen(w: &World) {
         thread::scope(|scope| {
             scope.spawn(|| pages.unmap());
             let (rights, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_FIXED_NOREPLACE);
-            // SAFETY: this replaces no mapping.
-            while unsafe { libc::mmap(pages.start(), LEN, rights, ANONYMOUS | flags, -1, 0) }
-                == libc::MAP_FAILED
-            {
-                thread::yield_now();
+            // SAFETY: this replaces no mapping, and unmaps only one that it has just made.
+            unsafe {
+                while let found = libc::mmap(pages.start(), LEN, rights, ANONYMOUS | flags, -1, 0)
+                    && found != pages.start()
+                {
+                    // Valgrind takes the address for a hint.
+                    if found != libc::MAP_FAILED {
+                        libc::munmap(found, LEN);
+                    }
+                    thread::yield_now();
+                }
             }
             assert_eq!(rig.send(&pages, id), 1);
         });
