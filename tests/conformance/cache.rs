@@ -7,18 +7,18 @@ use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread;
 use std::time::Instant;
-use std::{ptr, thread};
 
 use linux_raw_sys::{general, ioctl};
 use nix::libc::{self, c_int};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, fork};
-use verbline::raw::IoVec;
 
 use crate::case::is_long_run;
 use crate::one_sided::{filled, round_trip};
+use crate::pages::{ANONYMOUS, Pages, map};
 use crate::prelude::*;
 
 /// Only a buffer that is exposed through a window can be cached for sending.
@@ -44,73 +44,6 @@ pub const CASES: &[Case] = &[
 
 const PAGE: usize = 4096;
 const LEN: usize = 16 * PAGE;
-const ANONYMOUS: c_int = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-
-/// Pages that no reference points into, so that they can be replaced at will.
-struct Pages(usize, usize);
-
-impl Pages {
-    fn new(len: usize) -> Self {
-        Self(map(0, len, ANONYMOUS, -1), len)
-    }
-
-    fn start(&self) -> *mut libc::c_void {
-        ptr::with_exposed_provenance_mut(self.0)
-    }
-
-    fn iov(&self, offset: usize, len: usize) -> [IoVec; 1] {
-        [IoVec { base: self.start().cast::<u8>().wrapping_add(offset), len }]
-    }
-
-    fn write(&self, bytes: &[u8]) {
-        assert!(bytes.len() <= self.1);
-        // SAFETY: the pages are mapped, long enough and in no transfer.
-        unsafe { self.start().cast::<u8>().copy_from(bytes.as_ptr(), bytes.len()) };
-    }
-
-    fn to_vec(&self) -> Vec<u8> {
-        // SAFETY: the pages are mapped and in no transfer, and the slice ends here.
-        unsafe { std::slice::from_raw_parts(self.start().cast(), self.1) }.to_vec()
-    }
-
-    /// Puts new pages in place of some of these, in one step.
-    fn map_over(&self, offset: usize, len: usize) {
-        map(self.0 + offset, len, ANONYMOUS | libc::MAP_FIXED, -1);
-    }
-
-    fn discard(&self, offset: usize, len: usize) {
-        let start = self.start().wrapping_byte_add(offset);
-        // SAFETY: the pages are ours, and no reference points into them.
-        assert_eq!(unsafe { libc::madvise(start, len, libc::MADV_DONTNEED) }, 0);
-    }
-
-    /// Maps new pages at this address, which must have been given up.
-    fn map_again(&self) {
-        assert_eq!(map(self.0, self.1, ANONYMOUS | libc::MAP_FIXED_NOREPLACE, -1), self.0);
-    }
-
-    fn unmap(&self) {
-        // SAFETY: the pages are ours, and no reference points into them.
-        assert_eq!(unsafe { libc::munmap(self.start(), self.1) }, 0);
-    }
-}
-
-impl Drop for Pages {
-    fn drop(&mut self) {
-        // A failure may have left the address to somebody else.
-        if !thread::panicking() {
-            self.unmap();
-        }
-    }
-}
-
-fn map(at: usize, len: usize, flags: c_int, fd: c_int) -> usize {
-    let (at, rights) = (ptr::with_exposed_provenance_mut(at), libc::PROT_READ | libc::PROT_WRITE);
-    // SAFETY: `MAP_FIXED` comes only with the address of `Pages`, into which no reference points.
-    let start = unsafe { libc::mmap(at, len, rights, flags, fd, 0) };
-    assert_ne!(start, libc::MAP_FAILED, "{}", std::io::Error::last_os_error());
-    start.expose_provenance()
-}
 
 /// Pages far from where the kernel puts mappings, so that no other thread takes their address
 /// while it is vacant.
@@ -197,6 +130,7 @@ fn a_reused_vec_is_registered_once(w: &World) {
     }
     let counters = a.counters();
     let found = (counters.registrations, counters.cache_hits, counters.cache_entries);
+    assert!(can_watch() || w.is_child() || !crate::guest::is_guest(), "the cache goes untested");
     assert_eq!(found, if can_watch() { (1, 8, 1) } else { (9, 0, 0) });
 }
 

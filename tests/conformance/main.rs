@@ -11,6 +11,7 @@ mod pattern;
 
 mod case;
 mod heap;
+mod pages;
 mod world;
 
 mod active;

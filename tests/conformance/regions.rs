@@ -202,8 +202,9 @@ fn a_region_is_still_once_it_is_revoked_under_puts(w: &World) {
     let puts: Vec<_> = (1..100).map(|id| a.iput(peer, key.at(0), pattern(id, key.len()))).collect();
     w.until(|| puts[0].is_done());
     region.revoke();
-    let (revoked, flush) = (contents(&region), a.iflush(peer));
-    assert!(w.wait(flush).0.is_err() && puts.iter().all(Request::is_done));
+    let revoked = contents(&region);
+    drop(a.iput(peer, key.at(0), pattern(0, 8)));
+    assert!(w.wait(a.iflush(peer)).0.is_err() && puts.iter().all(Request::is_done));
     assert_same(&contents(&region), &revoked);
 }
 
