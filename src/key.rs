@@ -115,8 +115,6 @@ pub struct Target<'a> {
 impl Target<'_> {
     /// Follows a put with an empty message, which the peer can receive only once the data is in
     /// place. Among the sends to that peer it takes its turn when the last of the data has left.
-    /// Like any send, it may wait for its receive if the peer has no room for unexpected messages,
-    /// and later one-sided operations to that peer end after it.
     pub fn notify(mut self, envelope: impl Into<Envelope>) -> Self {
         self.notify = Some(envelope.into());
         self
