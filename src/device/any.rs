@@ -30,7 +30,7 @@ pub(crate) enum AnyDevice {
 /// Implements each method by calling the same one of the device inside.
 macro_rules! forward {
     ($(fn $name:ident($this:ident: $receiver:ty $(, $argument:ident: $type:ty)*) $(-> $output:ty)?;)*) => {$(
-        #[inline]
+        #[inline(always)]
         #[allow(clippy::needless_arbitrary_self_type)]
         fn $name($this: $receiver $(, $argument: $type)*) $(-> $output)? {
             match $this {

@@ -78,7 +78,7 @@ fn envelope(id: u32, header_len: usize) -> Envelope {
 }
 
 impl State {
-    #[inline]
+    #[inline(always)]
     pub(super) fn has_active_work(&self) -> bool {
         self.core.active_arrived || !self.inbox.queue.is_empty() || !self.inbox.receiving.is_empty()
     }

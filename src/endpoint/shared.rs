@@ -86,7 +86,7 @@ impl Shared {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn lock(&self) -> Locked<'_> {
         Locked {
             shared: self,
@@ -139,7 +139,7 @@ pub(crate) struct Locked<'a> {
 }
 
 impl Locked<'_> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn spread_news(&mut self) {
         if std::mem::take(&mut self.core.news)
             && (self.curious_sleepers > 0 || self.fd_armed || !self.core.finished.is_empty())
@@ -151,6 +151,7 @@ impl Locked<'_> {
         }
     }
 
+    #[inline(never)]
     fn tell_watchers(&mut self) {
         let mut wake_threads = self.curious_sleepers > 0;
         while let Some(op) = self.core.finished.pop_front() {
@@ -205,7 +206,7 @@ impl Locked<'_> {
 }
 
 impl Drop for Locked<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         self.spread_news();
         if self.has_wakers() {

@@ -76,7 +76,7 @@ impl Cursor {
 
 impl Layout {
     /// Forgets the memory and keeps the list's allocation.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn reset(&mut self, writable: bool) {
         self.runs.clear();
         self.len = 0;
@@ -87,7 +87,7 @@ impl Layout {
     ///
     /// # Safety
     /// As for [`Layout::push_strided`].
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn push(&mut self, start: *const u8, len: usize) -> Result<()> {
         // SAFETY: the caller's promise is the same one.
         unsafe { self.push_strided(start, len, len, 1) }
@@ -98,7 +98,7 @@ impl Layout {
     /// # Safety
     /// Until the layout is reset or dropped, the blocks stay readable and nobody else writes them.
     /// If the layout is writable, they stay writable and nobody else reads them either.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn push_strided(
         &mut self,
         start: *const u8,
@@ -131,7 +131,7 @@ impl Layout {
     }
 
     /// The bytes from `at` to the end of its block; none at the end of the layout.
-    #[inline]
+    #[inline(always)]
     fn rest_of_block(&self, at: &Cursor) -> (*mut u8, usize) {
         match self.runs.get(at.run) {
             Some(run) if at.block < run.count && at.offset < run.block => {
@@ -192,7 +192,7 @@ impl Layout {
     }
 
     /// Calls `copy(block, done, len)` for each block in the next `len` bytes, and moves `at` on.
-    #[inline]
+    #[inline(always)]
     fn walk(&self, at: &mut Cursor, len: usize, mut copy: impl FnMut(*mut u8, usize, usize)) {
         let mut done = 0;
         while done < len {
@@ -215,7 +215,7 @@ impl Layout {
     }
 
     /// Packs the bytes from `at` on into `into`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn gather(&self, at: &mut Cursor, into: &mut [u8]) {
         let target = into.as_mut_ptr();
         // SAFETY: `walk` stays inside `into` and inside blocks that `push` promised are readable.
@@ -226,7 +226,7 @@ impl Layout {
     }
 
     /// Unpacks `from` at `at`. Bytes past the layout's end are dropped.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn scatter(&self, at: &mut Cursor, from: &[u8]) {
         assert!(self.writable);
         // SAFETY: `walk` stays inside `from` and inside blocks that `push` promised are writable

@@ -272,6 +272,7 @@ impl<D: Device> Core<D> {
     }
 
     /// Handles the first record on a link that we answered. Returns whether it became a connection.
+    #[cold]
     pub(super) fn on_first_record(
         &mut self,
         link: LinkId,

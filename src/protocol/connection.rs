@@ -92,6 +92,16 @@ impl Connection {
         !self.queue.is_empty() || self.announcing.is_some() || !self.requested.is_empty()
     }
 
+    /// Whether it has nothing to send but credits.
+    #[inline(always)]
+    pub fn is_idle(&self) -> bool {
+        !self.has_data()
+            && self.control.is_empty()
+            && self.accesses.is_empty()
+            && self.owed_frames == 0
+            && self.farewell.is_none()
+    }
+
     /// Whether the next frame should end with a goodbye.
     #[inline]
     pub fn owes_goodbye(&self) -> bool {

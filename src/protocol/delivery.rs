@@ -32,13 +32,14 @@ pub(super) enum Body {
 
 impl<D: Device> Core<D> {
     /// Takes the receive for a new message.
-    #[inline]
+    #[inline(always)]
     pub(super) fn match_message(&mut self, source: PeerKey, label: Label) -> Option<OpId> {
         let op = self.posted.take(Heading { source, context: label.context, tag: label.tag })?;
         self.ops[op].state = State::Busy;
         Some(op)
     }
 
+    #[inline(never)]
     pub(super) fn keep_unexpected(
         &mut self,
         source: PeerKey,
@@ -53,7 +54,7 @@ impl<D: Device> Core<D> {
         self.unexpected.push(Heading { source, context: label.context, tag: label.tag }, arrival);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn on_eager(&mut self, link: LinkId, label: Label, payload: &[u8]) {
         let source = self.connections[link].peer;
         self.counters.bytes_copied += payload.len() as u64;
@@ -91,7 +92,7 @@ impl<D: Device> Core<D> {
     }
 
     /// The place of the first message for `filter`, or the reason why none will ever come.
-    #[inline]
+    #[inline(always)]
     fn find(&mut self, filter: &Filter) -> Result<Option<u32>> {
         if self.closed {
             return Err(Error::Closed);
@@ -141,6 +142,7 @@ impl<D: Device> Core<D> {
         }
     }
 
+    #[inline(never)]
     fn deliver(&mut self, Arrival { status, body }: Arrival, op: OpId) {
         match body {
             Body::Whole(payload) => {

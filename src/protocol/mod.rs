@@ -200,14 +200,17 @@ impl<D: Device> Core<D> {
     }
 
     /// Takes one batch of completions and sends what can be sent. Returns whether it did anything.
-    #[inline]
+    #[inline(always)]
     pub fn progress(&mut self) -> bool {
         self.round += 1;
         let mut busy = self.device.poll();
         loop {
             while let Some(event) = self.device.next_event() {
                 busy = true;
-                self.on_event(event);
+                match event {
+                    Event::Frame { link, frame } => self.on_frame(link, frame),
+                    event => self.on_event(event),
+                }
             }
             if self.dirty.is_empty() && !busy {
                 return false;
@@ -225,7 +228,7 @@ impl<D: Device> Core<D> {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     fn on_event(&mut self, event: Event) {
         match event {
             Event::Frame { link, frame } => self.on_frame(link, frame),
@@ -286,6 +289,7 @@ impl<D: Device> Core<D> {
     }
 
     /// Makes progress until there is none to make, within a bound, and says whether it got there.
+    #[inline(never)]
     fn drain(&mut self) -> bool {
         (0..SERVICE_POLLS).any(|_| !self.progress())
     }
@@ -300,7 +304,7 @@ impl<D: Device> Core<D> {
     }
 
     /// Whether the service must run sooner than it last planned. Asking settles it.
-    #[inline]
+    #[inline(always)]
     pub fn take_service_request(&mut self) -> bool {
         let starts_holding = self.holding && self.hold_tick_until.is_none();
         if starts_holding {

@@ -52,7 +52,7 @@ pub(super) enum Path {
 impl<D: Device> Core<D> {
     /// Makes an operation on the memory that `describe` lays out, and has `start` set it going.
     /// If `describe` fails, the operation ends with that error instead.
-    #[inline]
+    #[inline(always)]
     pub fn begin(
         &mut self,
         writable: bool,
@@ -90,7 +90,7 @@ impl<D: Device> Core<D> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn finish_send(&mut self, id: OpId, label: Label) {
         let len = self.ops[id].layout.len();
         self.counters.messages_sent += 1;
@@ -98,7 +98,7 @@ impl<D: Device> Core<D> {
         self.finish(id, Ok(Status::new(self.this(), label, len)));
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn finish_receive(&mut self, id: OpId, status: Status) {
         let capacity = self.ops[id].layout.len();
         self.counters.messages_received += 1;
@@ -114,13 +114,13 @@ impl<D: Device> Core<D> {
     }
 
     /// Whether the operation has ended, collected or not.
-    #[inline]
+    #[inline(always)]
     pub fn is_done(&self, id: OpId) -> bool {
         self.ops.get(id).is_none_or(|op| matches!(op.state, State::Done(_)))
     }
 
     /// Forgets a finished operation and returns its outcome.
-    #[inline]
+    #[inline(always)]
     pub fn collect(&mut self, id: OpId) -> Option<Result<Status>> {
         if !self.is_done(id) {
             return None;

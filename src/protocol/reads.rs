@@ -70,7 +70,7 @@ impl<D: Device> Core<D> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn issue_reads(&mut self) {
         while self.reads < self.settings.max_reads
             && let Some(&link) = self.readers.front()
@@ -94,6 +94,7 @@ impl<D: Device> Core<D> {
         }
     }
 
+    #[inline(never)]
     fn issue_read(&mut self, link: LinkId) -> Result<(), Busy> {
         let &id = self.connections[link].reading.front().ok_or(Busy::Link)?;
         let incoming = &mut self.incoming[id];

@@ -8,7 +8,7 @@ use crate::device::{Device, Frame, LinkId};
 use crate::error::PeerError;
 
 impl<D: Device> Core<D> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn on_frame(&mut self, link: LinkId, frame: Frame) {
         self.counters.frames_received += 1;
         if let Err(violation) = self.read_frame(link, frame.bytes()) {
@@ -46,7 +46,7 @@ impl<D: Device> Core<D> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_frame(&mut self, link: LinkId, frame: &[u8]) -> Result<(), Violation> {
         let (header, mut records) = Header::parse(frame)?;
         if !self.connections.contains_key(link) && !self.on_first_record(link, records.take()?)? {
@@ -78,6 +78,7 @@ impl<D: Device> Core<D> {
 
     /// A closing connection finishes its matched transfers and takes nothing new. Once a goodbye
     /// has passed, it is `finished` with those too.
+    #[inline(never)]
     fn read_parting_records(
         &mut self,
         link: LinkId,
@@ -110,6 +111,7 @@ impl<D: Device> Core<D> {
         Ok(())
     }
 
+    #[inline(never)]
     fn on_record(&mut self, link: LinkId, record: Record<'_>) -> Result<(), Violation> {
         match record {
             Record::Start { label, transfer, len, answer } => {

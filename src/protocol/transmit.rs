@@ -10,7 +10,7 @@ use super::{Core, OpId};
 use crate::address::Peer;
 use crate::device::{Busy, Device, FRAME_SIZE, Lane, LinkId};
 use crate::memory::Cursor;
-use crate::message::Envelope;
+use crate::message::{Envelope, Label};
 use crate::settings::Protocol;
 
 const RECORD_SPACE: usize = FRAME_SIZE - Header::SIZE;
@@ -37,27 +37,80 @@ impl<D: Device> Core<D> {
         };
 
         let size = Record::eager_overhead(&label) + len;
-        let may_hold = may_hold
-            && self.settings.frame_sharing
-            && path == Path::Eager
-            && size <= RECORD_SPACE / 2;
+        let small = path == Path::Eager && size <= RECORD_SPACE / 2;
+        let may_hold = may_hold && small && self.settings.frame_sharing;
         let connection = &mut self.connections[link];
         let (round, lands) = connection.burst;
         if may_hold && round == self.round && (connection.held > 0 || self.device.now() < lands) {
-            if connection.held + size > RECORD_SPACE {
-                self.pump(link);
-            }
-            let connection = &mut self.connections[link];
-            connection.queue.push_back(op);
-            connection.held += size;
-            self.holding = true;
-            return self.mark_dirty(link);
+            return self.hold(link, op, size);
         }
-        connection.queue.push_back(op);
-        self.pump(link);
+        if small && !synchronous && !connection.peer_full && self.send_alone(link, op, label) {
+            self.finish_send(op, label);
+        } else {
+            self.connections[link].queue.push_back(op);
+            self.pump(link);
+        }
         if may_hold {
             self.connections[link].burst = (self.round, self.device.now() + FLIGHT_TIME);
         }
+    }
+
+    #[inline]
+    fn hold(&mut self, link: LinkId, op: OpId, size: usize) {
+        if self.connections[link].held + size > RECORD_SPACE {
+            self.pump(link);
+        }
+        let connection = &mut self.connections[link];
+        connection.queue.push_back(op);
+        connection.held += size;
+        self.holding = true;
+        self.mark_dirty(link);
+    }
+
+    /// The short way for a message with nothing ahead of it. Returns false if it must queue.
+    #[inline(always)]
+    fn send_alone(&mut self, link: LinkId, op: OpId, label: Label) -> bool {
+        let connection = &self.connections[link];
+        if !connection.is_idle()
+            || !connection.credits.may_send()
+            || self.device.open_frame(link, Lane::Data).is_err()
+        {
+            return false;
+        }
+        let mut used = Header::SIZE;
+        self.pack_whole(op, label, &mut used);
+        self.seal_frame(link, used, Lane::Data, false);
+        self.flush(link);
+        true
+    }
+
+    #[inline(always)]
+    fn pack_whole(&mut self, op: OpId, label: Label, used: &mut usize) {
+        let (layout, writer) = (&self.ops[op].layout, Writer { frame: self.device.frame(), used });
+        let payload = writer.write_with_room(Record::Eager { label, payload: &[] }, layout.len());
+        layout.gather(&mut Cursor::default(), payload);
+        self.counters.bytes_copied += layout.len() as u64;
+    }
+
+    /// Spends a credit on the open frame and hands it to the device.
+    #[inline(always)]
+    fn seal_frame(&mut self, link: LinkId, len: usize, lane: Lane, confirm: bool) {
+        let full = self.is_full();
+        let connection = &mut self.connections[link];
+        self.posts += 1;
+        self.counters.frames_sent += 1;
+        let credits = connection.credits.spend();
+        // Only data counts, or two quiet peers could keep each other's windows growing with SHRINKs.
+        let hungry = lane == Lane::Data && !connection.credits.may_send();
+        Header { credits, hungry, full }.write(self.device.frame());
+        self.device.send_frame(link, len, confirm);
+    }
+
+    #[inline(always)]
+    fn flush(&mut self, link: LinkId) {
+        let connection = &mut self.connections[link];
+        (connection.held, connection.reposts) = (0, 0);
+        self.device.flush(link);
     }
 
     /// Keeps `op` until the peer is connected, unless it has failed.
@@ -77,25 +130,29 @@ impl<D: Device> Core<D> {
         self.mark_dirty(link);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn mark_dirty(&mut self, link: LinkId) {
         if !std::mem::replace(&mut self.connections[link].dirty, true) {
             self.dirty.push(link);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn pump_dirty(&mut self) {
         while let Some(link) = self.dirty.pop() {
             if let Some(connection) = self.connections.get_mut(link) {
                 connection.dirty = false;
-                self.pump(link);
+                if connection.is_idle() && !connection.credits.must_return() {
+                    self.flush(link)
+                } else {
+                    self.pump(link)
+                }
             }
         }
     }
 
     /// Gives freed send buffers to the connections that have waited longest.
-    #[inline]
+    #[inline(always)]
     pub(super) fn pump_starved(&mut self) {
         while let Some(link) = self.starved.pop_front() {
             let Some(connection) = self.connections.get_mut(link) else { continue };
@@ -111,6 +168,7 @@ impl<D: Device> Core<D> {
     }
 
     /// Sends as many frames as credits and the device allow, with one doorbell.
+    #[inline(never)]
     pub(super) fn pump(&mut self, link: LinkId) {
         loop {
             let before = self.posts;
@@ -118,11 +176,9 @@ impl<D: Device> Core<D> {
                 self.issue_accesses(link);
             }
             while self.send_next_frame(link) {}
-            let connection = &mut self.connections[link];
-            (connection.held, connection.reposts) = (0, 0);
-            self.device.flush(link);
+            self.flush(link);
             // The flush has freed the buffers of inline frames, and no completion will say so.
-            if !connection.starved || self.posts == before {
+            if !self.connections[link].starved || self.posts == before {
                 return;
             }
         }
@@ -160,19 +216,17 @@ impl<D: Device> Core<D> {
             return false;
         }
 
-        let full = self.is_full();
         let connection = &mut self.connections[link];
-        self.posts += 1;
-        self.counters.frames_sent += 1;
         self.counters.credit_frames += u64::from(!has_records && connection.credits.must_return());
-        let credits = connection.credits.spend();
         connection.owed_frames = connection.owed_frames.saturating_sub(1);
         connection.stalled &= !has_records;
         connection.lively |= has_records && connection.farewell.is_some() && !goodbye;
-        // Only data counts, or two quiet peers could keep each other's windows growing with SHRINKs.
-        let hungry = with_data && has_records && !connection.credits.may_send();
-        Header { credits, hungry, full }.write(self.device.frame());
-        self.device.send_frame(link, used, goodbye);
+        self.seal_frame(
+            link,
+            used,
+            if with_data && has_records { Lane::Data } else { Lane::Control },
+            goodbye,
+        );
         true
     }
 
@@ -188,7 +242,7 @@ impl<D: Device> Core<D> {
     }
 
     /// Whether senders must keep their payload. It leaves room for what their credits still allow.
-    #[inline]
+    #[inline(always)]
     fn is_full(&self) -> bool {
         let budget = self.settings.unexpected_budget;
         self.backlog.charged() + (self.receive_buffers * FRAME_SIZE).min(budget / 2) >= budget
@@ -260,8 +314,7 @@ impl<D: Device> Core<D> {
                 let State::Send { label, path, synchronous } = op.state else {
                     unreachable!("only sends are queued")
                 };
-                let (len, size) =
-                    (op.layout.len(), Record::eager_overhead(&label) + op.layout.len());
+                let size = Record::eager_overhead(&label) + op.layout.len();
                 // A put's notification cannot wait for its match, since later accesses wait for it.
                 let welcome = !connection.peer_full || matches!(op.reports, Reports::Put(..));
                 let whole = path == Path::Eager && !synchronous && welcome && size <= RECORD_SPACE;
@@ -273,12 +326,7 @@ impl<D: Device> Core<D> {
                     self.start_outgoing(link, id, used);
                     continue;
                 }
-                let writer = Writer { frame: self.device.frame(), used };
-                op.layout.gather(
-                    &mut Cursor::default(),
-                    writer.write_with_room(Record::Eager { label, payload: &[] }, len),
-                );
-                self.counters.bytes_copied += len as u64;
+                self.pack_whole(id, label, used);
                 self.finish_send(id, label);
             }
             if !self.settings.frame_sharing {

@@ -6,7 +6,7 @@ use super::link::{Held, decode};
 use crate::device::{Event, FRAME_SIZE, Frame, LinkId, Loss};
 
 impl<A: Adapter> Rdma<A> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn poll_batch(&mut self) -> bool {
         self.completions.clear();
         for rail in self.rails.iter_mut() {
@@ -33,6 +33,7 @@ impl<A: Adapter> Rdma<A> {
         !self.completions.is_empty()
     }
 
+    #[inline(never)]
     fn on_work_done(&mut self, id: LinkId) {
         let nic = self.links[id].nic;
         while let Some((held, signalled)) = self.links[id].free_slot() {

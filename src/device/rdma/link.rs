@@ -99,7 +99,7 @@ impl Link {
     }
 
     /// Whether `count` more requests fit. If not, the link will report when it has room.
-    #[inline]
+    #[inline(always)]
     pub fn admits(&mut self, lane: Lane, count: usize) -> bool {
         let kept = if lane == Lane::Control { 0 } else { CONTROL_SLOTS };
         let fits = !self.lost && self.slots.len() + count + kept <= self.depth;
@@ -113,7 +113,7 @@ impl Link {
         self.reads < self.max_reads && self.admits(Lane::Data, 1)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn stage(&mut self, verb: Verb, held: Held) {
         // A read is signalled by itself, so that the pipeline refills without waiting for the next.
         let urgent = matches!(held, Held::Read { .. } | Held::Fetch { .. });
@@ -129,7 +129,7 @@ impl Link {
     }
 
     /// Ends a chain. The link may go idle next, so nothing may stay held behind unsignalled work.
-    #[inline]
+    #[inline(always)]
     pub fn seal(&mut self) {
         if self.owes_signal {
             self.signal_last();
@@ -149,7 +149,7 @@ impl Link {
         self.slots.pop_front()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn stage_receive(&mut self, buffer: Bounce) {
         self.staged_receives.push((self.id | RECEIVE, buffer.segment(FRAME_SIZE)));
         self.receives.push_back(buffer);

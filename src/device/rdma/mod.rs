@@ -132,6 +132,7 @@ impl<A: Adapter> Rdma<A> {
         }
     }
 
+    #[inline(always)]
     fn abandon_frame(&mut self) {
         if let Some((nic, buffer)) = self.open_frame.take() {
             self.rails[nic].send_buffers.give(buffer);
@@ -182,7 +183,7 @@ impl<A: Adapter> Device for Rdma<A> {
         self.close_link(link);
     }
 
-    #[inline]
+    #[inline(always)]
     fn open_frame(&mut self, link: LinkId, lane: Lane) -> Result<(), Busy> {
         self.abandon_frame();
         let link = &mut self.links[link];
@@ -197,14 +198,14 @@ impl<A: Adapter> Device for Rdma<A> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn frame(&mut self) -> &mut [u8] {
         let (_, buffer) = self.open_frame.as_ref().expect("a frame is open");
         // SAFETY: the buffer is ours alone until it is sent, which takes another borrow of `self`.
         unsafe { std::slice::from_raw_parts_mut(buffer.start(), FRAME_SIZE) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn send_frame(&mut self, link: LinkId, len: usize, confirm: bool) {
         let (_, buffer) = self.open_frame.take().expect("a frame is open");
         let link = &mut self.links[link];
@@ -257,7 +258,7 @@ impl<A: Adapter> Device for Rdma<A> {
         (0..count).take_while(|_| self.add_receive(link)).count() as u16
     }
 
-    #[inline]
+    #[inline(always)]
     fn repost(&mut self, link: LinkId, frame: Frame) {
         let (link, mut buffer) = (&mut self.links[link], frame.buffer);
         if buffer.spare
@@ -360,7 +361,7 @@ impl<A: Adapter> Device for Rdma<A> {
         outcome
     }
 
-    #[inline]
+    #[inline(always)]
     fn poll(&mut self) -> bool {
         let found = self.poll_batch();
         if !self.losses.is_empty() {
@@ -380,7 +381,7 @@ impl<A: Adapter> Device for Rdma<A> {
         self.rails.iter_mut().for_each(|rail| rail.tidy(&mut self.adapter));
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_event(&mut self) -> Option<Event> {
         self.events.pop_front()
     }

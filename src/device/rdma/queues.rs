@@ -77,7 +77,7 @@ impl CompletionQueues {
         self.queues[index].draining += entries;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn poll(&mut self, adapter: &mut impl Adapter, into: &mut Vec<Completion>) {
         for queue in &mut self.queues {
             let before = into.len();

@@ -233,7 +233,7 @@ impl Adapter for Verbs {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn poll(&mut self, cq: CqId, into: &mut Vec<Completion>) {
         // SAFETY: the queue is live.
         unsafe { work::poll(self.queues[cq].cq, into) }
@@ -299,14 +299,14 @@ impl Adapter for Verbs {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn post(&mut self, link: LinkId, work: &[Work]) -> Result<(), Errno> {
         let qp = self.links[link].id.queue_pair().ok_or(Errno::ENOTCONN)?;
         // SAFETY: the queue pair and the tables' objects are live. The caller answers for the memory.
         unsafe { self.chains.post(qp, work, &self.regions, &self.windows) }
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn post_receives(
         &mut self,
         link: LinkId,

@@ -32,6 +32,17 @@ fn entry(segment: Segment) -> sys::ibv_sge {
     }
 }
 
+/// A send of one segment, which other kinds of work start from too.
+#[inline(always)]
+fn send_request(id: u64, signalled: bool, inline: bool) -> sys::ibv_send_wr {
+    // SAFETY: the structure holds only integers and pointers.
+    let mut request: sys::ibv_send_wr = unsafe { mem::zeroed() };
+    (request.wr_id, request.opcode, request.num_sge) = (id, Opcode::IBV_WR_SEND, 1);
+    request.send_flags = u32::from(signalled) * Flags::IBV_SEND_SIGNALED.0
+        + u32::from(inline) * Flags::IBV_SEND_INLINE.0;
+    request
+}
+
 fn bind_info(mr: NonNull<sys::ibv_mr>, span: Span) -> sys::ibv_mw_bind_info {
     let mw_access_flags = sys::ibv_access_flags::IBV_ACCESS_REMOTE_READ.0;
     sys::ibv_mw_bind_info {
@@ -53,8 +64,31 @@ impl Chains {
     /// # Safety
     /// The queue pair and the objects in both tables are live, and the memory that `work` names
     /// is kept as [`Adapter::post`](crate::device::rdma::adapter::Adapter::post) requires.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn post(
+        &mut self,
+        qp: NonNull<sys::ibv_qp>,
+        work: &[Work],
+        regions: &SlotMap<RegionId, NonNull<sys::ibv_mr>>,
+        windows: &SlotMap<WindowId, NonNull<sys::ibv_mw>>,
+    ) -> Result<(), Errno> {
+        // A lone frame is the common case, and needs no chain.
+        if let &[Work { id, signalled, verb: Verb::Send { from, inline } }] = work {
+            let (mut request, mut sge) = (send_request(id, signalled, inline), entry(from));
+            request.sg_list = &mut sge;
+            // SAFETY: the request does not move during the call, and the caller keeps the rest.
+            return check(unsafe {
+                sys::ibv_post_send(qp.as_ptr(), &mut request, &mut ptr::null_mut())
+            });
+        }
+        // SAFETY: the caller's promises are the same ones.
+        unsafe { self.post_chain(qp, work, regions, windows) }
+    }
+
+    /// # Safety
+    /// As for [`Chains::post`].
+    #[inline(never)]
+    unsafe fn post_chain(
         &mut self,
         qp: NonNull<sys::ibv_qp>,
         work: &[Work],
@@ -63,24 +97,20 @@ impl Chains {
     ) -> Result<(), Errno> {
         self.sends.clear();
         for work in work {
-            // SAFETY: both structures hold only integers and pointers.
-            let (mut request, mut sge): (sys::ibv_send_wr, sys::ibv_sge) = unsafe { mem::zeroed() };
-            request.wr_id = work.id;
-            request.send_flags = if work.signalled { Flags::IBV_SEND_SIGNALED.0 } else { 0 };
+            let inline = matches!(
+                work.verb,
+                Verb::Send { inline: true, .. } | Verb::Write { inline: true, .. }
+            );
+            let mut request = send_request(work.id, work.signalled, inline);
+            let mut sge = sys::ibv_sge { addr: 0, length: 0, lkey: 0 };
             match work.verb {
-                Verb::Send { from, inline } => {
-                    (request.opcode, request.num_sge, sge) = (Opcode::IBV_WR_SEND, 1, entry(from));
-                    request.send_flags |= if inline { Flags::IBV_SEND_INLINE.0 } else { 0 };
-                }
+                Verb::Send { from, .. } => sge = entry(from),
                 Verb::Read { into, address, key } => {
-                    (request.opcode, request.num_sge, sge) =
-                        (Opcode::IBV_WR_RDMA_READ, 1, entry(into));
+                    (request.opcode, sge) = (Opcode::IBV_WR_RDMA_READ, entry(into));
                     request.wr.rdma = sys::rdma_t { remote_addr: address, rkey: key };
                 }
-                Verb::Write { from, inline, address, key } => {
-                    (request.opcode, request.num_sge, sge) =
-                        (Opcode::IBV_WR_RDMA_WRITE, 1, entry(from));
-                    request.send_flags |= if inline { Flags::IBV_SEND_INLINE.0 } else { 0 };
+                Verb::Write { from, address, key, .. } => {
+                    (request.opcode, sge) = (Opcode::IBV_WR_RDMA_WRITE, entry(from));
                     request.wr.rdma = sys::rdma_t { remote_addr: address, rkey: key };
                 }
                 Verb::Atomic { into, address, key, atomic } => {
@@ -90,12 +120,13 @@ impl Chains {
                             (Opcode::IBV_WR_ATOMIC_CMP_AND_SWP, expected, new)
                         }
                     };
-                    (request.opcode, request.num_sge, sge) = (opcode, 1, entry(into));
+                    (request.opcode, sge) = (opcode, entry(into));
                     request.wr.atomic =
                         sys::atomic_t { remote_addr: address, compare_add, swap, rkey: key };
                 }
                 Verb::Bind { window, region, key, .. }
                 | Verb::Invalidate { window, region, key } => {
+                    request.num_sge = 0;
                     let mw = windows[window].as_ptr();
                     let span = if let Verb::Bind { span, .. } = work.verb {
                         span
@@ -173,7 +204,7 @@ impl Chains {
     /// # Safety
     /// The queue pair is live, and nobody touches a segment until its receive completes or the
     /// queue pair is destroyed.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn post_receives(
         &mut self,
         qp: NonNull<sys::ibv_qp>,
@@ -199,7 +230,7 @@ impl Chains {
 
 /// # Safety
 /// The queue is live.
-#[inline]
+#[inline(always)]
 pub(super) unsafe fn poll(cq: NonNull<sys::ibv_cq>, into: &mut Vec<Completion>) {
     let mut batch = MaybeUninit::<[sys::ibv_wc; POLL_BATCH]>::uninit();
     let batch: *mut sys::ibv_wc = batch.as_mut_ptr().cast();

@@ -81,7 +81,7 @@ impl<T> Posted<T> {
     }
 
     /// Takes the oldest receive that accepts the message.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, heading: Heading) -> Option<T> {
         let early = self
             .queue
@@ -94,6 +94,7 @@ impl<T> Posted<T> {
         Some(self.remove(place))
     }
 
+    #[inline(never)]
     fn look_up(&mut self, heading: Heading) -> Option<u32> {
         self.index.catch_up(&self.queue, |&(key, _)| {
             match self.shapes.iter_mut().find(|(shape, _)| *shape == key.shape) {
@@ -163,6 +164,7 @@ impl<T> Unexpected<T> {
         early.or_else(|| if self.queue.len() > SCAN { self.look_up(key) } else { None })
     }
 
+    #[inline(never)]
     fn look_up(&mut self, key: Key) -> Option<u32> {
         match self.indexes.iter().position(|(shape, _)| *shape == key.shape) {
             Some(found) => self.indexes[found..].rotate_left(1),

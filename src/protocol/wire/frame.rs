@@ -155,14 +155,14 @@ pub(crate) struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    #[inline]
+    #[inline(always)]
     fn put(&mut self, value: &(impl IntoBytes + Immutable + ?Sized)) {
         let bytes = value.as_bytes();
         self.frame[*self.used..][..bytes.len()].copy_from_slice(bytes);
         *self.used += bytes.len();
     }
 
-    #[inline]
+    #[inline(always)]
     fn label(&mut self, label: Label) -> u8 {
         self.put(&U32::new(label.context.id));
         self.put(&U64::new(label.tag));
@@ -337,7 +337,7 @@ impl<'a> Body<'a> {
         self.take().map(U64::get)
     }
 
-    #[inline]
+    #[inline(always)]
     fn label(&mut self, flags: u8) -> Option<Label> {
         let context = Context { id: self.u32()?, active: flags & ACTIVE != 0 };
         Some(Label {
