@@ -37,8 +37,10 @@ new_key_type! {
 /// The private data of a request or an accept. 56 bytes is what every transport carries.
 pub(crate) type Greeting = [u8; 56];
 
-/// Bytes in a frame: a page of payload, and a cache line for its headers.
-pub(crate) const FRAME_SIZE: usize = 4096 + 64;
+/// The largest packet of a fabric. Frames are filled this far, as a byte more costs a second packet.
+pub(crate) const PACKET: usize = 4096;
+/// The most that a frame holds: one message of a page, and a cache line for its headers.
+pub(crate) const FRAME_SIZE: usize = PACKET + 64;
 
 /// Why a link ended, or never began.
 #[derive(Clone, Debug)]

@@ -11,14 +11,12 @@ use super::reads::scattered;
 use super::wire::{Record, Violation};
 use super::{Core, OpId};
 use crate::address::Peer;
-use crate::device::{Bounced, Busy, Device, Frame, Lane, LinkId, Remote};
+use crate::device::{Bounced, Busy, Device, Frame, Lane, LinkId, PACKET, Remote};
 use crate::error::{AccessError, DeviceError, Error, Result};
 use crate::key::{RemoteKey, Target};
 use crate::memory::{Cursor, check_access};
 use crate::message::{Atomic, Envelope, Label, Status};
 
-/// A bounced piece is a page, which is one packet on most fabrics.
-const PIECE: usize = 4096;
 /// Requests that may await the peer's processor, which bounds the replies that it queues.
 pub(super) const MAX_ASKING: usize = 64;
 /// Marks a device token as a one-sided operation's. A key's index never reaches this bit.
@@ -47,8 +45,6 @@ pub(super) struct Access {
     landing: Cursor,
     /// Pieces in flight, replies awaited and the notification.
     pending: usize,
-    /// Whether the notification is among them. It may wait for the peer's receive.
-    notifying: bool,
     /// Whether the last piece went through a bounce buffer.
     bouncing: bool,
     outcome: Result<Option<u64>>,
@@ -71,7 +67,6 @@ impl<D: Device> Core<D> {
             cursor,
             landing,
             pending: 0,
-            notifying: false,
             bouncing: false,
             outcome: Ok(None),
         };
@@ -199,7 +194,7 @@ impl<D: Device> Core<D> {
         let (layout, access) = (&self.ops[op].layout, &mut self.accesses[op]);
         let (is_put, span) = (access.action == Action::Put, layout.span_at(&access.cursor));
         let may_bounce = is_put || may_fetch;
-        let short = span.len <= PIECE
+        let short = span.len <= PACKET
             || scattered(layout, &access.cursor, self.settings.in_place_size).is_some();
         if !(short && may_bounce) {
             let token = op.data().as_ffi() | TOKEN;
@@ -221,7 +216,7 @@ impl<D: Device> Core<D> {
                 Err(Busy::Shared) => self.note_fallback(),
             }
         }
-        let piece = Remote { len: rest.len.min(PIECE), ..rest };
+        let piece = Remote { len: rest.len.min(PACKET), ..rest };
         Ok(self.bounce(link, op, if is_put { Bounced::Write } else { Bounced::Fetch }, piece))
     }
 
@@ -229,7 +224,7 @@ impl<D: Device> Core<D> {
     #[cold]
     fn await_unpinning(&mut self, link: LinkId) -> Result<bool> {
         let under_way = self.reads > 0
-            || self.accesses.values().any(|access| access.pending > usize::from(access.notifying))
+            || self.accesses.values().any(|access| access.pending > 0)
             || self.connections.values().any(|connection| connection.returning > 0);
         if !under_way {
             return Err(DeviceError::CannotPin.into());
@@ -283,7 +278,6 @@ impl<D: Device> Core<D> {
 
     fn begin_notification(&mut self, link: LinkId, put: OpId, envelope: Envelope) -> OpId {
         self.accesses[put].pending += 1;
-        self.accesses[put].notifying = true;
         let state = State::Send { label: envelope.label, path: Path::Eager, synchronous: false };
         self.ops.insert(super::Op {
             layout: Default::default(),

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use super::operations::{Path, State};
 use super::wire::{Record, Violation, Writer};
 use super::{Core, OpId};
-use crate::device::{Busy, Device, ExposureId, FRAME_SIZE, LinkId};
+use crate::device::{Busy, Device, ExposureId, LinkId, PACKET};
 use crate::error::{Error, PeerError};
 use crate::memory::Cursor;
 use crate::message::Label;
@@ -96,7 +96,7 @@ impl<D: Device> Core<D> {
             end: len,
             pack_until: if eager { len } else { 0 },
             requested: false,
-            allowance: if eager { len } else { self.settings.eager_limit.max(FRAME_SIZE) },
+            allowance: if eager { len } else { self.settings.eager_limit.max(PACKET) },
             exposures: SmallVec::new(),
             exposed_bytes: 0,
             revoking: 0,
@@ -121,7 +121,7 @@ impl<D: Device> Core<D> {
                 self.finish_outgoing(id);
                 return Streamed::All;
             }
-            if *used + Record::MAX_FIXED > FRAME_SIZE {
+            if *used + Record::MAX_FIXED > PACKET {
                 return Streamed::Part;
             }
             if position == outgoing.end {
@@ -131,7 +131,7 @@ impl<D: Device> Core<D> {
             }
 
             let layout = &self.ops[outgoing.op].layout;
-            let room = FRAME_SIZE - *used - Record::DATA_OVERHEAD;
+            let room = PACKET - *used - Record::DATA_OVERHEAD;
             let to_pack = match outgoing.pack_until.saturating_sub(position) {
                 0 => {
                     layout

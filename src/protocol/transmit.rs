@@ -8,12 +8,13 @@ use super::outgoing::Streamed;
 use super::wire::{Header, Record, Writer};
 use super::{Core, OpId};
 use crate::address::Peer;
-use crate::device::{Busy, Device, FRAME_SIZE, Lane, LinkId};
+use crate::device::{Busy, Device, FRAME_SIZE, Lane, LinkId, PACKET};
 use crate::memory::Cursor;
 use crate::message::{Envelope, Label};
 use crate::settings::Protocol;
 
-const RECORD_SPACE: usize = FRAME_SIZE - Header::SIZE;
+/// Room for the records that share a frame.
+const RECORD_SPACE: usize = PACKET - Header::SIZE;
 /// How long a frame counts as in flight. Most are unsignalled, so nothing says when one has landed.
 const FLIGHT_TIME: Duration = Duration::from_micros(20);
 
@@ -252,7 +253,7 @@ impl<D: Device> Core<D> {
     fn pack_control(&mut self, link: LinkId, used: &mut usize) -> bool {
         let connection = &mut self.connections[link];
         let rail = self.device.rail(link);
-        while *used + Record::MAX_FIXED <= FRAME_SIZE {
+        while *used + Record::MAX_FIXED <= PACKET {
             let writer = Writer { frame: self.device.frame(), used };
             match connection.control.pop_front() {
                 // It is a connection's first record, so the address fits.
@@ -317,8 +318,13 @@ impl<D: Device> Core<D> {
                 let size = Record::eager_overhead(&label) + op.layout.len();
                 // A put's notification cannot wait for its match, since later accesses wait for it.
                 let welcome = !connection.peer_full || matches!(op.reports, Reports::Put(..));
-                let whole = path == Path::Eager && !synchronous && welcome && size <= RECORD_SPACE;
-                if *used + if whole { size } else { Record::MAX_FIXED } > FRAME_SIZE {
+                let whole = path == Path::Eager
+                    && !synchronous
+                    && welcome
+                    && Header::SIZE + size <= FRAME_SIZE;
+                if *used > Header::SIZE
+                    && *used + if whole { size } else { Record::MAX_FIXED } > PACKET
+                {
                     return;
                 }
                 connection.queue.pop_front();

@@ -52,6 +52,12 @@ fn lead(link: Link, plan: &Plan, report: &mut Report) -> Result<()> {
     }
     link.send(&Message::Finish)?;
     let Message::Counted(theirs) = link.receive()? else { return Err(link.confused()) };
-    report.count(theirs.plus(&link.endpoint.counters()));
+    let counters = theirs.plus(&link.endpoint.counters());
+    if counters.get("zero_copy_fallbacks") > 0 {
+        crate::say(
+            "warning: some large messages were copied, for lack of pinned memory or windows: raise `ulimit -l` on both hosts",
+        );
+    }
+    report.count(counters);
     Ok(())
 }

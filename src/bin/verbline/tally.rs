@@ -20,11 +20,13 @@ impl Tally {
         Self(before.iter().zip(after.iter()).map(change).collect())
     }
 
+    pub fn get(&self, name: &str) -> u64 {
+        self.0.get(name).copied().unwrap_or(0)
+    }
+
     /// Adds the other end's figures to this end's counters.
     pub fn plus(&self, ours: &Counters) -> Self {
-        let sum = |(name, value): (&str, u64)| {
-            (name.into(), value.saturating_add(self.0.get(name).copied().unwrap_or(0)))
-        };
+        let sum = |(name, value): (&str, u64)| (name.into(), value.saturating_add(self.get(name)));
         Self(ours.iter().map(sum).collect())
     }
 }
