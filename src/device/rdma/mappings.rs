@@ -13,6 +13,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use linux_raw_sys::{general as uapi, ioctl};
 use nix::errno::Errno;
@@ -27,8 +28,9 @@ use crate::memory::Span;
 const RING: usize = 1024;
 /// `UFFDIO_REGISTER_MODE_WP`. No page is ever write-protected, so no fault is reported.
 const MODE: u64 = 2;
-/// How often a lookup yields to a change under way before it does without the cache.
-const PATIENCE: usize = 1000;
+/// How long a lookup waits for changes under way before it does without the cache. They take
+/// microseconds, unless the threads that make and read them are short of a processor.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 struct Monitor {
     fd: OwnedFd,
@@ -147,7 +149,10 @@ pub(super) struct Changes {
 impl Changes {
     /// `None` where userfaultfd is missing or forbidden.
     pub fn subscribe() -> Option<Self> {
-        Monitor::get().map(|monitor| Self { monitor, taken: monitor.published.load(SeqCst) })
+        let monitor = Monitor::get()?;
+        // A change from before now would otherwise cost the first registration at its address.
+        Self { monitor, taken: 0 }.settle();
+        Some(Self { monitor, taken: monitor.published.load(SeqCst) })
     }
 
     /// Waits until every change that has begun can be taken, and says whether that came about.
@@ -156,15 +161,16 @@ impl Changes {
     /// from them first. Only the kernel knows of that gap: during it, it answers `EAGAIN` to a
     /// request that it would otherwise call invalid.
     pub fn settle(&self) -> bool {
-        (0..PATIENCE).any(|_| {
-            let changing =
-                self.monitor.control(ioctl::UFFDIO_ZEROPAGE, [0; 4]) == Err(Errno::EAGAIN);
-            let settled = !changing && !self.monitor.busy.load(SeqCst);
-            if !settled {
-                thread::yield_now();
+        let mut started = None;
+        while self.monitor.control(ioctl::UFFDIO_ZEROPAGE, [0; 4]) == Err(Errno::EAGAIN)
+            || self.monitor.busy.load(SeqCst)
+        {
+            if started.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+                return false;
             }
-            settled
-        })
+            thread::yield_now();
+        }
+        true
     }
 
     /// The next range that has changed. A reader that fell too far behind gets all memory.
