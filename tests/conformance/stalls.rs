@@ -10,7 +10,7 @@ use crate::prelude::*;
 pub const CASES: &[Case] = &[
     case!(a_notification_does_not_wait_for_room_at_the_receiver),
     case!(a_claim_whose_buffer_is_refused_still_answers_its_sender),
-    case!(a_probe_ends_when_its_peer_is_removed).simulated(),
+    case!(a_probe_ends_when_its_peer_is_removed).real(),
     case!(a_goodbye_inside_a_message_fails_its_receive),
     case!(messages_cannot_be_opened_without_end),
     case!(replies_cannot_be_asked_for_without_end),
@@ -48,10 +48,14 @@ fn a_claim_whose_buffer_is_refused_still_answers_its_sender(w: &World) {
 }
 
 fn a_probe_ends_when_its_peer_is_removed(w: &World) {
-    let a = Arc::new(w.open(Endpoint::builder()).detach());
-    let (peer, remover) = (a.add_peer(&w.vacant_address()).unwrap(), a.clone());
-    w.sim().during_next_wait(move || remover.remove_peer(peer).unwrap());
-    assert_eq!(a.probe(Filter::any().source(peer), None), Err(Error::UnknownPeer));
+    let a = w.open(Endpoint::builder().spin_time(Duration::ZERO)).detach();
+    let (peer, (done, ended)) = (a.add_peer(&w.vacant_address()).unwrap(), mpsc::channel());
+    std::thread::scope(|scope| {
+        scope.spawn(|| done.send(a.probe(Filter::any().source(peer), Some(ms(40_000)))));
+        w.pass(ms(200));
+        a.remove_peer(peer).unwrap();
+        assert_eq!(ended.recv_timeout(ms(30_000)), Ok(Err(Error::UnknownPeer)));
+    });
 }
 
 fn a_goodbye_inside_a_message_fails_its_receive(w: &World) {
