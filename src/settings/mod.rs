@@ -71,7 +71,7 @@ settings! {
     /// The longest message that `auto` sends eagerly.
     eager_limit(usize): usize = 32 * KIB, Bytes(0..=GIB);
     /// In a large message of several pieces, the shortest that is read in place and not packed.
-    in_place_size(usize): usize = 32 * KIB, Bytes(1..=GIB);
+    in_place_size(usize): usize = 16 * KIB, Bytes(1..=GIB);
     /// How a large message is opened to its receiver. `auto` takes the first that works of
     /// `type2`, `type1` and `region`.
     exposure(Exposure): Exposure = Exposure::Auto, Choice(Exposure::ALL);
