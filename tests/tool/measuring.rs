@@ -199,7 +199,7 @@ fn a_server_is_reached_over_ipv6(device: &Device) {
     server.process.finish().succeeded();
 }
 
-/// Field report 24. Every send completes at once, and the last message then sits in the relay.
+/// Every send completes at once, and the last message then sits in the relay.
 fn bytes_count_when_the_receiver_has_them(device: &Device) {
     let server = device.serve("--once");
     let mut seen = 0;

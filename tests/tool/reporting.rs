@@ -38,7 +38,6 @@ fn the_document_has_its_promised_shape(device: &Device) {
     assert_eq!(counters["connections"], 2, "each end counts the one connection");
 }
 
-/// Field report 25.
 fn a_sweep_with_warnings_gives_one_document(device: &Device) {
     let mut command = device.tool("bw --loopback -a -n 1 --json");
     command.envs([("VERBLINE_EAGER_LIMT", "1"), ("VERBLINE_STATS", "1"), ("RUST_LOG", "debug")]);
