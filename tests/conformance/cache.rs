@@ -265,7 +265,7 @@ fn freed_memory_is_unpinned_with_no_call(w: &World) {
 
 fn buffers_used_once_keep_the_cache_within_its_budgets(w: &World) {
     const BATCH: usize = 20;
-    let count = if is_long_run() { w.scale(100_000, 1_000_000) } else { w.scale(5000, 300) };
+    let count = if is_long_run() { 1_000_000 } else { w.scale(5000, 300) };
     for (entries, bytes) in [(8, MIB), (1000, 5 * 5000)] {
         let builder = Endpoint::builder().cache_entries(entries).cache_size(bytes).max_credits(4);
         let (rig, pages) = (Rig::with(w, builder), Pages::new(8 * count + 5000));

@@ -93,9 +93,10 @@ fn a_crash_fails_every_operation_on_that_peer_and_no_other(w: &World) {
 
 fn a_crash_mid_transfer_returns_the_buffers(w: &World) {
     for protocol in [Protocol::Eager, Protocol::ZeroCopy] {
-        // One read at a time, so that the transfers cannot finish behind the test's back.
+        // One read at a time and no service, so that the transfers move only with the test's polls.
         let (a, b) = w.connected(Endpoint::builder().protocol(protocol).max_reads(1));
         let address = b.address();
+        let paused = [&a, &b].map(|node| testing::pause_service(node));
         let [ours, _theirs] = [(&a, &b), (&b, &a)].map(|(at, other)| {
             [at.irecv(1, vec![0; 6 * MIB]), at.isend(at.peer(other), 1, pattern(1, 6 * MIB))]
         });
@@ -106,6 +107,7 @@ fn a_crash_mid_transfer_returns_the_buffers(w: &World) {
                 .all(|now| now.rdma_reads > 0 || now.frames_received > 20)
         });
         testing::crash(b.detach());
+        drop(paused);
         for request in ours {
             let (result, buffer) = w.wait(request);
             assert_died(result, &address);
