@@ -216,9 +216,7 @@ impl<D: Device> Core<D> {
                 return false;
             }
             busy = true;
-            self.issue_reads();
-            self.retry_unpinned();
-            self.pump_starved();
+            self.resume_waiters();
             self.pump_dirty();
             // Sending can raise events too, such as a region revoked at once.
             match self.device.next_event() {
@@ -226,6 +224,14 @@ impl<D: Device> Core<D> {
                 None => return true,
             }
         }
+    }
+
+    /// Gives freed reads, pinned memory and send buffers to the connections that wait for them.
+    #[inline(always)]
+    fn resume_waiters(&mut self) {
+        self.issue_reads();
+        self.retry_unpinned();
+        self.pump_starved();
     }
 
     #[inline(never)]
@@ -269,9 +275,7 @@ impl<D: Device> Core<D> {
             }
         }
         // A connection that timed out has freed what others wait for.
-        self.issue_reads();
-        self.retry_unpinned();
-        self.pump_starved();
+        self.resume_waiters();
         if now >= self.next_tick {
             self.next_tick = now + TICK;
             self.shrink_quiet_windows();
