@@ -2,7 +2,6 @@
 
 use std::net::SocketAddr;
 
-use crate::guest::Change;
 use crate::prelude::*;
 
 pub const CASES: &[Case] = &[
@@ -262,28 +261,13 @@ fn check_routes(w: &World, client: &Node, servers: [(&Node, &str); 2]) {
 }
 
 fn the_route_picks_the_device(w: &World) {
-    if let (Some(sim), Some(profile)) = (w.simulation(), w.profile()) {
-        let [client, first, second] = [&[1, 0][..], &[1], &[0]].map(|networks| {
-            w.adopt(sim.open_on(sim.host_on(profile, networks), Endpoint::builder()).unwrap())
-        });
-        check_routes(w, &client, [(&second, "sim1"), (&first, "sim0")]);
-    } else if w.is_child() {
-        let [client, first, second] = ["[::]:0", "192.0.2.1:0", "198.51.100.1:0"].map(|socket| {
-            w.adopt(Endpoint::builder().listen(socket.parse().unwrap()).open().unwrap())
-        });
-        check_routes(w, &client, [(&second, "rxe1"), (&first, "rxe0")]);
-    } else {
-        let _second_device = Change::make(
-            &[
-                "ip link add second0 up mtu 4200 type dummy",
-                "ip address add 198.51.100.1/24 dev second0",
-                "rdma link add rxe1 type rxe netdev second0",
-            ],
-            &["rdma link delete rxe1", "ip link delete second0"],
-        );
-        // librdmacm never closes a device, and one that is open cannot be deleted.
-        w.run_in_child(&[]);
-    }
+    let Some([client, on_zero, on_one]) = w.on_two_networks() else { return };
+    // A simulated host's first adapter is the one on network 1.
+    let routes = match w.simulation() {
+        Some(_) => [(&on_zero, "sim1"), (&on_one, "sim0")],
+        None => [(&on_one, "rxe1"), (&on_zero, "rxe0")],
+    };
+    check_routes(w, &client, routes);
 }
 
 fn the_device_setting_hides_other_devices(w: &World) {

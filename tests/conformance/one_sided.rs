@@ -2,7 +2,6 @@
 
 use verbline::raw::IoVec;
 
-use crate::guest::Change;
 use crate::prelude::*;
 
 pub const CASES: &[Case] = &[
@@ -211,26 +210,7 @@ fn an_endpoint_can_access_its_own_region(w: &World) {
 }
 
 fn one_key_serves_every_adapter(w: &World) {
-    let [owner, first, second] = if let (Some(sim), Some(profile)) = (w.simulation(), w.profile()) {
-        [&[1, 0][..], &[0], &[1]].map(|networks| {
-            w.adopt(sim.open_on(sim.host_on(profile, networks), Endpoint::builder()).unwrap())
-        })
-    } else if w.is_child() {
-        ["[::]:0", "192.0.2.1:0", "198.51.100.1:0"].map(|socket| {
-            w.adopt(Endpoint::builder().listen(socket.parse().unwrap()).open().unwrap())
-        })
-    } else {
-        let _second_device = Change::make(
-            &[
-                "ip link add second0 up mtu 4200 type dummy",
-                "ip address add 198.51.100.1/24 dev second0",
-                "rdma link add rxe1 type rxe netdev second0",
-            ],
-            &["rdma link delete rxe1", "ip link delete second0"],
-        );
-        w.run_in_child(&[]);
-        return;
-    };
+    let Some([owner, first, second]) = w.on_two_networks() else { return };
     let ((region, _), word) = (filled(&owner, 0, 100 * KIB), crate::atomics::word(&owner));
     let devices = [(0, &first), (1, &second)].map(|(turn, node)| {
         w.transfer(&owner, node, 0);

@@ -171,6 +171,34 @@ impl World {
         self.open(Endpoint::builder()).address()
     }
 
+    /// An endpoint with two adapters, then one on network 0 and one on network 1. On a device the
+    /// rule needs a process of its own: this runs it there and returns `None`.
+    pub fn on_two_networks(&self) -> Option<[Node; 3]> {
+        if let (Some(sim), Some(profile)) = (self.simulation(), self.profile()) {
+            return Some([&[1, 0][..], &[0], &[1]].map(|networks| {
+                self.adopt(
+                    sim.open_on(sim.host_on(profile, networks), Endpoint::builder()).unwrap(),
+                )
+            }));
+        }
+        if self.is_child() {
+            return Some(["[::]:0", "192.0.2.1:0", "198.51.100.1:0"].map(|socket| {
+                self.adopt(Endpoint::builder().listen(socket.parse().unwrap()).open().unwrap())
+            }));
+        }
+        let _second_device = crate::guest::Change::make(
+            &[
+                "ip link add second0 up mtu 4200 type dummy",
+                "ip address add 198.51.100.1/24 dev second0",
+                "rdma link add rxe1 type rxe netdev second0",
+            ],
+            &["rdma link delete rxe1", "ip link delete second0"],
+        );
+        // librdmacm never closes a device, and one that is open cannot be deleted.
+        self.run_in_child(&[]);
+        None
+    }
+
     pub fn pair(&self, builder: Builder) -> (Node, Node) {
         (self.open(builder.clone()), self.open(builder))
     }
