@@ -10,7 +10,7 @@ use verbline::{Builder, Endpoint};
 
 use crate::plan::{Limit, MAX_DEPTH, MAX_DURATION, Memory, Op, Plan, Protocol, Test};
 use crate::report::Style;
-use crate::size;
+use crate::{mpi, size};
 
 pub const DEFAULT_PORT: u16 = 18515;
 
@@ -38,6 +38,8 @@ enum Command {
         #[command(flatten)]
         flags: Flags,
     },
+    #[command(flatten)]
+    Mpi(mpi::Command),
 }
 
 #[derive(Args)]
@@ -146,7 +148,13 @@ pub enum Target {
     Loopback,
 }
 
-/// The command line, understood.
+/// What the command line asks for.
+pub enum Task {
+    Measure(Invocation),
+    Mpi(mpi::Command),
+}
+
+/// The command line of a measurement, understood.
 pub struct Invocation {
     pub role: Role,
     pub device: Option<String>,
@@ -159,10 +167,11 @@ pub struct Invocation {
 }
 
 impl Invocation {
-    pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Self, clap::Error> {
+    pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Task, clap::Error> {
         let (test, flags, stream) = match CommandLine::try_parse_from(arguments)?.command {
             Command::Bw { flags, stream } => (Test::Bw, flags, stream),
             Command::Lat { flags } => (Test::Lat, flags, StreamFlags::default()),
+            Command::Mpi(command) => return Ok(Task::Mpi(command)),
         };
         let Flags { host, once, loopback, loopback_server, device, port, timeout, client } = flags;
         let refuse = |mistake| Err(clap::Error::raw(ErrorKind::InvalidValue, mistake));
@@ -194,7 +203,7 @@ impl Invocation {
         };
         let style =
             if client.json { Style::Json } else { Style::Table { gigabits: client.report_gbits } };
-        Ok(Self { role, device, port, timeout, style, test, client, stream })
+        Ok(Task::Measure(Self { role, device, port, timeout, style, test, client, stream }))
     }
 
     pub fn has_client_flags(&self) -> bool {

@@ -6,6 +6,7 @@ mod flags;
 mod link;
 mod loopback;
 mod measure;
+mod mpi;
 mod plan;
 mod report;
 mod server;
@@ -18,7 +19,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::flags::{Invocation, Role};
+use crate::flags::{Invocation, Role, Task};
 use crate::report::Report;
 
 const BAD_FLAG: u8 = 2;
@@ -28,7 +29,8 @@ const OUTPUT_CLOSED: u8 = 141;
 fn main() -> ExitCode {
     env_logger::Builder::from_env(env_logger::Env::default().default_filter_or("off")).init();
     let invocation = match Invocation::parse(std::env::args_os()) {
-        Ok(invocation) => invocation,
+        Ok(Task::Measure(invocation)) => invocation,
+        Ok(Task::Mpi(command)) => return mpi::run(&command),
         Err(error) => return refuse(&error),
     };
     match run(&invocation) {

@@ -1,0 +1,83 @@
+//! `verbline exec` and `verbline env`: put an unchanged MPI program on the libfabric provider.
+//! `docs/mpi.md` is their manual.
+
+mod provider;
+mod variables;
+
+use std::ffi::{OsStr, OsString};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::process::{self, ExitCode};
+
+use anyhow::Result;
+use clap::Subcommand;
+
+use self::variables::Variable;
+use crate::say;
+
+/// What a shell reports for a command that it cannot run, and for one that it cannot find.
+const CANNOT_RUN: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run an MPI job on Verbline: `verbline exec -- mpiexec -n 4 ./app`
+    Exec {
+        /// The launcher and its arguments
+        #[arg(required = true, trailing_var_arg = true)]
+        command: Vec<OsString>,
+    },
+    /// Print what `exec` sets, for a job script: `eval "$(verbline env)"`
+    Env,
+}
+
+pub fn run(command: &Command) -> ExitCode {
+    let outcome = match command {
+        Command::Exec { command } => prepare().map(|variables| exec(command, variables)),
+        Command::Env => print(prepare()),
+    };
+    outcome.unwrap_or_else(|error| {
+        say(format_args!("error: {error:#}"));
+        ExitCode::FAILURE
+    })
+}
+
+fn prepare() -> Result<Vec<Variable>> {
+    Ok(variables::choose(&provider::find()?))
+}
+
+/// Becomes the command, so its exit status and its signals need no relay. Returns only on failure.
+fn exec(command: &[OsString], variables: Vec<Variable>) -> ExitCode {
+    let error = process::Command::new(&command[0]).args(&command[1..]).envs(variables).exec();
+    let name = command[0].display();
+    if error.kind() == io::ErrorKind::NotFound {
+        say(format_args!("error: `{name}` was not found: give its path, or add it to PATH"));
+        return NOT_FOUND.into();
+    }
+    say(format_args!("error: `{name}` cannot be run: {error}"));
+    CANNOT_RUN.into()
+}
+
+fn print(variables: Result<Vec<Variable>>) -> Result<ExitCode> {
+    // `eval "$(...)"` drops our exit status, and succeeds on empty text.
+    let mut script = b"false\n".to_vec();
+    if let Ok(variables) = &variables {
+        let export = |(name, value): &Variable| {
+            [b"export ", name.as_bytes(), b"=", &quote(value), b";\n"].concat()
+        };
+        script = variables.iter().flat_map(export).collect();
+    }
+    let written = io::stdout().write_all(&script);
+    variables?;
+    match written {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(crate::OUTPUT_CLOSED.into()),
+        written => Ok(written.map(|()| ExitCode::SUCCESS)?),
+    }
+}
+
+/// One word of a POSIX shell that stands for exactly these bytes.
+fn quote(value: &OsStr) -> Vec<u8> {
+    let pieces: Vec<_> = value.as_bytes().split(|&byte| byte == b'\'').collect();
+    [b"'", &pieces.join(&b"'\\''"[..])[..], b"'"].concat()
+}
