@@ -23,7 +23,7 @@ impl State {
         })
     }
 
-    fn start_flush(&mut self, peer: Peer) -> OpId {
+    pub(super) fn start_flush(&mut self, peer: Peer) -> OpId {
         self.start_access(peer, Action::Flush, RemoteKey::none().at(0), |_| Ok(()))
     }
 }

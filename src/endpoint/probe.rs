@@ -73,9 +73,9 @@ fn allocate(len: usize) -> Result<Vec<u8>> {
 /// A message that [`Endpoint::claim`] has taken. Dropping it discards the message.
 #[must_use = "dropping a claim discards its message"]
 pub struct Claim {
-    shared: Arc<Shared>,
+    pub(super) shared: Arc<Shared>,
     /// Gone once a receive has it.
-    id: Option<ClaimId>,
+    pub(super) id: Option<ClaimId>,
     status: Status,
 }
 

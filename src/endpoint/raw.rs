@@ -1,14 +1,18 @@
 //! The unsafe base layer, for language bindings: post IOVs with a word of your own, and poll for
 //! a batch of completions.
 
-use super::Endpoint;
-use super::shared::Watcher;
+use super::shared::{State, Watcher};
+use super::{Claim, Endpoint};
 use crate::address::Peer;
 use crate::error::{Error, Result};
 use crate::key::Target;
 use crate::memory::Layout;
-use crate::message::{Envelope, Filter, Status};
-use crate::protocol::Action;
+use crate::message::{Atomic, Envelope, Filter, Status};
+use crate::protocol::{Action, Injection};
+use crate::settings::Protocol;
+
+/// The longest message that [`Endpoint::inject`] takes.
+pub const INJECT_LIMIT: usize = 2048;
 
 /// A piece of memory, laid out like C's `struct iovec`. `base` may be null if `len` is zero.
 #[derive(Clone, Copy, Debug)]
@@ -64,6 +68,31 @@ impl Endpoint {
         state.watch(op, Watcher::Raw(user));
     }
 
+    /// Sends a small message that has no completion, and never holds it to share a frame. `data`
+    /// may be reused at once.
+    ///
+    /// `Ok(false)` means that nothing was sent, for lack of a credit or a connection: poll and
+    /// call again. That never waits for the peer to post a receive, unless 65536 messages already do.
+    ///
+    /// After `Ok(true)` the message arrives with no further call. It has left, or else a copy waits
+    /// for a new connection or for a peer past its `unexpected_budget`. If that copy is lost, the
+    /// peer has failed, and the next operation on it says so.
+    #[inline]
+    pub fn inject(&self, to: Peer, envelope: impl Into<Envelope>, data: &[u8]) -> Result<bool> {
+        let envelope = envelope.into();
+        if data.len() > INJECT_LIMIT || envelope.synchronous {
+            return Err(Error::Argument(
+                "an injected message cannot be synchronous or longer than INJECT_LIMIT: use `post_send`",
+            ));
+        }
+        let mut state = self.shared.lock();
+        let injection = state.core.inject(to, envelope.label, data)?;
+        if injection == Injection::NeedsCopy {
+            state.send_copy(to, envelope, data);
+        }
+        Ok(injection != Injection::Busy)
+    }
+
     /// Starts a receive, like [`Endpoint::irecv`]. Its end, or any error, comes from [`Endpoint::poll`].
     ///
     /// # Safety
@@ -102,6 +131,32 @@ impl Endpoint {
         state.watch(op, Watcher::Raw(user));
     }
 
+    /// Starts an atomic, like [`Endpoint::iatomic`]. Its end, or any error, comes from
+    /// [`Endpoint::poll`], with the earlier value in [`Status::data`].
+    pub fn post_atomic(&self, peer: Peer, target: Target<'_>, atomic: Atomic, user: u64) {
+        let mut state = self.shared.lock();
+        let op = state.start_access(peer, Action::Atomic(atomic), target, |_| Ok(()));
+        state.watch(op, Watcher::Raw(user));
+    }
+
+    /// Starts a flush, like [`Endpoint::iflush`]. Its end, or any error, comes from [`Endpoint::poll`].
+    pub fn post_flush(&self, peer: Peer, user: u64) {
+        let mut state = self.shared.lock();
+        let op = state.start_flush(peer);
+        state.watch(op, Watcher::Raw(user));
+    }
+
+    /// Cancels one receive that was posted with `user` and that no message has matched, and says
+    /// whether there was one. It then ends with [`Error::Cancelled`], through [`Endpoint::poll`].
+    ///
+    /// This searches all posted operations.
+    pub fn cancel(&self, user: u64) -> bool {
+        let state: &mut State = &mut self.shared.lock();
+        state.watchers.iter().any(|(op, watcher)| {
+            matches!(watcher, Watcher::Raw(word) if *word == user) && state.core.cancel(op)
+        })
+    }
+
     /// Polls once, appends at most `max` completions of posted operations to `into`, and returns
     /// how many.
     pub fn poll(&self, into: &mut Vec<Completion>, max: usize) -> usize {
@@ -109,5 +164,30 @@ impl Endpoint {
         let count = max.min(state.completions.len());
         into.extend(state.completions.drain(..count));
         count
+    }
+}
+
+impl Claim {
+    /// Starts to receive the message, like [`Claim::irecv`]. Its end, or any error, comes from
+    /// [`Endpoint::poll`].
+    ///
+    /// # Safety
+    /// As for [`Endpoint::post_recv`].
+    pub unsafe fn post_recv(mut self, iovs: &[IoVec], user: u64) {
+        let mut state = self.shared.lock();
+        // SAFETY: the caller keeps the memory until the operation has ended.
+        let op = state.start_claimed(&mut self.id, |layout| unsafe { describe(iovs, layout) });
+        state.watch(op, Watcher::Raw(user));
+    }
+}
+
+impl State {
+    #[cold]
+    fn send_copy(&mut self, to: Peer, envelope: Envelope, data: &[u8]) {
+        let copy = data.to_vec();
+        // SAFETY: the watcher keeps the copy, untouched, until the operation ends.
+        let describe = |layout: &mut Layout| unsafe { layout.push(copy.as_ptr(), copy.len()) };
+        let op = self.start_send(to, envelope.protocol(Protocol::Eager), false, describe);
+        self.watch(op, Watcher::Abandoned { _buffer: Box::new(copy), counter: None });
     }
 }

@@ -16,6 +16,7 @@ mod handshake;
 #[cfg(feature = "__testing")]
 mod hooks;
 mod incoming;
+mod inject;
 mod matching;
 mod operations;
 mod outgoing;
@@ -43,6 +44,7 @@ use self::connection::Connection;
 use self::delivery::Arrival;
 pub(crate) use self::delivery::ClaimId;
 use self::incoming::{Incoming, IncomingId};
+pub(crate) use self::inject::Injection;
 use self::matching::{Posted, Unexpected};
 use self::operations::Op;
 pub(crate) use self::operations::OpId;

@@ -95,7 +95,7 @@ impl<D: Device> Core<D> {
 
     /// Spends a credit on the open frame and hands it to the device.
     #[inline(always)]
-    fn seal_frame(&mut self, link: LinkId, len: usize, lane: Lane, confirm: bool) {
+    pub(super) fn seal_frame(&mut self, link: LinkId, len: usize, lane: Lane, confirm: bool) {
         let full = self.is_full();
         let connection = &mut self.connections[link];
         self.posts += 1;
@@ -108,7 +108,7 @@ impl<D: Device> Core<D> {
     }
 
     #[inline(always)]
-    fn flush(&mut self, link: LinkId) {
+    pub(super) fn flush(&mut self, link: LinkId) {
         let connection = &mut self.connections[link];
         (connection.held, connection.reposts) = (0, 0);
         self.device.flush(link);

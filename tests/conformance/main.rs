@@ -27,6 +27,7 @@ mod limits;
 mod matching;
 mod messages;
 mod one_sided;
+mod raw_layer;
 mod regions;
 mod requests;
 mod stalls;
@@ -64,6 +65,7 @@ fn main() -> std::process::ExitCode {
         matching::CASES,
         messages::CASES,
         one_sided::CASES,
+        raw_layer::CASES,
         regions::CASES,
         requests::CASES,
         stalls::CASES,

@@ -1,0 +1,70 @@
+//! A small send that goes straight into a frame, with no operation to stand for it.
+
+use super::Core;
+use super::wire::{Header, Record, Writer};
+use crate::address::Peer;
+use crate::device::{Device, Lane, LinkId};
+use crate::error::{Error, Result};
+use crate::message::Label;
+
+/// Copies that may wait for one peer's receives. Past that, a flood is held up.
+const MAX_COPIES: usize = 1 << 16;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Injection {
+    Sent,
+    /// Nothing was sent, and polling will cure that.
+    Busy,
+    /// Nothing was sent, and only an ordinary send can wait for what it lacks.
+    NeedsCopy,
+}
+
+impl<D: Device> Core<D> {
+    /// `data` fits in one frame.
+    #[inline]
+    pub fn inject(&mut self, to: Peer, label: Label, data: &[u8]) -> Result<Injection> {
+        if self.closed {
+            return Err(Error::Closed);
+        }
+        let peer = self.peer(to)?;
+        let Some(link) = peer.handshake.active() else {
+            return match &peer.failure {
+                Some(error) => Err(error.clone()),
+                // The first send starts the connection.
+                None if peer.waiting.is_empty() => Ok(Injection::NeedsCopy),
+                None => Ok(Injection::Busy),
+            };
+        };
+        let connection = &self.connections[link];
+        if connection.peer_full {
+            let has_room = connection.queue.is_empty() && connection.outgoing.len() < MAX_COPIES;
+            return Ok(if has_room { Injection::NeedsCopy } else { Injection::Busy });
+        }
+        if !(connection.is_idle() || self.clear_the_way(link))
+            || !self.connections[link].credits.may_send()
+            || !self.open_frame(link, Lane::Data)
+        {
+            return Ok(Injection::Busy);
+        }
+        let mut used = Header::SIZE;
+        Writer { frame: self.device.frame(), used: &mut used }
+            .write_with_room(Record::Eager { label, payload: &[] }, data.len())
+            .copy_from_slice(data);
+        self.seal_frame(link, used, Lane::Data, false);
+        self.flush(link);
+        self.counters.messages_sent += 1;
+        self.counters.bytes_sent += data.len() as u64;
+        self.counters.bytes_copied += data.len() as u64;
+        Ok(Injection::Sent)
+    }
+
+    /// Sends what is ahead of a new message, and says whether all of that has gone.
+    #[inline(never)]
+    fn clear_the_way(&mut self, link: LinkId) -> bool {
+        self.pump(link);
+        let connection = &self.connections[link];
+        connection.queue.is_empty()
+            && connection.announcing.is_none()
+            && connection.control.is_empty()
+    }
+}

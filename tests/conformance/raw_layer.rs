@@ -1,0 +1,121 @@
+//! What only the raw layer has: injecting, cancelling by word, and posting claims and atomics.
+
+use verbline::raw::{Completion, INJECT_LIMIT, IoVec};
+
+use crate::prelude::*;
+
+pub const CASES: &[Case] = &[
+    case!(injected_messages_keep_their_place_among_sends),
+    case!(an_injected_message_arrives_with_no_further_call),
+    case!(injecting_does_not_wait_for_receives),
+    case!(injecting_refuses_what_it_cannot_promise),
+    case!(cancelling_by_word_ends_only_an_unmatched_receive),
+    case!(a_claim_is_received_through_the_raw_layer),
+    case!(a_posted_atomic_and_flush_end_in_order),
+];
+
+fn iov(bytes: &mut [u8]) -> [IoVec; 1] {
+    [IoVec { base: bytes.as_mut_ptr(), len: bytes.len() }]
+}
+
+fn next(w: &World, at: &Node) -> Completion {
+    let mut done = Vec::new();
+    w.until(|| !done.is_empty() || at.poll(&mut done, 1) == 1);
+    done.remove(0)
+}
+
+fn inject(w: &World, from: &Node, to: Peer, id: u64, len: usize) {
+    w.until(|| from.inject(to, Envelope::new(1).data(id), &pattern(id, len)).unwrap());
+}
+
+fn injected_messages_keep_their_place_among_sends(w: &World) {
+    let (a, b) = w.pair(Endpoint::builder());
+    let size = |id: u64| [0, 8, 8, INJECT_LIMIT, 20 * KIB, 100][id as usize % 6];
+    for (receiver, peer) in [(&b, a.peer(&b)), (&a, a.this())] {
+        let mut sends = Vec::new();
+        for id in 0..60 {
+            if id % 6 == 2 || size(id) > INJECT_LIMIT {
+                sends.push(a.isend(peer, Envelope::new(1).data(id), pattern(id, size(id))));
+            } else {
+                inject(w, &a, peer, id, size(id));
+            }
+        }
+        for id in 0..60 {
+            assert_eq!(w.expect(receiver.irecv(1, vec![0; 20 * KIB]), id, size(id)).data, Some(id));
+        }
+        w.finish(sends);
+    }
+    assert_eq!(a.counters().messages_sent, 120);
+}
+
+fn an_injected_message_arrives_with_no_further_call(w: &World) {
+    let (a, b) = w.pair(Endpoint::builder());
+    let peer = a.peer(&b);
+    for id in 0..2 {
+        let receive = b.irecv(1, vec![0; 8]);
+        inject(w, &a, peer, id, 8);
+        w.only(&b, || receive.is_done());
+        w.expect(receive, id, 8);
+    }
+}
+
+fn injecting_does_not_wait_for_receives(w: &World) {
+    let (a, b) = w.connected(Endpoint::builder().unexpected_budget(0));
+    let peer = a.peer(&b);
+    (0..100).for_each(|id| inject(w, &a, peer, id, 500));
+    w.idle(ms(5));
+    assert_eq!(b.counters().unexpected_bytes, 0);
+    (0..100).for_each(|id| _ = w.expect(b.irecv(1, vec![0; 500]), id, 500));
+}
+
+fn injecting_refuses_what_it_cannot_promise(w: &World) {
+    let (a, b) = w.connected(Endpoint::builder());
+    let (peer, address) = (a.peer(&b), b.address());
+    assert!(matches!(a.inject(peer, 1, &[0; INJECT_LIMIT + 1]), Err(Error::Argument(_))));
+    assert!(matches!(a.inject(peer, Envelope::new(1).synchronous(), &[]), Err(Error::Argument(_))));
+    assert_eq!(a.inject(b.this(), 1, &[]), Err(Error::UnknownPeer));
+    drop(b);
+    w.until(|| a.route(peer).is_none());
+    assert_eq!(cause(a.inject(peer, 1, &[]), &address), PeerError::Closed);
+}
+
+fn cancelling_by_word_ends_only_an_unmatched_receive(w: &World) {
+    let mut buffers = [[0; 8]; 2];
+    let (a, b) = w.connected(Endpoint::builder());
+    for (user, buffer) in (1..).zip(&mut buffers) {
+        // SAFETY: the buffers outlive the endpoints, and are untouched until their completions.
+        unsafe { b.post_recv(1, &iov(buffer), user) };
+    }
+    assert_eq!([b.cancel(3), b.cancel(1), b.cancel(1)], [false, true, false]);
+    inject(w, &a, a.peer(&b), 5, 8);
+    let (cancelled, matched) = (next(w, &b), next(w, &b));
+    assert_eq!((cancelled.user, cancelled.result), (1, Err(Error::Cancelled)));
+    assert_eq!((matched.user, matched.result.unwrap().len, b.cancel(2)), (2, 8, false));
+    check(5, &buffers[1]);
+}
+
+fn a_claim_is_received_through_the_raw_layer(w: &World) {
+    let mut buffer = vec![0; 200 * KIB];
+    let (a, b) = w.connected(Endpoint::builder());
+    for (id, len) in [(1, 8), (2, 200 * KIB)] {
+        let send = a.isend(a.peer(&b), 1, pattern(id, len));
+        w.until(|| b.probe(1, Some(Duration::ZERO)).unwrap().is_some());
+        let claim = b.claim(1, None).unwrap().unwrap();
+        // SAFETY: the buffer outlives the endpoints, and is untouched until its completion.
+        unsafe { claim.post_recv(&iov(&mut buffer), id) };
+        let done = next(w, &b);
+        assert_eq!((done.user, done.result.unwrap().len), (id, len));
+        check(id, &buffer[..len]);
+        w.finish([send]);
+    }
+}
+
+fn a_posted_atomic_and_flush_end_in_order(w: &World) {
+    let (a, b) = w.pair(Endpoint::builder());
+    let (peer, word) = (a.peer(&b), crate::atomics::word(&b));
+    a.post_atomic(peer, word.key().at(0), Atomic::FetchAdd(5), 1);
+    a.post_atomic(peer, word.key().at(0), Atomic::CompareSwap { expected: 5, new: 9 }, 2);
+    a.post_flush(peer, 3);
+    let found = [(); 3].map(|()| next(w, &a)).map(|done| (done.user, done.result.unwrap().data));
+    assert_eq!(found, [(1, Some(0)), (2, Some(5)), (3, None)]);
+}
