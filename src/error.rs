@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use crate::address::Name;
+use crate::job::LauncherError;
 use crate::message::Status;
 
 /// The result of a Verbline call.
@@ -73,6 +74,9 @@ pub enum Error {
     /// This host cannot do what was asked.
     #[error(transparent)]
     Device(#[from] DeviceError),
+    /// The launcher of a [`Job`](crate::Job) cannot be used.
+    #[error(transparent)]
+    Launcher(#[from] LauncherError),
 }
 
 /// Why a one-sided operation is not allowed.

@@ -16,6 +16,7 @@ mod device;
 mod endpoint;
 mod error;
 mod fork;
+mod job;
 mod key;
 mod memory;
 mod message;
@@ -34,6 +35,7 @@ pub use endpoint::{
     SendBuffer, Stride, Strided, raw,
 };
 pub use error::{AccessError, DeviceError, Error, PeerError, Result};
+pub use job::{Job, LauncherError};
 pub use key::{Permission, RemoteKey, Target};
 pub use message::{Atomic, Envelope, Filter, Status};
 pub use route::Route;

@@ -1,0 +1,155 @@
+//! This process's tie to its launcher, and ending the whole job if the process leaves it early.
+//!
+//! Ending the job kills this process too, so it must not happen while an error is still on its way
+//! out of `main`. It happens at the process's exit, or a little later if the process goes on.
+
+use std::net::{TcpStream, ToSocketAddrs};
+use std::os::fd::{AsFd, FromRawFd, OwnedFd, RawFd};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+use std::{io, thread};
+
+use nix::errno::Errno;
+use nix::libc;
+use nix::sys::socket::{getsockopt, sockopt};
+
+use super::LauncherError;
+use super::pmi::{PATIENCE, Pmi, write_line};
+use super::start::Start;
+use crate::error::{DeviceError, Result};
+use crate::fork::Origin;
+
+/// How long a process that has dropped its job has to say why.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// What the exit hook needs. A process has one launcher, so this is set once.
+struct Duty {
+    socket: OwnedFd,
+    origin: Origin,
+    rank: u32,
+    /// Hydra ends a job as soon as a rank exits unfinished, with that rank's status and last
+    /// output. An abort would lose both. Slurm lets the other ranks wait for ever.
+    exit_suffices: bool,
+    done: AtomicBool,
+}
+
+static DUTY: OnceLock<Duty> = OnceLock::new();
+
+pub(super) struct Launcher {
+    pub pmi: Pmi,
+    pub rank: u32,
+    pub size: u32,
+    duty: &'static Duty,
+}
+
+impl Launcher {
+    pub fn connect(start: Start) -> Result<Self> {
+        static JOINED: AtomicBool = AtomicBool::new(false);
+        if JOINED.swap(true, Ordering::Relaxed) {
+            return Err(LauncherError::AlreadyJoined.into());
+        }
+        let socket = match &start {
+            Start::Descriptor { fd, .. } => inherit(*fd)?,
+            Start::Port { address, .. } => dial(address)?,
+        };
+        let copy = socket.try_clone().map_err(|error| DeviceError::io("copy a socket", &error))?;
+        let mut pmi = Pmi::new(copy, PATIENCE);
+        let (rank, size) = match start {
+            Start::Descriptor { rank, size, .. } => (rank, size),
+            Start::Port { id, .. } => pmi.introduce(id)?,
+        };
+        let is_hydra = pmi.init()?.starts_with("kvs_");
+        let duty = DUTY.get_or_init(|| Duty {
+            socket,
+            origin: Origin::here(),
+            rank,
+            exit_suffices: is_hydra,
+            done: false.into(),
+        });
+        // SAFETY: the hook is a function of this library that takes no lock but standard error's.
+        unsafe { libc::atexit(at_exit) };
+        Ok(Self { pmi, rank, size, duty })
+    }
+
+    /// Leaves the job in good order.
+    pub fn finalize(mut self) -> Result<()> {
+        self.pmi.finalize()?;
+        self.duty.done.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+}
+
+impl Drop for Launcher {
+    fn drop(&mut self) {
+        let duty = self.duty;
+        if !duty.is_owed() {
+            return;
+        }
+        let later = thread::Builder::new().name("verbline-abort".into()).spawn(|| {
+            thread::sleep(GRACE);
+            duty.end_job(true);
+        });
+        if later.is_err() {
+            duty.end_job(true);
+        }
+    }
+}
+
+impl Duty {
+    fn is_owed(&self) -> bool {
+        !self.origin.is_inherited() && !self.done.load(Ordering::Relaxed)
+    }
+
+    fn end_job(&self, abort: bool) {
+        if self.origin.is_inherited() || self.done.swap(true, Ordering::Relaxed) {
+            return;
+        }
+        let rank = self.rank;
+        crate::say(format_args!(
+            "verbline: rank {rank} left before `Job::close` was done, which ends the job"
+        ));
+        if abort {
+            let _ = write_line(self.socket.as_fd(), "cmd=abort exitcode=1\n");
+        }
+    }
+}
+
+extern "C" fn at_exit() {
+    if let Some(duty) = DUTY.get() {
+        duty.end_job(!duty.exit_suffices);
+    }
+}
+
+/// A copy of the inherited socket. The original stays open, since no value here is known to own it.
+fn inherit(fd: RawFd) -> Result<OwnedFd, LauncherError> {
+    let refuse = |errno: Errno| LauncherError::Variable {
+        name: "PMI_FD",
+        problem: format!("is {fd}, which is not an open socket ({})", errno.desc()).into(),
+    };
+    // SAFETY: the call touches no memory, and fails if the number is not an open descriptor.
+    let copy =
+        Errno::result(unsafe { libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, 3) }).map_err(refuse)?;
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    let socket = unsafe { OwnedFd::from_raw_fd(copy) };
+    getsockopt(&socket, sockopt::SockType).map_err(refuse)?;
+    // A program that this rank starts must not speak for it, or hide its death from the launcher.
+    // SAFETY: as for the copy.
+    unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) };
+    Ok(socket)
+}
+
+fn dial(address: &str) -> Result<OwnedFd, LauncherError> {
+    let connect = || {
+        let mut outcome = Err(io::ErrorKind::AddrNotAvailable.into());
+        for socket in address.to_socket_addrs()? {
+            outcome = outcome.or_else(|_| TcpStream::connect_timeout(&socket, PATIENCE));
+        }
+        outcome
+    };
+    connect().map(OwnedFd::from).map_err(|error: io::Error| LauncherError::Variable {
+        name: "PMI_PORT",
+        problem: format!("is `{}`, which cannot be reached ({error})", address.escape_debug())
+            .into(),
+    })
+}
