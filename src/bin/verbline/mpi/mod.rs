@@ -1,7 +1,10 @@
 //! `verbline exec` and `verbline env`: put an unchanged MPI program on the libfabric provider.
 //! `docs/mpi.md` is their manual.
 
+mod arguments;
+mod library;
 mod provider;
+mod trial;
 mod variables;
 
 use std::ffi::{OsStr, OsString};
@@ -29,13 +32,18 @@ pub enum Command {
         command: Vec<OsString>,
     },
     /// Print what `exec` sets, for a job script: `eval "$(verbline env)"`
-    Env,
+    Env {
+        /// The command that the script will run, to check its MPI [default: mpiexec]
+        #[arg(trailing_var_arg = true)]
+        command: Vec<OsString>,
+    },
 }
 
 pub fn run(command: &Command) -> ExitCode {
     let outcome = match command {
-        Command::Exec { command } => prepare().map(|variables| exec(command, variables)),
-        Command::Env => print(prepare()),
+        Command::Exec { command } => prepare(command).map(|variables| exec(command, variables)),
+        Command::Env { command } if command.is_empty() => print(prepare(&["mpiexec".into()])),
+        Command::Env { command } => print(prepare(command)),
     };
     outcome.unwrap_or_else(|error| {
         say(format_args!("error: {error:#}"));
@@ -43,8 +51,19 @@ pub fn run(command: &Command) -> ExitCode {
     })
 }
 
-fn prepare() -> Result<Vec<Variable>> {
-    Ok(variables::choose(&provider::find()?))
+/// The variables for `command`, unless it is known to miss the provider even with them.
+fn prepare(command: &[OsString]) -> Result<Vec<Variable>> {
+    let provider = provider::find()?;
+    let variables = variables::choose(provider::search_path(&provider)?);
+    arguments::check(command, &provider)?;
+    library::check(command)?;
+    if let overruled @ [_, ..] = &variables::overruled(&variables)[..] {
+        say(format_args!(
+            "warning: overruling {}, or the ranks could miss Verbline: unset to silence this",
+            overruled.join(" and ")
+        ));
+    }
+    Ok(variables)
 }
 
 /// Becomes the command, so its exit status and its signals need no relay. Returns only on failure.

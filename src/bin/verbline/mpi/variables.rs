@@ -1,10 +1,11 @@
 //! The variables that make MPICH and Open MPI take the provider, and leave them no other path.
 
+use std::env;
 use std::ffi::OsString;
-use std::path::Path;
 
 pub type Variable = (&'static str, OsString);
 
+/// Both MPIs' variables are always set, since a script can hide which one will run.
 const SELECTION: &[(&str, &str)] = &[
     ("FI_PROVIDER", "verbline"),
     ("MPIR_CVAR_CH4_NETMOD", "ofi"),
@@ -13,10 +14,85 @@ const SELECTION: &[(&str, &str)] = &[
     ("OMPI_MCA_pml", "cm"),
     ("OMPI_MCA_mtl", "ofi"),
     ("OMPI_MCA_mtl_ofi_provider_include", "verbline"),
+    // One-sided calls and some collectives have transports of their own. These lists exclude,
+    // because to include a component that was not built is an error.
+    ("OMPI_MCA_btl", "^tcp,sm,vader,smcuda,openib,uct,usnic,ugni,portals4"),
+    ("OMPI_MCA_osc", "^ucx,portals4"),
+    ("OMPI_MCA_coll_hcoll_enable", "0"),
+    ("OMPI_MCA_coll_ucc_enable", "0"),
 ];
 
-/// Everything to set, where `directory` holds the provider.
-pub fn choose(directory: &Path) -> Vec<Variable> {
-    let selection = SELECTION.iter().map(|&(name, value)| (name, value.into()));
-    selection.chain([("FI_PROVIDER_PATH", directory.into())]).collect()
+/// These can undo the selection, and need no value unless they have one already.
+const UNDOING: &[(&str, &str)] = &[
+    ("HYDRA_ENV", "all"),
+    ("SLURM_EXPORT_ENV", "ALL"),
+    ("OMPI_MCA_btl_ofi_provider_include", "verbline"),
+    ("OMPI_MCA_opal_common_ofi_provider_include", "verbline"),
+];
+
+/// Open MPI passes only its own variables to other hosts, and those that these list. The first is
+/// 4.1's, whose documented `mca_base_env_list` would make the user's `-x` flags an error.
+const FORWARD_BY_NAME: &str = "OMPI_MCA_mca_base_env_list_internal";
+const FORWARD_BY_PATTERN: &str = "PMIX_MCA_pmdl_ompi_include_envars";
+
+pub const PROVIDER_PATH: &str = "FI_PROVIDER_PATH";
+
+/// Everything to set.
+pub fn choose(provider_path: OsString) -> Vec<Variable> {
+    let undoing = UNDOING.iter().filter(|(name, _)| env::var_os(name).is_some());
+    let settle = |&(name, ours): &(&'static str, &str)| {
+        let theirs = env::var(name).ok().filter(|theirs| !conflicts(name, theirs));
+        (name, theirs.as_deref().unwrap_or(ours).into())
+    };
+    let mut variables: Vec<Variable> = SELECTION.iter().chain(undoing).map(settle).collect();
+
+    let inherited = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    let inherited: Vec<_> =
+        inherited.filter(|name| name.starts_with("FI_") || name.starts_with("VERBLINE_")).collect();
+    let names =
+        ["FI_PROVIDER", PROVIDER_PATH].into_iter().chain(inherited.iter().map(AsRef::as_ref));
+    variables.extend([
+        (PROVIDER_PATH, provider_path),
+        extend_list(FORWARD_BY_NAME, ";", names),
+        extend_list(FORWARD_BY_PATTERN, ",", ["OMPI_*", "OPAL_*", "FI_*", "VERBLINE_*"]),
+    ]);
+    variables
+}
+
+/// The list in the variable `name`, with those of `more` that it lacks.
+fn extend_list<'a>(
+    name: &'static str,
+    separator: &str,
+    more: impl IntoIterator<Item = &'a str>,
+) -> Variable {
+    let present = env::var(name).unwrap_or_default();
+    let mut list: Vec<&str> = present.split(separator).filter(|item| !item.is_empty()).collect();
+    for item in more {
+        if !list.contains(&item) {
+            list.push(item);
+        }
+    }
+    (name, list.join(separator).into())
+}
+
+/// Whether a rank with this value in this variable could miss the provider.
+pub fn conflicts(name: &str, value: &str) -> bool {
+    let is_among = |allowed: &[&str]| value.split(',').all(|item| allowed.contains(&item));
+    match SELECTION.iter().chain(UNDOING).find(|(known, _)| *known == name) {
+        None => false,
+        Some((_, ours)) if value == *ours => false,
+        Some(("OMPI_MCA_btl", _)) => !is_among(&["self", "ofi"]),
+        Some(("OMPI_MCA_osc", _)) => !is_among(&["sm", "rdma", "pt2pt"]),
+        Some(_) => true,
+    }
+}
+
+/// The user's variables that `variables` overrule, each as `NAME=VALUE`.
+pub fn overruled(variables: &[Variable]) -> Vec<String> {
+    let describe = |(name, _): &Variable| {
+        let theirs = env::var_os(name)?;
+        let theirs = theirs.to_string_lossy();
+        (!theirs.is_empty() && conflicts(name, &theirs)).then(|| format!("{name}={theirs}"))
+    };
+    variables.iter().filter_map(describe).collect()
 }
