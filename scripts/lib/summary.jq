@@ -1,22 +1,26 @@
-# From the benchmark's samples, {work, name, value} each, to one comparison per kind of work.
+# From the benchmark's samples to one comparison per kind of work, against its best rival.
+# A sample's value is null if the run failed. A rival with no other sample is missing.
 
 def median: sort | (.[(length - 1) / 2 | floor] + .[length / 2 | floor]) / 2;
 
-def figures($work; $name):
-  map(select(.work == $work and .name == $name) | .value)
-  | if length == 0 then error("no samples of \($name) for \($work)") else . end
-  | {name: $name, samples: length, median: median, min: min, max: max, spread: ((max - min) / median)};
+# As group_by, but in the order of first appearance.
+def grouped(key): to_entries | group_by(.value | key) | sort_by(.[0].key) | map(map(.value));
 
-def compare($work; $unit; $rival; $bound; $target):
-  {$work, $unit, $bound, $target, tool: figures($work; "verbline"), rival: figures($work; $rival)}
-  | .ratio = .tool.median / .rival.median
-  | .met = if $bound == "at most" then .ratio <= $target else .ratio >= $target end;
+def figures:
+  {name: .[0].name, failures: map(select(.value == null)) | length}
+  + (map(.value | numbers)
+    | {samples: length}
+    + if length > 0 then {median: median, min: min, max: max, spread: ((max - min) / median)} else {} end);
 
-[
-  compare("8 B latency"; "us"; "ib_send_lat"; "at most"; 1.2),
-  compare("8 B message rate"; "messages/s"; "ib_send_bw"; "at least"; 5),
-  compare("1 MiB bandwidth"; "MiB/s"; "ib_read_bw"; "at least"; 0.9),
-  compare("1 MiB from a reused Vec"; "MiB/s"; "pool"; "at least"; 0.95),
-  compare("1 MiB put"; "MiB/s"; "ib_write_bw"; "at least"; 0.9),
-  compare("1 MiB get"; "MiB/s"; "ib_read_bw"; "at least"; 0.9)
-]
+def compare:
+  (grouped(.name) | map(figures)) as $contenders
+  | .[0] | {part, work, unit, bound, target}
+  | .verbline = ($contenders[] | select(.name == "verbline"))
+  | .rivals = ($contenders - [.verbline])
+  | (.bound == "at most") as $less_is_better
+  | (.rivals | map(select(.samples > 0)) | if $less_is_better then min_by(.median) else max_by(.median) end) as $best
+  | .against = $best.name
+  | .ratio = if $best then .verbline.median / $best.median else null end
+  | .met = if $best == null then null elif $less_is_better then .ratio <= .target else .ratio >= .target end;
+
+grouped([.part, .work]) | map(compare)
