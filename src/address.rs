@@ -78,6 +78,15 @@ pub struct Address {
     name: Name,
     /// At least one, and at most [`MAX_SOCKETS`].
     sockets: Vec<SocketAddr>,
+    local: Option<Local>,
+}
+
+/// Where an endpoint listens for peers that can share memory with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Local {
+    /// The same for all such peers, and for no others.
+    pub domain: u64,
+    pub port: u16,
 }
 
 /// Reads a value off the front of `bytes`.
@@ -91,16 +100,27 @@ pub(crate) fn take<T: FromBytes>(bytes: &mut &[u8]) -> Option<T> {
 /// An address lists this many of its host's IP addresses at most.
 const MAX_SOCKETS: usize = 8;
 const FORMAT: u8 = 1;
+/// Set in the count of sockets if a [`Local`] comes before them.
+const HAS_LOCAL: u8 = 0x80;
 
 impl Address {
-    /// The endpoint with this name that listens at `socket`.
+    /// The endpoint with this name that listens at `socket`. If that is an address of this host,
+    /// shared memory is tried first.
     pub fn new(name: Name, socket: SocketAddr) -> Self {
-        Self { name, sockets: vec![socket] }
+        Self { name, sockets: vec![socket], local: None }
     }
 
     pub(crate) fn with_sockets(name: Name, mut sockets: Vec<SocketAddr>) -> Option<Self> {
         sockets.truncate(MAX_SOCKETS);
-        (!sockets.is_empty()).then_some(Self { name, sockets })
+        (!sockets.is_empty()).then_some(Self { name, sockets, local: None })
+    }
+
+    pub(crate) fn with_local(self, local: Option<Local>) -> Self {
+        Self { local, ..self }
+    }
+
+    pub(crate) fn local(&self) -> Option<Local> {
+        self.local
     }
 
     /// The endpoint's name.
@@ -108,21 +128,39 @@ impl Address {
         self.name
     }
 
-    /// Where it listens. There is at least one entry, and a peer tries them in turn.
+    /// Where it listens. There is at least one entry, and a peer tries them in turn. An endpoint
+    /// that has only shared memory gives a loopback address.
     pub fn sockets(&self) -> &[SocketAddr] {
         &self.sockets
     }
 
-    /// Encodes the address: 14 bytes, and 7 for each IPv4 or 19 for each IPv6 socket.
+    /// Encodes the address: 14 bytes, 10 for shared memory, and 7 for each IPv4 or 19 for each IPv6
+    /// socket.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let mut bytes = vec![FORMAT, self.sockets.len() as u8];
+        self.to_bytes_within(usize::MAX)
+    }
+
+    /// Like [`Address::to_bytes`], but leaves out the last sockets if they would take it past
+    /// `limit` bytes. The first is always kept, for which 43 bytes are enough.
+    pub fn to_bytes_within(&self, limit: usize) -> Vec<u8> {
+        let mut bytes = vec![FORMAT, 0];
         bytes.extend(RawName::from(self.name).as_bytes());
-        for socket in &self.sockets {
+        if let Some(Local { domain, port }) = self.local {
+            bytes[1] = HAS_LOCAL;
+            bytes.extend(domain.to_le_bytes().iter().chain(&port.to_le_bytes()));
+        }
+        for (index, socket) in self.sockets.iter().enumerate() {
+            let before = bytes.len();
             match socket {
                 SocketAddr::V4(v4) => bytes.extend([4].iter().chain(&v4.ip().octets())),
                 SocketAddr::V6(v6) => bytes.extend([6].iter().chain(&v6.ip().octets())),
             }
             bytes.extend(socket.port().to_le_bytes());
+            if index > 0 && bytes.len() > limit {
+                bytes.truncate(before);
+                break;
+            }
+            bytes[1] += 1;
         }
         bytes
     }
@@ -137,8 +175,13 @@ impl Address {
     fn decode(mut bytes: &[u8]) -> Option<Self> {
         let [FORMAT, count]: [u8; 2] = take(&mut bytes)? else { return None };
         let name = take::<RawName>(&mut bytes)?.into();
+        let mut local = None;
+        if count & HAS_LOCAL != 0 {
+            let domain = take::<U64>(&mut bytes)?.get();
+            local = Some(Local { domain, port: take::<U16>(&mut bytes)?.get() });
+        }
         let mut sockets = Vec::new();
-        for _ in 0..count {
+        for _ in 0..count & !HAS_LOCAL {
             let ip = match take::<u8>(&mut bytes)? {
                 4 => take::<[u8; 4]>(&mut bytes)?.into(),
                 6 => Ipv6Addr::from(take::<[u8; 16]>(&mut bytes)?).into(),
@@ -146,17 +189,25 @@ impl Address {
             };
             sockets.push(SocketAddr::new(ip, take::<U16>(&mut bytes)?.get()));
         }
-        Self::with_sockets(name, sockets).filter(|_| bytes.iter().all(|&byte| byte == 0))
+        let padded = bytes.iter().all(|&byte| byte == 0);
+        Self::with_sockets(name, sockets)
+            .filter(|_| padded)
+            .map(|address| address.with_local(local))
     }
 
     fn parse(text: &str) -> Option<Self> {
-        let (name, sockets) = text.trim().split_once('@')?;
+        let (name, rest) = text.trim().split_once('@')?;
         let (group, rank) = name.split_once('/')?;
         let name = Name::new(u64::from_str_radix(group, 16).ok()?, rank.parse().ok()?);
-        Self::with_sockets(
-            name,
-            sockets.split(',').map(|socket| socket.parse().ok()).collect::<Option<_>>()?,
-        )
+        let (mut sockets, mut local) = (rest, None);
+        if let Some((before, after)) = rest.split_once(",shm:") {
+            let (domain, port) = after.split_once(':')?;
+            let (domain, port) = (u64::from_str_radix(domain, 16).ok()?, port.parse().ok()?);
+            (sockets, local) = (before, Some(Local { domain, port }));
+        }
+        let sockets =
+            sockets.split(',').map(|socket| socket.parse().ok()).collect::<Option<_>>()?;
+        Some(Self::with_sockets(name, sockets)?.with_local(local))
     }
 }
 
@@ -166,7 +217,7 @@ impl fmt::Display for Address {
         for (index, socket) in self.sockets.iter().enumerate() {
             write!(f, "{}{socket}", if index == 0 { '@' } else { ',' })?;
         }
-        Ok(())
+        self.local.iter().try_for_each(|Local { domain, port }| write!(f, ",shm:{domain:x}:{port}"))
     }
 }
 

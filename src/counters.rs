@@ -86,6 +86,12 @@ counters! {
     rdma_atomics,
     /// Atomics that a peer's processor was asked to do.
     emulated_atomics,
+    /// Of the frames sent, those that went through shared memory.
+    shm_frames,
+    /// Reads from the memory of a peer on this host.
+    shm_reads,
+    /// System calls that woke a peer on this host.
+    shm_wake_ups,
     /// Puts that completed.
     puts,
     /// Gets that completed.

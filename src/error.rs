@@ -127,6 +127,11 @@ pub enum PeerError {
         "cannot be reached through any RDMA device: check that its host is up, and that the address is on an RDMA network (`rdma link`, `ip route get`)"
     )]
     NoRoute,
+    /// Neither shared memory nor verbs can join the two endpoints.
+    #[error(
+        "has no transport in common with this endpoint: shared memory needs one host and one user, and verbs an RDMA device on each side, so check `rdma link` and VERBLINE_TRANSPORT on both"
+    )]
+    NoPath,
     /// Another process answers at the peer's address.
     #[error("is not the process that listens there: get its current address")]
     WrongPeer,
@@ -222,6 +227,11 @@ pub enum DeviceError {
         "RDMA port {0} is in use: stop the other listener (`rdma res show cm_id` names it) or pick another port"
     )]
     PortInUse(u16),
+    /// The port to listen on is taken among the endpoints that share memory.
+    #[error(
+        "shared-memory port {0} is in use: stop the other listener (`ss -xlp | grep verbline` names it) or pick another port"
+    )]
+    LocalPortInUse(u16),
     /// The port to listen on is kept for root.
     #[error("only root may listen on RDMA port {0}: pick a port above 1023")]
     PrivilegedPort(u16),
@@ -246,11 +256,6 @@ pub enum DeviceError {
     /// A get's buffer cannot be pinned, and the adapter cannot read into a bounce buffer.
     #[error("cannot pin the buffer of a get: raise `ulimit -l` or max_pinned")]
     CannotPin,
-    /// The region's atomics are done by adapters, and ours has none.
-    #[error(
-        "this adapter has no atomics, and the peer's region needs them: set adapter_atomics to 0 at the peer"
-    )]
-    NoAtomics,
     /// The system refused a call.
     #[error("cannot {action}: {}; check `dmesg`, `ulimit -a` and `rdma res` for what ran out", std::io::Error::from_raw_os_error(*errno))]
     #[non_exhaustive]

@@ -39,7 +39,23 @@ pub use job::{Job, LauncherError};
 pub use key::{Permission, RemoteKey, Target};
 pub use message::{Atomic, Envelope, Filter, Status};
 pub use route::Route;
-pub use settings::{Builder, Exposure, Protocol};
+pub use settings::{Builder, Exposure, Protocol, Transport};
+
+/// A warning that a program must see even if it has no logger.
+fn warn(warning: std::fmt::Arguments<'_>) {
+    if log::log_enabled!(log::Level::Warn) {
+        log::warn!("{warning}");
+    } else {
+        say(format_args!("verbline: {warning}"));
+    }
+}
+
+fn random() -> Result<u64, DeviceError> {
+    getrandom::u64().map_err(|error| DeviceError::System {
+        action: "draw random numbers",
+        errno: error.raw_os_error().unwrap_or(0),
+    })
+}
 
 /// Writes one line to standard error, in one piece, and does not panic if that is closed.
 fn say(line: std::fmt::Arguments<'_>) {

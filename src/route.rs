@@ -6,14 +6,15 @@ use crate::settings::Exposure;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Route {
-    /// The kind of device: `"verbs"`.
+    /// The kind of device: `"verbs"` or `"shm"`.
     pub transport: &'static str,
-    /// The device's name, such as `mlx5_0` or `rxe0`.
+    /// The device's name, such as `mlx5_0` or `rxe0`, or else `shm`.
     pub device: String,
-    /// How large messages are exposed to the peer. Never [`Exposure::Auto`].
-    pub exposure: Exposure,
+    /// How large messages are exposed to the peer. Never [`Exposure::Auto`], and `None` on shared memory.
+    pub exposure: Option<Exposure>,
     /// The longest frame that is sent inline, in bytes.
     pub inline_size: usize,
-    /// The reads in flight that both sides agreed on.
+    /// The reads in flight that both sides agreed on. On shared memory it is 1, or 0 if large
+    /// messages are copied twice in either direction.
     pub reads_in_flight: usize,
 }

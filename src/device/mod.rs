@@ -5,19 +5,24 @@
 pub(crate) mod rdma;
 #[cfg(feature = "__testing")]
 pub(crate) mod sim;
-pub(crate) mod verbs;
 
-mod any;
+mod fabric;
 mod frame;
+mod paths;
+mod shm;
+mod verbs;
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use memmap2::MmapRaw;
+use nix::sys::socket::SockaddrStorage;
 use slotmap::new_key_type;
 
-pub(crate) use self::any::AnyDevice;
 pub(crate) use self::frame::Frame;
+pub(crate) use self::paths::{Listening, Paths};
+use self::rdma::Bounce;
+use crate::address::Address;
 use crate::counters::Counters;
 use crate::error::DeviceError;
 use crate::memory::{SharedMemory, Span};
@@ -42,9 +47,35 @@ pub(crate) const PACKET: usize = 4096;
 /// The most that a frame holds: one message of a page, and a cache line for its headers.
 pub(crate) const FRAME_SIZE: usize = PACKET + 64;
 
+/// The receive buffers that a link starts with.
+pub(crate) const FIRST_RECEIVES: u16 = 4;
+
+/// One way to try to reach a peer.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Door {
+    Shm(SocketAddr),
+    Verbs(SocketAddr),
+}
+
+pub(crate) type Doors = smallvec::SmallVec<[Door; 2]>;
+
+impl Door {
+    pub fn socket(self) -> SocketAddr {
+        let (Self::Shm(socket) | Self::Verbs(socket)) = self;
+        socket
+    }
+}
+
+fn ip_of(address: &SockaddrStorage) -> Option<IpAddr> {
+    (address.as_sockaddr_in().map(|v4| v4.ip().into()))
+        .or_else(|| address.as_sockaddr_in6().map(|v6| v6.ip().into()))
+}
+
 /// Why a link ended, or never began.
 #[derive(Clone, Debug)]
 pub(crate) enum Loss {
+    /// The two endpoints have no transport in common.
+    NoPath,
     /// No adapter has a route to the address.
     NoRoute,
     /// Nobody listens there, or the listener refused.
@@ -54,6 +85,8 @@ pub(crate) enum Loss {
     Disconnected,
     /// The peer's adapter refused an access.
     AccessRefused,
+    /// The peer wrote nonsense into shared memory.
+    Corrupt,
     /// Work failed, in the adapter's words.
     Work(&'static str),
     /// The fault is on this host.
@@ -66,6 +99,8 @@ pub(crate) enum Event {
     Request { link: LinkId, greeting: Greeting },
     /// Our request was accepted.
     Accepted { link: LinkId, greeting: Greeting },
+    /// Our request was answered by a device that ours cannot work with. Close the link.
+    Unusable { link: LinkId, greeting: Greeting },
     /// A frame arrived. Hand it to [`Device::repost`] or [`Device::retire`].
     Frame { link: LinkId, frame: Frame },
     /// The frame sent with `confirm` is in the peer's memory.
@@ -83,10 +118,12 @@ pub(crate) enum Event {
 }
 
 impl Event {
-    pub fn link(&self) -> LinkId {
-        match *self {
+    #[inline(always)]
+    fn link_mut(&mut self) -> &mut LinkId {
+        match self {
             Self::Request { link, .. }
             | Self::Accepted { link, .. }
+            | Self::Unusable { link, .. }
             | Self::Frame { link, .. }
             | Self::Confirmed { link }
             | Self::Done { link, .. }
@@ -125,9 +162,12 @@ pub(crate) struct Remote {
 /// What a link can do.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Capabilities {
-    /// How much memory may be exposed at once.
-    pub windows: usize,
-    pub pinned_bytes: usize,
+    /// Whether the peer can read what is exposed to it.
+    pub readable: bool,
+    /// `None` if exposing memory takes nothing scarce.
+    pub limits: Option<ExposureLimits>,
+    /// Whether puts and gets need no help from the peer's processor.
+    pub one_sided: bool,
     /// Whether a read may land in a bounce buffer.
     pub fetches: bool,
     pub atomics: bool,
@@ -135,7 +175,15 @@ pub(crate) struct Capabilities {
     pub confirms_writes: bool,
 }
 
+/// How much memory may be exposed at once.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ExposureLimits {
+    pub windows: usize,
+    pub pinned_bytes: usize,
+}
+
 /// Memory that is open to one-sided operations.
+#[derive(Default)]
 pub(crate) struct Share {
     pub id: ShareId,
     /// Its key on each rail.
@@ -166,14 +214,11 @@ pub(crate) trait Device {
     fn capabilities(&self, link: LinkId) -> Capabilities;
     fn add_counters(&self, to: &mut Counters);
 
-    /// Starts to connect, with `receives` buffers posted first.
-    fn connect(
-        &mut self,
-        to: SocketAddr,
-        greeting: &Greeting,
-        receives: u16,
-    ) -> Result<LinkId, Loss>;
-    fn accept(&mut self, link: LinkId, greeting: &Greeting, receives: u16) -> Result<(), Loss>;
+    /// The ways to reach an endpoint, in the order to try them. There is at least one.
+    fn doors(&self, to: &Address) -> Result<Doors, Loss>;
+    /// Starts to connect. Like `accept`, it first posts [`FIRST_RECEIVES`] buffers.
+    fn connect(&mut self, to: Door, greeting: &Greeting) -> Result<LinkId, Loss>;
+    fn accept(&mut self, link: LinkId, greeting: &Greeting) -> Result<(), Loss>;
     /// Ends the link at once. Its memory is revoked and untouched from here on, and it has no
     /// more events.
     fn close(&mut self, link: LinkId);
@@ -183,6 +228,8 @@ pub(crate) trait Device {
     fn frame(&mut self) -> &mut [u8];
     fn send_frame(&mut self, link: LinkId, len: usize, confirm: bool);
     fn flush(&mut self, link: LinkId);
+    /// The frames sent so far need the peer's processor, even if its program is computing.
+    fn hurry(&mut self, _link: LinkId) {}
 
     /// Posts up to `count` more receive buffers and returns how many.
     fn add_receives(&mut self, link: LinkId, count: u16) -> u16;
@@ -194,27 +241,34 @@ pub(crate) trait Device {
     fn revoke(&mut self, link: LinkId, exposure: ExposureId, token: u64);
     /// Reads a first part of `from` into `into` and returns its length.
     fn read(&mut self, link: LinkId, into: Span, from: Remote, token: u64) -> Result<usize, Busy>;
+
+    // The defaults from here to `keep_registered` suit a device that has no one-sided operations.
+
     /// Writes a first part of `from` to `to` and returns its length.
-    fn write(&mut self, link: LinkId, from: Span, to: Remote, token: u64) -> Result<usize, Busy>;
-    /// Uses up the open frame on `remote`, which is no longer than a frame.
-    fn bounce(
-        &mut self,
-        link: LinkId,
-        work: Bounced,
-        remote: Remote,
-        token: u64,
-    ) -> Result<(), Busy>;
-    fn release(&mut self, frame: Frame);
-
-    /// Opens `memory` to every peer until [`Device::unshare`].
-    fn share(&mut self, memory: &SharedMemory) -> Result<Share, DeviceError>;
-    fn unshare(&mut self, share: ShareId);
+    fn write(&mut self, _: LinkId, _from: Span, _to: Remote, _token: u64) -> Result<usize, Busy> {
+        Err(Busy::Shared)
+    }
+    /// Uses up the open frame on a [`Remote`] that is no longer than a frame.
+    fn bounce(&mut self, _: LinkId, _: Bounced, _: Remote, _token: u64) -> Result<(), Busy> {
+        Err(Busy::Shared)
+    }
+    fn release(&mut self, _: Frame) {}
+    /// Opens memory to every peer until [`Device::unshare`].
+    fn share(&mut self, _: &SharedMemory) -> Result<Share, DeviceError> {
+        Ok(Share::default())
+    }
+    fn unshare(&mut self, _: ShareId) {}
     /// Has the adapter do an atomic on one of our shares, and waits for it.
-    fn own_atomic(&mut self, word: Remote, atomic: Atomic) -> Result<u64, DeviceError>;
-    /// Keeps `memory` registered for as long as anyone else holds it.
-    fn keep_registered(&mut self, memory: Arc<MmapRaw>) -> Result<(), DeviceError>;
+    fn own_atomic(&mut self, _word: Remote, _: Atomic) -> Result<u64, DeviceError> {
+        Err(DeviceError::NoDevice)
+    }
+    /// Keeps memory registered for as long as anyone else holds it.
+    fn keep_registered(&mut self, _: Arc<MmapRaw>) -> Result<(), DeviceError> {
+        Ok(())
+    }
 
-    /// Turns a batch of completions into events, with no system call, and says whether it found any.
+    /// Makes a batch of completions available as events, with no system call. It returns true if
+    /// some of them raise none.
     fn poll(&mut self) -> bool;
     /// Turns news of connections into events.
     fn service(&mut self);
@@ -224,5 +278,5 @@ pub(crate) trait Device {
 
     /// Tells the simulator that an operation borrows `span` from the caller, or gives it back.
     #[cfg(feature = "__testing")]
-    fn audit(&mut self, span: Span, borrowed: bool);
+    fn audit(&mut self, _span: Span, _borrowed: bool) {}
 }

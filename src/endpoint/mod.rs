@@ -15,7 +15,6 @@ mod service;
 mod shared;
 mod wait;
 
-use std::net::SocketAddr;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
@@ -33,9 +32,7 @@ pub(crate) use self::shared::Shared;
 use self::wait::Interest;
 use crate::address::{Address, Name};
 use crate::counters::Counters;
-use crate::device::AnyDevice;
-use crate::device::rdma::Rdma;
-use crate::device::verbs::Verbs;
+use crate::device::{Listening, Paths};
 use crate::error::{DeviceError, Result};
 use crate::protocol::Core;
 use crate::settings::{Builder, Settings};
@@ -61,37 +58,26 @@ impl Builder {
     /// Checks the settings, finds the devices and starts to listen.
     pub fn open(self) -> Result<Endpoint> {
         let settings = self.settings()?;
-        let verbs = Verbs::new(&settings.device)?;
-        let device_fd = verbs.wake_fd()?;
-        let (device, sockets) = Rdma::open(verbs, self.listen, &settings)?;
-        let mut seed = [0; 8];
-        getrandom::fill(&mut seed).map_err(|error| DeviceError::System {
-            action: "draw random numbers",
-            errno: error.raw_os_error().unwrap_or(0),
-        })?;
-        let runner = Runner::thread()?;
-        let mut endpoint = self.assemble(
-            AnyDevice::Verbs(device),
-            sockets,
-            settings,
-            u64::from_le_bytes(seed),
-            runner,
-        )?;
-        endpoint.service = Some(service::spawn(endpoint.shared.clone(), device_fd)?);
+        let (device, listening) = Paths::open(self.listen, &settings)?;
+        let wake_fds = device.wake_fds()?;
+        let mut endpoint =
+            self.assemble(device, listening, settings, crate::random()?, Runner::thread()?)?;
+        endpoint.service = Some(service::spawn(endpoint.shared.clone(), wake_fds)?);
         Ok(endpoint)
     }
 
     fn assemble(
         self,
-        device: AnyDevice,
-        sockets: Vec<SocketAddr>,
+        device: Paths,
+        Listening { sockets, local }: Listening,
         settings: Settings,
         seed: u64,
         runner: Runner,
     ) -> Result<Endpoint> {
         let mut random = fastrand::Rng::with_seed(seed);
         let name = self.name.unwrap_or_else(|| Name::new(random.u64(..), 0));
-        let address = Address::with_sockets(name, sockets).ok_or(DeviceError::NoAddress)?;
+        let address =
+            Address::with_sockets(name, sockets).ok_or(DeviceError::NoAddress)?.with_local(local);
         let shared = Shared::new(Core::new(device, settings, address, random), runner)?;
         Ok(Endpoint { shared: Arc::new(shared), service: None, closed: false })
     }
@@ -111,6 +97,11 @@ impl Endpoint {
     /// What a peer needs to reach this endpoint.
     pub fn address(&self) -> Address {
         self.shared.lock().core.address().clone()
+    }
+
+    /// The transports that it has open: `"verbs"`, `"shm"` or both.
+    pub fn transports(&self) -> Vec<&'static str> {
+        self.shared.lock().core.device.transports()
     }
 
     /// What the endpoint has done so far.
@@ -170,7 +161,7 @@ impl Endpoint {
             crate::say(format_args!("verbline stats: {}", state.core.counters()));
         }
         // Requests may keep the rest alive, but not the port or the pinned memory.
-        state.core.device = AnyDevice::Closed;
+        state.core.device = Paths::default();
         drop(state);
         self.shared.runner.kick();
         if let Some(thread) = self.service.take() {

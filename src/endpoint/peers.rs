@@ -4,8 +4,8 @@ use std::net::{SocketAddr, ToSocketAddrs};
 
 use super::Endpoint;
 use super::wait::Interest;
-use crate::address::{Address, Peer};
-use crate::device::Device;
+use crate::address::{Address, Name, Peer};
+use crate::device::{Device, Door};
 use crate::error::{Error, Result};
 use crate::protocol::{Unreached, back_off};
 use crate::route::Route;
@@ -35,20 +35,28 @@ impl Endpoint {
         let sockets = resolve(host, port)?;
         let state = self.shared.lock();
         let (started, timeout) = (state.core.device.now(), state.core.settings.connect_timeout);
+        let (mut doors, mut last) = (Vec::new(), None);
+        for &socket in &sockets {
+            match state.core.device.doors(&Address::new(Name::new(0, 0), socket)) {
+                Ok(found) => doors.extend(found),
+                Err(loss) => last = Some(Unreached::Lost(loss)),
+            }
+        }
         drop(state);
+        // Of a host's several addresses, one that leads to shared memory is the best.
+        doors.sort_by_key(|door| matches!(door, Door::Verbs(_)));
+        last = last.filter(|_| doors.is_empty());
         let mut random = fastrand::Rng::with_seed(started.0);
-        let mut last: Option<Unreached> = None;
         for round in 0.. {
-            for &socket in &sockets {
+            for &door in &doors {
                 let mut state = self.shared.lock();
                 let left = (started + timeout).since(state.core.device.now());
-                let lookup =
-                    state.core.start_lookup(socket, left.min(timeout / sockets.len() as u32));
+                let lookup = state.core.start_lookup(door, left.min(timeout / doors.len() as u32));
                 match self
                     .shared
                     .wait_for(state, Interest::Anything, |state| state.core.collect_lookup(lookup))
                 {
-                    Ok(name) => return self.add_peer(&Address::new(name, socket)),
+                    Ok(name) => return self.add_peer(&Address::new(name, door.socket())),
                     Err(why) => last = Some(why.or(last)),
                 }
             }

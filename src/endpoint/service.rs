@@ -62,21 +62,26 @@ impl State {
     }
 }
 
-pub(super) fn spawn(shared: Arc<Shared>, device: OwnedFd) -> Result<JoinHandle<()>, DeviceError> {
+pub(super) fn spawn(
+    shared: Arc<Shared>,
+    devices: Vec<OwnedFd>,
+) -> Result<JoinHandle<()>, DeviceError> {
     let spawned = thread::Builder::new().name("verbline".into()).spawn(move || {
         // Without the service no deadline passes and no sleeper wakes.
         let guard = AbortOnPanic(&shared);
-        run(&shared, &device);
+        run(&shared, &devices);
         std::mem::forget(guard);
     });
     spawned.map_err(|error| DeviceError::io("start the service thread", &error))
 }
 
-fn run(shared: &Shared, device: &OwnedFd) {
+fn run(shared: &Shared, devices: &[OwnedFd]) {
     // Signals are for the program's own threads.
     let _ = SigSet::all().thread_block();
     #[allow(irrefutable_let_patterns)]
     let Runner::Thread(kick) = &shared.runner else { return };
+    let fds = [kick.as_fd()].into_iter().chain(devices.iter().map(AsFd::as_fd));
+    let mut fds: Vec<_> = fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
     loop {
         let mut state = shared.lock();
         if state.stopped {
@@ -84,7 +89,6 @@ fn run(shared: &Shared, device: &OwnedFd) {
         }
         let timeout = state.serve().map(|next| next.since(state.core.device.now()).into());
         drop(state);
-        let mut fds = [kick.as_fd(), device.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         let _ = ppoll(&mut fds, timeout, None);
         if fds[0].any() == Some(true) {
             let _ = kick.read();
@@ -101,9 +105,9 @@ mod simulated {
     use std::sync::{Arc, Weak};
 
     use super::{Runner, Shared, Time};
-    use crate::device::AnyDevice;
     use crate::device::rdma::Rdma;
     use crate::device::sim::SimAdapter;
+    use crate::device::{Listening, Paths};
     use crate::{Builder, Endpoint, Result};
 
     pub(crate) trait Scheduler: Send + Sync {
@@ -135,8 +139,8 @@ mod simulated {
             let settings = self.simulated_settings()?;
             let (device, sockets) = Rdma::open(adapter, self.listen, &settings)?;
             let endpoint = self.assemble(
-                AnyDevice::Sim(device),
-                sockets,
+                Paths::simulated(device),
+                Listening { sockets, local: None },
                 settings,
                 seed,
                 Runner::Simulated(scheduler),

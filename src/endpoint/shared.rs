@@ -13,7 +13,7 @@ use super::active::Inbox;
 use super::counter::{CounterId, Tally};
 use super::raw::Completion;
 use super::service::{Runner, event_fd};
-use crate::device::AnyDevice;
+use crate::device::Paths;
 use crate::error::Result;
 use crate::fork::Origin;
 use crate::protocol::{Core, OpId};
@@ -28,7 +28,7 @@ pub(crate) struct Shared {
 }
 
 pub(crate) struct State {
-    pub core: Core<AnyDevice>,
+    pub core: Core<Paths>,
     pub(super) watchers: SecondaryMap<OpId, Watcher>,
     pub(super) completions: VecDeque<Completion>,
     pub(super) tallies: SlotMap<CounterId, Tally>,
@@ -61,7 +61,7 @@ pub(super) enum Watcher {
 }
 
 impl Shared {
-    pub(super) fn new(core: Core<AnyDevice>, runner: Runner) -> Result<Self> {
+    pub(super) fn new(core: Core<Paths>, runner: Runner) -> Result<Self> {
         let state = State {
             core,
             watchers: SecondaryMap::new(),

@@ -86,12 +86,15 @@ impl SharedMemory {
         Ok(())
     }
 
+    /// The address of the word at `offset`, if an atomic may change it.
+    pub fn word(&self, offset: usize) -> Result<*mut u64, AccessError> {
+        let word = self.locate(offset, 8, true)?.cast::<u64>();
+        if word.is_aligned() { Ok(word) } else { Err(AccessError::Misaligned) }
+    }
+
     /// Returns the word's earlier value.
     pub fn atomic(&self, offset: usize, atomic: Atomic) -> Result<u64, AccessError> {
-        let word = self.locate(offset, 8, true)?.cast::<u64>();
-        if !word.is_aligned() {
-            return Err(AccessError::Misaligned);
-        }
+        let word = self.word(offset)?;
         // SAFETY: the word is in range, writable and aligned, and an atomic tolerates other writers.
         let word = unsafe { AtomicU64::from_ptr(word) };
         Ok(match atomic {

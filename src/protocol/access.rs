@@ -5,10 +5,9 @@
 
 use slotmap::{Key, KeyData};
 
-use super::connection::Control;
 use super::operations::{Path, Reports, State};
 use super::reads::scattered;
-use super::wire::{Record, Violation};
+use super::wire::Record;
 use super::{Core, OpId};
 use crate::address::Peer;
 use crate::device::{Bounced, Busy, Device, Frame, Lane, LinkId, PACKET, Remote};
@@ -17,8 +16,6 @@ use crate::key::{RemoteKey, Target};
 use crate::memory::{Cursor, check_access};
 use crate::message::{Atomic, Envelope, Label, Status};
 
-/// Requests that may await the peer's processor, which bounds the replies that it queues.
-pub(super) const MAX_ASKING: usize = 64;
 /// Marks a device token as a one-sided operation's. A key's index never reaches this bit.
 const TOKEN: u64 = 1 << 31;
 
@@ -35,19 +32,19 @@ pub(crate) enum Action {
 }
 
 pub(super) struct Access {
-    action: Action,
+    pub action: Action,
     peer: Peer,
-    key: RemoteKey,
-    offset: usize,
+    pub key: RemoteKey,
+    pub offset: usize,
     notify: Option<Envelope>,
     /// The next byte to issue, and where the next fetched bytes go.
-    cursor: Cursor,
-    landing: Cursor,
+    pub cursor: Cursor,
+    pub landing: Cursor,
     /// Pieces in flight, replies awaited and the notification.
-    pending: usize,
+    pub pending: usize,
     /// Whether the last piece went through a bounce buffer.
     bouncing: bool,
-    outcome: Result<Option<u64>>,
+    pub outcome: Result<Option<u64>>,
 }
 
 impl<D: Device> Core<D> {
@@ -145,25 +142,25 @@ impl<D: Device> Core<D> {
     fn issue(&mut self, link: LinkId, op: OpId) -> Result<bool> {
         let (connection, access, abilities) =
             (&self.connections[link], &self.accesses[op], self.device.capabilities(link));
-        let Access { action, offset, notify, ref key, .. } = *access;
+        let Access { action, offset, ref key, .. } = *access;
         if action == Action::Flush {
             return Ok(abilities.confirms_writes || self.ask(link, op, Record::Flush));
         }
+        if key.incarnation != connection.incarnation {
+            return Err(AccessError::ForeignKey.into());
+        }
+        let direct = match action {
+            Action::Atomic(_) => key.adapter_atomics && abilities.atomics,
+            _ => abilities.one_sided,
+        };
+        if !direct {
+            return Ok(self.relay(link, op));
+        }
         let rail_key = key.rails.iter().find(|&&(rail, _)| rail == connection.peer_rail);
-        let &(_, rail_key) = rail_key
-            .filter(|_| key.incarnation == connection.incarnation)
-            .ok_or(AccessError::ForeignKey)?;
+        let &(_, rail_key) = rail_key.ok_or(AccessError::ForeignKey)?;
         let start = Remote { address: key.address + offset as u64, len: 8, key: rail_key };
         if let Action::Atomic(atomic) = action {
-            return match (key.adapter_atomics, abilities.atomics) {
-                (true, true) => Ok(self.bounce(link, op, Bounced::Atomic(atomic), start)),
-                (true, false) => Err(DeviceError::NoAtomics.into()),
-                (false, _) => Ok(self.ask(
-                    link,
-                    op,
-                    Record::Atomic { region: key.region, offset: offset as u64, atomic },
-                )),
-            };
+            return Ok(self.bounce(link, op, Bounced::Atomic(atomic), start));
         }
         let len = self.ops[op].layout.len();
         while let position = self.accesses[op].cursor.position()
@@ -175,11 +172,8 @@ impl<D: Device> Core<D> {
                 return Ok(false);
             }
         }
-        if let Some(envelope) = notify {
-            // A send cannot pass the writes before it.
-            let notification = self.begin_notification(link, op, envelope);
-            self.connections[link].queue.push_back(notification);
-        }
+        // A send cannot pass the writes before it.
+        self.notify(link, op);
         Ok(true)
     }
 
@@ -263,17 +257,12 @@ impl<D: Device> Core<D> {
         true
     }
 
-    /// Sends a request that the peer's processor answers.
-    fn ask(&mut self, link: LinkId, op: OpId, record: Record<'static>) -> bool {
-        let connection = &mut self.connections[link];
-        if connection.asking.len() == MAX_ASKING {
-            return false;
+    /// Queues a put's notification, if it has one.
+    pub(super) fn notify(&mut self, link: LinkId, put: OpId) {
+        if let Some(envelope) = self.accesses[put].notify {
+            let notification = self.begin_notification(link, put, envelope);
+            self.connections[link].queue.push_back(notification);
         }
-        connection.asking.push_back(op);
-        connection.control.push_back(Control::Record(record));
-        self.accesses[op].pending += 1;
-        self.counters.emulated_atomics += u64::from(record != Record::Flush);
-        true
     }
 
     fn begin_notification(&mut self, link: LinkId, put: OpId, envelope: Envelope) -> OpId {
@@ -316,17 +305,6 @@ impl<D: Device> Core<D> {
         }
         self.device.release(frame);
         self.on_piece_done(link, op);
-    }
-
-    pub(super) fn on_reply(&mut self, link: LinkId, value: Option<u64>) -> Result<(), Violation> {
-        let op =
-            self.connections[link].asking.pop_front().ok_or("a reply to nothing that was asked")?;
-        let access = &mut self.accesses[op];
-        if access.action != Action::Flush {
-            access.outcome = value.map(Some).ok_or(AccessError::Revoked.into());
-        }
-        self.on_piece_done(link, op);
-        Ok(())
     }
 
     pub(super) fn on_piece_done(&mut self, link: LinkId, op: OpId) {

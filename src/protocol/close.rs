@@ -161,6 +161,7 @@ impl<D: Device> Core<D> {
         match loss {
             Loss::Local(error) => self.end_connection(link, error.into()),
             Loss::AccessRefused => self.fail_connection(link, PeerError::AccessRefused),
+            Loss::Corrupt => self.on_violation(link, "a shared ring that was written over"),
             Loss::Work(reason) => self.fail_connection(link, PeerError::LinkFailed(reason)),
             _ => self.fail_connection(link, PeerError::Disconnected),
         }

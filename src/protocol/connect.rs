@@ -1,6 +1,5 @@
 //! Making connections: requests, LACK and LNAK, CACK and CNAK, retries and deadlines.
 
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use slotmap::new_key_type;
@@ -14,7 +13,7 @@ use super::peers::{Dialing, Unreached};
 use super::timers::Timer;
 use super::wire::{Header, Hello, Purpose, Record, Unreadable, Violation, Writer};
 use crate::address::{Address, Name, PeerKey};
-use crate::device::{Device, Greeting, Lane, LinkId, Loss};
+use crate::device::{Device, Door, Greeting, Lane, LinkId, Loss};
 use crate::error::PeerError;
 
 new_key_type! {
@@ -85,19 +84,23 @@ impl<D: Device> Core<D> {
         }
         let dialing = peer.dialing.get_or_insert_with(|| {
             self.timers.set(Timer::GiveUp(key), now + timeout);
-            Dialing { started: now, attempts: 0, last: None }
+            Dialing { started: now, attempts: 0, doors: 1, last: None }
         });
         if !peer.handshake.is_idle() || self.timers.get(Timer::Redial(key)).is_some() {
             return;
         }
-        let sockets = peer.address.sockets();
-        let (socket, share) =
-            (sockets[dialing.attempts as usize % sockets.len()], timeout / sockets.len() as u32);
+        let turn = dialing.attempts as usize;
         dialing.attempts += 1;
+        let doors = match self.device.doors(&peer.address) {
+            Ok(doors) => doors,
+            Err(loss) => return self.retry(key, Unreached::Lost(loss)),
+        };
+        dialing.doors = doors.len() as u32;
+        let share = timeout / dialing.doors;
         let (epoch, expects) = (peer.handshake.epoch(), Hello::digest(peer.address.name()));
         self.counters.connect_attempts += 1;
         let request = Hello { epoch, expects, ..self.hello(Purpose::Connect) };
-        match self.device.connect(socket, &request.encode(self.version), MIN_WINDOW) {
+        match self.device.connect(doors[turn % doors.len()], &request.encode(self.version)) {
             Ok(link) => {
                 self.peers[key].handshake.dial(link);
                 self.track(link, Attempt::Dialing(key), share);
@@ -109,7 +112,7 @@ impl<D: Device> Core<D> {
     fn retry(&mut self, key: PeerKey, why: Unreached) {
         let peer = &mut self.peers[key];
         let Some(dialing) = &mut peer.dialing else { return };
-        let rounds = dialing.attempts / peer.address.sockets().len() as u32;
+        let rounds = dialing.attempts / dialing.doors;
         let why = why.or(dialing.last.take());
         let hopeless = why.is_final() && rounds > 0;
         dialing.last = Some(why);
@@ -172,7 +175,7 @@ impl<D: Device> Core<D> {
         };
         self.track(link, attempt, self.settings.connect_timeout.max(ANSWER_TIME));
         let answer = Hello { epoch, rail: self.device.rail(link), ..self.hello(purpose) };
-        if let Err(loss) = self.device.accept(link, &answer.encode(self.version), MIN_WINDOW) {
+        if let Err(loss) = self.device.accept(link, &answer.encode(self.version)) {
             if let Loss::Local(error) = &loss {
                 log::warn!("refused a connection: {error}");
             }
@@ -213,18 +216,17 @@ impl<D: Device> Core<D> {
         ))
     }
 
+    pub(super) fn on_unusable(&mut self, link: LinkId, greeting: &Greeting) {
+        let cause = match Hello::decode(greeting, self.version) {
+            Err(Unreadable::Version(theirs)) => PeerError::Version { ours: self.version, theirs },
+            _ => PeerError::NotVerbline,
+        };
+        self.on_attempt_lost(link, Unreached::Peer(cause));
+    }
+
     pub(super) fn on_accepted(&mut self, link: LinkId, greeting: &Greeting) {
-        let hello = match Hello::decode(greeting, self.version) {
-            Ok(hello) => hello,
-            Err(Unreadable::Stranger) => {
-                return self.on_attempt_lost(link, Unreached::Peer(PeerError::NotVerbline));
-            }
-            Err(Unreadable::Version(theirs)) => {
-                return self.on_attempt_lost(
-                    link,
-                    Unreached::Peer(PeerError::Version { ours: self.version, theirs }),
-                );
-            }
+        let Ok(hello) = Hello::decode(greeting, self.version) else {
+            return self.on_unusable(link, greeting);
         };
         match self.untrack(link) {
             Some(Attempt::Lookup(lookup)) => self.settle_lookup(lookup, Ok(hello.name)),
@@ -359,14 +361,10 @@ impl<D: Device> Core<D> {
         }
     }
 
-    /// Asks once who listens at `socket`.
-    pub fn start_lookup(&mut self, socket: SocketAddr, limit: Duration) -> LookupId {
+    /// Asks once who listens at `door`.
+    pub fn start_lookup(&mut self, door: Door, limit: Duration) -> LookupId {
         let lookup = self.lookups.insert(None);
-        match self.device.connect(
-            socket,
-            &self.hello(Purpose::Lookup).encode(self.version),
-            MIN_WINDOW,
-        ) {
+        match self.device.connect(door, &self.hello(Purpose::Lookup).encode(self.version)) {
             Ok(link) => self.track(link, Attempt::Lookup(lookup), limit),
             Err(loss) => self.settle_lookup(lookup, Err(Unreached::Lost(loss))),
         }

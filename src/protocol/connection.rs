@@ -17,6 +17,12 @@ use crate::time::Time;
 pub(super) enum Control {
     Cack,
     Record(Record<'static>),
+    /// The reply to a get, which is read from the region when it leaves.
+    Fetch {
+        region: u64,
+        offset: usize,
+        len: usize,
+    },
 }
 
 /// How far closing has come.

@@ -4,7 +4,7 @@
 use super::wire::Violation;
 
 /// Each side starts with this many credits, and a window never shrinks below it.
-pub(crate) const MIN_WINDOW: u16 = 4;
+pub(crate) const MIN_WINDOW: u16 = crate::device::FIRST_RECEIVES;
 /// A peer that grants more than this has invented credits.
 const MAX_WINDOW: u16 = 4096;
 

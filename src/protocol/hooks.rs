@@ -4,9 +4,8 @@ use std::net::SocketAddr;
 
 use super::Core;
 use super::connect::Attempt;
-use super::credits::MIN_WINDOW;
 use super::wire::{Header, Hello, Purpose};
-use crate::address::Peer;
+use crate::address::{Address, Peer};
 use crate::device::{Device, Greeting, Lane, LinkId};
 
 impl<D: Device> Core<D> {
@@ -37,7 +36,10 @@ impl<D: Device> Core<D> {
 
     /// Sends a request that is an orphan from the start.
     pub fn send_raw_request(&mut self, to: SocketAddr, greeting: &Greeting) {
-        let link = self.device.connect(to, greeting, MIN_WINDOW).expect("the address has a route");
+        let doors = self.device.doors(&Address::new(self.address.name(), to));
+        let link = doors
+            .and_then(|doors| self.device.connect(doors[0], greeting))
+            .expect("the address has a route");
         self.track(link, Attempt::Dialing(self.this.key), self.settings.connect_timeout);
     }
 

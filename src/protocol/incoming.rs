@@ -6,7 +6,7 @@ use slotmap::new_key_type;
 
 use super::connection::Control;
 use super::delivery::Body;
-use super::outgoing::FALLBACK_SIZE;
+use super::outgoing::{FALLBACK_SIZE, WINDOWS_PER_OFFER};
 use super::reads::{Window, next_request};
 use super::wire::{Record, Violation};
 use super::{Core, OpId};
@@ -18,9 +18,6 @@ use crate::message::{Label, Status};
 new_key_type! {
     pub(super) struct IncomingId;
 }
-
-/// No sender has more windows than this.
-const MAX_WINDOWS: usize = 65536;
 
 pub(super) struct Incoming {
     link: LinkId,
@@ -152,7 +149,11 @@ impl<D: Device> Core<D> {
         let id = self.streaming(link, transfer, remote.len)?;
         let incoming = &mut self.incoming[id];
         let wraps = remote.address.checked_add(remote.len as u64).is_none();
-        if !incoming.answer || remote.len == 0 || wraps || incoming.windows.len() >= MAX_WINDOWS {
+        if !incoming.answer
+            || remote.len == 0
+            || wraps
+            || incoming.windows.len() >= WINDOWS_PER_OFFER
+        {
             return Err("an impossible window");
         }
         let mut window = Window { position: incoming.position, cursor: incoming.cursor, remote };

@@ -24,6 +24,7 @@ mod peers;
 mod reads;
 mod receive;
 mod regions;
+mod relayed;
 mod timers;
 mod transmit;
 mod window;
@@ -251,6 +252,7 @@ impl<D: Device> Core<D> {
             Event::Revoked { link, token } => self.on_revoked(link, token),
             Event::Request { link, greeting } => self.on_request(link, &greeting),
             Event::Accepted { link, greeting } => self.on_accepted(link, &greeting),
+            Event::Unusable { link, greeting } => self.on_unusable(link, &greeting),
             Event::Confirmed { link } if self.connections.contains_key(link) => {
                 self.on_goodbye_confirmed(link)
             }

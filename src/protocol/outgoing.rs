@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use super::operations::{Path, State};
 use super::wire::{Record, Violation, Writer};
 use super::{Core, OpId};
-use crate::device::{Busy, Device, ExposureId, LinkId, PACKET};
+use crate::device::{Busy, Device, ExposureId, ExposureLimits, LinkId, PACKET};
 use crate::error::{Error, PeerError};
 use crate::memory::Cursor;
 use crate::message::Label;
@@ -22,6 +22,9 @@ new_key_type! {
 
 /// How much is packed when no window or pinned memory can be had, before trying again.
 pub(super) const FALLBACK_SIZE: usize = 1 << 20;
+
+/// The receiver keeps a list of them, which this bounds.
+pub(super) const WINDOWS_PER_OFFER: usize = 1024;
 
 pub(super) struct Outgoing {
     op: OpId,
@@ -39,9 +42,11 @@ pub(super) struct Outgoing {
     /// Whether a receive has asked for this offer. If not, how many more bytes it may pack.
     requested: bool,
     allowance: usize,
-    /// This offer's exposures and their bytes, and how many of earlier ones are being revoked.
+    /// This offer's exposures, and those of them that count against the device's limits.
     exposures: SmallVec<[ExposureId; 2]>,
-    exposed_bytes: usize,
+    limited_windows: usize,
+    limited_bytes: usize,
+    /// Exposures of earlier offers that are being revoked.
     revoking: usize,
 }
 
@@ -94,11 +99,12 @@ impl<D: Device> Core<D> {
             answer,
             cursor: Cursor::default(),
             end: len,
-            pack_until: if eager { len } else { 0 },
+            pack_until: if eager || !self.device.capabilities(link).readable { len } else { 0 },
             requested: false,
             allowance: if eager { len } else { self.settings.eager_limit.max(PACKET) },
             exposures: SmallVec::new(),
-            exposed_bytes: 0,
+            limited_windows: 0,
+            limited_bytes: 0,
             revoking: 0,
         });
         connection.outgoing.insert(transfer, id);
@@ -173,33 +179,20 @@ impl<D: Device> Core<D> {
         let layout = &self.ops[outgoing.op].layout;
         let span = layout.span_at(&outgoing.cursor).first(outgoing.end - position);
 
-        // Unmatched transfers hold half at most, and a quarter of the memory is left for reads.
-        let (limits, exposed) = (self.device.capabilities(link), &mut self.exposed);
-        let mut allowed = (limits.pinned_bytes / 4 * 3).saturating_sub(exposed.bytes);
-        if !outgoing.requested {
-            let has_window = exposed.unasked_windows < limits.windows / 2;
-            allowed = allowed.min(if has_window {
-                (limits.pinned_bytes / 2).saturating_sub(exposed.unasked_bytes)
-            } else {
-                0
-            });
-        }
-        let worthwhile = allowed > 0 && allowed >= span.len.min(limits.pinned_bytes / 8);
-        match if worthwhile {
-            self.device.expose(link, span.first(allowed))
-        } else {
-            Err(Busy::Shared)
-        } {
+        let (limits, exposed) = (self.device.capabilities(link).limits, &mut self.exposed);
+        let allowed = match limits {
+            _ if outgoing.exposures.len() == WINDOWS_PER_OFFER => None,
+            Some(limits) => exposed.allowance(limits, span.len, outgoing.requested),
+            None => Some(span.len),
+        };
+        match allowed.ok_or(Busy::Shared).and_then(|len| self.device.expose(link, span.first(len)))
+        {
             Ok((exposure, remote)) => {
                 layout.skip(&mut outgoing.cursor, remote.len);
                 outgoing.exposures.push(exposure);
-                outgoing.exposed_bytes += remote.len;
-                exposed.bytes += remote.len;
-                if outgoing.requested {
-                    connection.returning += 1;
-                } else {
-                    exposed.unasked_windows += 1;
-                    exposed.unasked_bytes += remote.len;
+                connection.returning += usize::from(outgoing.requested);
+                if limits.is_some() {
+                    exposed.add(outgoing, remote.len);
                 }
                 Writer { frame: self.device.frame(), used }
                     .write(Record::Window { transfer: outgoing.transfer, remote });
@@ -333,12 +326,34 @@ impl<D: Device> Core<D> {
 }
 
 impl Exposed {
+    /// How many of `wanted` bytes may be exposed, unless that is too few to be worth a window.
+    /// Unmatched transfers hold half at most, and a quarter of the memory is left for reads.
+    fn allowance(&self, limits: ExposureLimits, wanted: usize, requested: bool) -> Option<usize> {
+        let mut allowed = (limits.pinned_bytes / 4 * 3).saturating_sub(self.bytes);
+        if !requested {
+            (self.unasked_windows < limits.windows / 2).then_some(())?;
+            allowed = allowed.min((limits.pinned_bytes / 2).saturating_sub(self.unasked_bytes));
+        }
+        (allowed > 0 && allowed >= wanted.min(limits.pinned_bytes / 8)).then_some(allowed)
+    }
+
+    fn add(&mut self, outgoing: &mut Outgoing, bytes: usize) {
+        outgoing.limited_windows += 1;
+        outgoing.limited_bytes += bytes;
+        self.bytes += bytes;
+        if !outgoing.requested {
+            self.unasked_windows += 1;
+            self.unasked_bytes += bytes;
+        }
+    }
+
     fn forget(&mut self, outgoing: &mut Outgoing) {
-        let bytes = std::mem::take(&mut outgoing.exposed_bytes);
+        let windows = std::mem::take(&mut outgoing.limited_windows);
+        let bytes = std::mem::take(&mut outgoing.limited_bytes);
         self.bytes -= bytes;
         if !outgoing.requested {
+            self.unasked_windows -= windows;
             self.unasked_bytes -= bytes;
-            self.unasked_windows -= outgoing.exposures.len();
         }
     }
 }

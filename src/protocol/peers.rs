@@ -34,6 +34,8 @@ pub(super) struct PeerState {
 pub(super) struct Dialing {
     pub started: Time,
     pub attempts: u32,
+    /// How many ways there are to try.
+    pub doors: u32,
     pub last: Option<Unreached>,
 }
 
@@ -47,7 +49,7 @@ pub(crate) enum Unreached {
 impl Unreached {
     /// Whether trying the same address again is pointless.
     pub fn is_final(&self) -> bool {
-        matches!(self, Self::Peer(_) | Self::Lost(Loss::Local(_)))
+        matches!(self, Self::Peer(_) | Self::Lost(Loss::Local(_) | Loss::NoPath))
     }
 
     /// Of two failures, the one that says more. An address with no route says least.
@@ -62,8 +64,11 @@ impl Unreached {
         let cause = match self {
             Self::Peer(cause) => cause,
             Self::Lost(Loss::Local(error)) => return error.into(),
+            Self::Lost(Loss::NoPath) => PeerError::NoPath,
             Self::Lost(Loss::NoRoute) => PeerError::NoRoute,
-            Self::Lost(Loss::Refused | Loss::Disconnected) => PeerError::Refused(tried),
+            Self::Lost(Loss::Refused | Loss::Disconnected | Loss::Corrupt) => {
+                PeerError::Refused(tried)
+            }
             Self::Lost(Loss::NoAnswer | Loss::AccessRefused | Loss::Work(_)) => {
                 PeerError::NoAnswer(tried)
             }

@@ -3,6 +3,7 @@
 use super::Core;
 use super::connection::Control;
 use super::credits::Buffer;
+use super::relayed::Reply;
 use super::wire::{Header, Record, Records, Violation};
 use crate::device::{Device, Frame, LinkId};
 use crate::error::PeerError;
@@ -35,7 +36,7 @@ impl<D: Device> Core<D> {
     }
 
     #[cold]
-    fn on_violation(&mut self, link: LinkId, violation: Violation) {
+    pub(super) fn on_violation(&mut self, link: LinkId, violation: Violation) {
         self.counters.protocol_errors += 1;
         if let Some(connection) = self.connections.get(link) {
             let error = self.peers[connection.peer].error(PeerError::Violation(violation));
@@ -129,10 +130,18 @@ impl<D: Device> Core<D> {
                 Ok(())
             }
             Record::Atomic { region, offset, atomic } => {
-                self.reply(link, self.apply_atomic(region, offset as usize, atomic))
+                let value = self.apply_atomic(region, offset as usize, atomic).ok();
+                self.reply(link, Control::Record(Record::Reply { value }))
             }
-            Record::Flush => self.reply(link, Some(0)),
-            Record::Reply { value } => self.on_reply(link, value),
+            Record::Put { region, offset, payload, last } => {
+                self.on_put(link, region, offset as usize, payload, last)
+            }
+            Record::Get { region, offset, len } => {
+                self.on_get(link, region, offset as usize, len.into())
+            }
+            Record::Flush => self.reply(link, Control::Record(Record::Reply { value: Some(0) })),
+            Record::Fetched { payload } => self.on_reply(link, Reply::Bytes(payload)),
+            Record::Reply { value } => self.on_reply(link, value.map_or(Reply::Gone, Reply::Value)),
             Record::Cack { .. } | Record::Cnak | Record::Eager { .. } | Record::Goodbye => {
                 Err("a record out of place")
             }

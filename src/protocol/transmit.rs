@@ -172,14 +172,22 @@ impl<D: Device> Core<D> {
     #[inline(never)]
     pub(super) fn pump(&mut self, link: LinkId) {
         loop {
-            let before = self.posts;
-            if !self.connections[link].accesses.is_empty() {
+            let (before, has_accesses) = (self.posts, !self.connections[link].accesses.is_empty());
+            if has_accesses {
                 self.issue_accesses(link);
             }
             while self.send_next_frame(link) {}
             self.flush(link);
+            if self.posts == before {
+                return;
+            }
+            let relaying = has_accesses && !self.device.capabilities(link).one_sided;
+            if relaying {
+                self.device.hurry(link);
+            }
             // The flush has freed the buffers of inline frames, and no completion will say so.
-            if !self.connections[link].starved || self.posts == before {
+            // A relayed put waits for the control records that have just left.
+            if !self.connections[link].starved && !relaying {
                 return;
             }
         }
@@ -251,14 +259,26 @@ impl<D: Device> Core<D> {
 
     /// Returns whether the frame ends with a goodbye.
     fn pack_control(&mut self, link: LinkId, used: &mut usize) -> bool {
-        let connection = &mut self.connections[link];
-        let rail = self.device.rail(link);
         while *used + Record::MAX_FIXED <= PACKET {
+            let connection = &mut self.connections[link];
+            if let Some(&Control::Fetch { len, .. }) = connection.control.front()
+                && *used + Record::MAX_FIXED + len > PACKET
+            {
+                break;
+            }
             let writer = Writer { frame: self.device.frame(), used };
             match connection.control.pop_front() {
                 // It is a connection's first record, so the address fits.
                 Some(Control::Cack) => {
-                    writer.write(Record::Cack { rail, address: &self.address.to_bytes() })
+                    let cack = Record::Cack {
+                        rail: self.device.rail(link),
+                        address: &self.address.to_bytes(),
+                    };
+                    Writer { frame: self.device.frame(), used }.write(cack)
+                }
+                Some(Control::Fetch { region, offset, len }) => {
+                    connection.replies -= 1;
+                    self.pack_fetch(region, offset, len, used);
                 }
                 Some(Control::Record(record)) => {
                     connection.replies -= usize::from(matches!(record, Record::Reply { .. }));

@@ -7,7 +7,7 @@ use std::net::{Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use self::value::{Bytes, Choice, Count, Kind, Seconds, Switch, Text};
-pub use self::value::{Exposure, Protocol};
+pub use self::value::{Exposure, Protocol, Transport};
 use crate::address::Name;
 use crate::error::{Error, Result};
 
@@ -64,6 +64,9 @@ macro_rules! settings {
 }
 
 settings! {
+    /// What carries the traffic. `auto` is shared memory to peers on this host, and verbs to the
+    /// others. Forcing one that is absent is an error.
+    transport(Transport): Transport = Transport::Auto, Choice(Transport::ALL);
     /// Uses only the RDMA device with this name. By default the route to each peer decides.
     device(&str): String = String::new(), Text;
     /// Which path messages take. `auto` goes by `eager_limit`.
@@ -75,6 +78,9 @@ settings! {
     /// How a large message is opened to its receiver. `auto` takes the first that works of
     /// `type2`, `type1` and `region`.
     exposure(Exposure): Exposure = Exposure::Auto, Choice(Exposure::ALL);
+    /// Whether large messages from a peer on this host are read from its memory, where the kernel
+    /// allows. If not, they are copied twice, through shared memory.
+    single_copy(bool): bool = true, Switch;
     /// Whether non-blocking sends in a burst may wait to share a frame.
     frame_sharing(bool): bool = true, Switch;
     /// The longest frame to send inline, if the device allows as much.
@@ -144,7 +150,7 @@ impl Builder {
         self
     }
 
-    /// Listens on this RDMA port. By default it takes any free one.
+    /// Listens on this port, of verbs and of shared memory. By default it takes any free one.
     pub fn port(mut self, port: u16) -> Self {
         self.listen.set_port(port);
         self
@@ -165,12 +171,7 @@ impl Builder {
             .filter(|(name, _)| name.starts_with(PREFIX))
             .collect();
         for warning in variables.iter().filter_map(|(name, _)| misspelling(name)) {
-            // A program without a logger would never learn that its setting is ignored.
-            if log::log_enabled!(log::Level::Warn) {
-                log::warn!("{warning}");
-            } else {
-                crate::say(format_args!("verbline: {warning}"));
-            }
+            crate::warn(format_args!("{warning}"));
         }
         Settings::resolve(&self.chosen, &variables)
     }

@@ -4,6 +4,32 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+/// What carries an endpoint's traffic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Transport {
+    /// Shared memory to peers on this host, and verbs to the others.
+    Auto,
+    /// Verbs to every peer.
+    Verbs,
+    /// Shared memory only.
+    Shm,
+}
+
+impl Transport {
+    pub(super) const ALL: &[Self] = &[Self::Auto, Self::Verbs, Self::Shm];
+}
+
+impl fmt::Display for Transport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Auto => "auto",
+            Self::Verbs => "verbs",
+            Self::Shm => "shm",
+        })
+    }
+}
+
 /// Which path a message takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

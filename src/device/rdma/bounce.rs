@@ -20,6 +20,14 @@ pub(crate) struct Bounce {
 }
 
 impl Bounce {
+    /// A buffer that no adapter will see.
+    ///
+    /// # Safety
+    /// The [`FRAME_SIZE`] bytes at `start` are its alone, and outlive it.
+    pub unsafe fn unregistered(start: *mut u8) -> Self {
+        Self { start: start.expose_provenance(), local_key: 0, spare: false }
+    }
+
     pub fn start(&self) -> *mut u8 {
         ptr::with_exposed_provenance_mut(self.start)
     }

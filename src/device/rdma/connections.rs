@@ -7,7 +7,7 @@ use super::adapter::{Adapter, CmEvent, NicId, QueueSizes};
 use super::link::{Held, Link};
 use super::pins::shortage;
 use super::rail::Rail;
-use crate::device::{Device, Event, Greeting, LinkId, Loss};
+use crate::device::{Device, Event, FIRST_RECEIVES, Greeting, LinkId, Loss};
 use crate::error::DeviceError;
 
 /// More reads in flight on one link gain nothing at a mebibyte each.
@@ -15,7 +15,7 @@ const MAX_READS: u8 = 16;
 
 /// A link that has no queue pair yet.
 pub(super) enum Pending {
-    Resolving { greeting: Greeting, receives: u16 },
+    Resolving(Greeting),
     Requested { nic: NicId, reads: u8 },
     Lost,
 }
@@ -48,14 +48,8 @@ impl<A: Adapter> Rdma<A> {
         Ok(())
     }
 
-    /// Gives the link a queue pair with `receives` posted, and returns the reads that we allow.
-    fn build_link(
-        &mut self,
-        id: LinkId,
-        nic: NicId,
-        receives: u16,
-        peer_reads: u8,
-    ) -> Result<u8, DeviceError> {
+    /// Gives the link a queue pair with its first receives posted, and returns the reads that we allow.
+    fn build_link(&mut self, id: LinkId, nic: NicId, peer_reads: u8) -> Result<u8, DeviceError> {
         self.open_rail(nic)?;
         let rail = &mut self.rails[nic];
         let pinned = rail.pins.pinned_bytes();
@@ -65,7 +59,7 @@ impl<A: Adapter> Rdma<A> {
             receives: deepest.min(self.settings.max_credits as u32),
             inline: self.settings.inline_size as u32,
         };
-        let reserved = sizes.sends + u32::from(receives);
+        let reserved = sizes.sends + u32::from(FIRST_RECEIVES);
         let (queue, cq) = (rail.queues.place(&mut self.adapter, reserved))
             .map_err(|errno| shortage(&self.adapter, "create a completion queue", errno, pinned))?;
         let reads = MAX_READS.min(rail.limits.max_reads).min(peer_reads);
@@ -76,7 +70,7 @@ impl<A: Adapter> Rdma<A> {
         self.pending.remove(id);
         self.links.insert(id, link);
         inline.map_err(|errno| shortage(&self.adapter, "create a queue pair", errno, pinned))?;
-        (0..receives).try_for_each(|_| self.stage_new_receive(id, false))?;
+        (0..FIRST_RECEIVES).try_for_each(|_| self.stage_new_receive(id, false))?;
         self.flush(id);
         Ok(reads)
     }
@@ -110,29 +104,18 @@ impl<A: Adapter> Rdma<A> {
         staged
     }
 
-    pub(super) fn accept_request(
-        &mut self,
-        id: LinkId,
-        greeting: &Greeting,
-        receives: u16,
-    ) -> Result<(), Loss> {
+    pub(super) fn accept_request(&mut self, id: LinkId, greeting: &Greeting) -> Result<(), Loss> {
         let Some(&Pending::Requested { nic, reads }) = self.pending.get(id) else {
             return Err(Loss::Disconnected);
         };
-        let reads = self.build_link(id, nic, receives, reads).map_err(Loss::Local)?;
+        let reads = self.build_link(id, nic, reads).map_err(Loss::Local)?;
         self.adapter
             .accept(id, greeting, reads)
             .map_err(|errno| cm_failure("accept a connection", errno))
     }
 
-    fn send_request(
-        &mut self,
-        id: LinkId,
-        nic: NicId,
-        greeting: &Greeting,
-        receives: u16,
-    ) -> Result<(), Loss> {
-        let reads = self.build_link(id, nic, receives, u8::MAX).map_err(Loss::Local)?;
+    fn send_request(&mut self, id: LinkId, nic: NicId, greeting: &Greeting) -> Result<(), Loss> {
+        let reads = self.build_link(id, nic, u8::MAX).map_err(Loss::Local)?;
         self.links[id].dialing = true;
         self.adapter
             .connect(id, greeting, reads)
@@ -142,8 +125,8 @@ impl<A: Adapter> Rdma<A> {
     pub(super) fn on_cm_event(&mut self, event: CmEvent) {
         match event {
             CmEvent::Resolved { link, nic } => {
-                if let Some(&Pending::Resolving { greeting, receives }) = self.pending.get(link)
-                    && let Err(loss) = self.send_request(link, nic, &greeting, receives)
+                if let Some(&Pending::Resolving(greeting)) = self.pending.get(link)
+                    && let Err(loss) = self.send_request(link, nic, &greeting)
                 {
                     self.lose(link, loss);
                 }
@@ -221,8 +204,12 @@ impl<A: Adapter> Rdma<A> {
                     self.rails[frame.nic].give_receive_buffer(frame.buffer)
                 }
                 Some(Event::Fetched { link, frame, .. }) if link == id => self.release(frame),
-                Some(event) if event.link() != id => self.events.push_back(event),
-                _ => {}
+                Some(mut event) => {
+                    if *event.link_mut() != id {
+                        self.events.push_back(event)
+                    }
+                }
+                None => {}
             }
         }
     }

@@ -32,9 +32,10 @@ use self::one_sided::Shared;
 use self::rail::Rail;
 use self::zero_copy::Exposed;
 use super::{
-    Bounced, Busy, Capabilities, Device, Event, ExposureId, FRAME_SIZE, Frame, Greeting, Lane,
-    LinkId, Loss, Remote, Share, ShareId,
+    Bounced, Busy, Capabilities, Device, Door, Doors, Event, ExposureId, ExposureLimits,
+    FRAME_SIZE, Frame, Greeting, Lane, LinkId, Loss, Remote, Share, ShareId,
 };
+use crate::address::Address;
 use crate::counters::Counters;
 use crate::error::DeviceError;
 use crate::memory::{SharedMemory, Span};
@@ -122,6 +123,10 @@ impl<A: Adapter> Rdma<A> {
         Ok((device, sockets))
     }
 
+    pub fn adapter(&self) -> &A {
+        &self.adapter
+    }
+
     /// Deregisters the pools that nobody else holds.
     fn drop_unused_pools(&mut self) {
         let holders = 1 + self.rails.iter_mut().count();
@@ -151,7 +156,7 @@ impl<A: Adapter> Device for Rdma<A> {
         Some(Route {
             transport: "verbs",
             device: rail.limits.name.clone(),
-            exposure: rail.windows.exposure(),
+            exposure: Some(rail.windows.exposure()),
             inline_size: link.inline_size,
             reads_in_flight: link.max_reads,
         })
@@ -164,19 +169,21 @@ impl<A: Adapter> Device for Rdma<A> {
         }
     }
 
-    fn connect(
-        &mut self,
-        to: SocketAddr,
-        greeting: &Greeting,
-        receives: u16,
-    ) -> Result<LinkId, Loss> {
-        let link = self.adapter.resolve(to)?;
-        self.pending.insert(link, Pending::Resolving { greeting: *greeting, receives });
+    fn doors(&self, to: &Address) -> Result<Doors, Loss> {
+        // An endpoint that has only shared memory gives a loopback address.
+        let listens = |socket: &&SocketAddr| to.local().is_none() || !socket.ip().is_loopback();
+        let doors: Doors = to.sockets().iter().filter(listens).copied().map(Door::Verbs).collect();
+        if doors.is_empty() { Err(Loss::NoPath) } else { Ok(doors) }
+    }
+
+    fn connect(&mut self, to: Door, greeting: &Greeting) -> Result<LinkId, Loss> {
+        let link = self.adapter.resolve(to.socket())?;
+        self.pending.insert(link, Pending::Resolving(*greeting));
         Ok(link)
     }
 
-    fn accept(&mut self, link: LinkId, greeting: &Greeting, receives: u16) -> Result<(), Loss> {
-        self.accept_request(link, greeting, receives)
+    fn accept(&mut self, link: LinkId, greeting: &Greeting) -> Result<(), Loss> {
+        self.accept_request(link, greeting)
     }
 
     fn close(&mut self, link: LinkId) {
@@ -295,8 +302,12 @@ impl<A: Adapter> Device for Rdma<A> {
         let link = &self.links[link];
         let (rail, reads) = (&self.rails[link.nic], link.max_reads > 0);
         Capabilities {
-            windows: rail.windows.limit,
-            pinned_bytes: rail.pins.budget,
+            readable: true,
+            limits: Some(ExposureLimits {
+                windows: rail.windows.limit,
+                pinned_bytes: rail.pins.budget,
+            }),
+            one_sided: true,
             fetches: reads && !rail.limits.read_needs_remote_write,
             atomics: reads && rail.limits.atomics,
             confirms_writes: rail.limits.write_completion_means_placed,

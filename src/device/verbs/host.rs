@@ -8,10 +8,10 @@ use std::path::Path;
 use nix::ifaddrs::getifaddrs;
 use nix::net::if_::InterfaceFlags;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
-use nix::sys::socket::SockaddrStorage;
 
 use super::cm::{Channel, Id};
 use super::nic::Nic;
+use crate::device::ip_of;
 use crate::device::rdma::adapter::NicId;
 use crate::error::DeviceError;
 
@@ -75,11 +75,6 @@ pub(super) fn addresses(channel: &Channel, nics: &[Nic]) -> Result<Vec<LocalAddr
         .collect();
     found.sort_by_key(|address| address.ip.is_ipv6());
     if found.is_empty() { Err(DeviceError::NoAddress) } else { Ok(found) }
-}
-
-fn ip_of(address: &SockaddrStorage) -> Option<IpAddr> {
-    (address.as_sockaddr_in().map(|v4| v4.ip().into()))
-        .or_else(|| address.as_sockaddr_in6().map(|v6| v6.ip().into()))
 }
 
 pub(super) fn locked_memory_limit() -> Option<usize> {

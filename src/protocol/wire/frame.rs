@@ -103,6 +103,23 @@ pub(crate) enum Record<'a> {
         offset: u64,
         atomic: Atomic,
     },
+    /// Asks the peer's processor to store a piece of a put. The `last` one gets a reply.
+    Put {
+        region: u64,
+        offset: u64,
+        payload: &'a [u8],
+        last: bool,
+    },
+    /// Asks the peer's processor for a piece of a get.
+    Get {
+        region: u64,
+        offset: u64,
+        len: u16,
+    },
+    /// The reply to a [`Record::Get`], unless the region is gone.
+    Fetched {
+        payload: &'a [u8],
+    },
     /// Asks only for a reply, which shows that every write before it has arrived.
     Flush,
     /// The word's earlier value, or nothing if the region is gone. Replies keep their requests' order.
@@ -127,6 +144,9 @@ mod kind {
     pub const COMPARE_SWAP: u8 = 13;
     pub const FLUSH: u8 = 14;
     pub const REPLY: u8 = 15;
+    pub const PUT: u8 = 16;
+    pub const GET: u8 = 17;
+    pub const FETCHED: u8 = 18;
 }
 
 /// The record's one yes-or-no field.
@@ -236,6 +256,20 @@ impl<'a> Writer<'a> {
                 self.put(&[region, offset, expected, new].map(U64::new));
                 (kind::COMPARE_SWAP, 0)
             }
+            Record::Put { region, offset, payload, last } => {
+                self.put(&[region, offset].map(U64::new));
+                self.put(payload);
+                (kind::PUT, last.into())
+            }
+            Record::Get { region, offset, len } => {
+                self.put(&[region, offset].map(U64::new));
+                self.put(&U16::new(len));
+                (kind::GET, 0)
+            }
+            Record::Fetched { payload } => {
+                self.put(payload);
+                (kind::FETCHED, 0)
+            }
             Record::Flush => (kind::FLUSH, 0),
             Record::Reply { value } => {
                 self.put(&U64::new(value.unwrap_or(0)));
@@ -311,6 +345,18 @@ impl<'a> Records<'a> {
                 offset: body.u64()?,
                 atomic: Atomic::CompareSwap { expected: body.u64()?, new: body.u64()? },
             },
+            kind::PUT => Record::Put {
+                region: body.u64()?,
+                offset: body.u64()?,
+                payload: body.rest(),
+                last: option,
+            },
+            kind::GET => Record::Get {
+                region: body.u64()?,
+                offset: body.u64()?,
+                len: body.take::<U16>()?.get(),
+            },
+            kind::FETCHED => Record::Fetched { payload: body.rest() },
             kind::FLUSH => Record::Flush,
             kind::REPLY => Record::Reply { value: option.then_some(body.u64()?) },
             _ => return None,

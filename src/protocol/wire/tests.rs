@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::address::{Address, Name};
+use crate::address::{Address, Local, Name};
 use crate::device::{FRAME_SIZE, Remote};
 use crate::message::{Atomic, Context, Label};
 
@@ -42,6 +42,9 @@ fn samples() -> Vec<Record<'static>> {
             atomic: Atomic::CompareSwap { expected: 4, new: 5 },
         },
         Record::Flush,
+        Record::Put { region: 1, offset: 2, payload: b"", last: true },
+        Record::Get { region: 1, offset: 2, len: 3 },
+        Record::Fetched { payload: b"" },
         Record::Reply { value: Some(6) },
         Record::Reply { value: None },
         Record::Cnak,
@@ -109,10 +112,15 @@ proptest! {
     }
 
     #[test]
-    fn an_address_survives_bytes_padding_and_text(group: u64, rank: u32, ips: Vec<std::net::IpAddr>, port: u16) {
+    fn an_address_survives_bytes_padding_and_text(group: u64, rank: u32, ips: Vec<std::net::IpAddr>, port: u16, local: Option<(u64, u16)>, limit in 43..200_usize) {
         let sockets = ips.into_iter().map(|ip| (ip, port).into()).collect();
         let Some(address) = Address::with_sockets(Name::new(group, rank), sockets) else { return Ok(()) };
-        let bytes = address.to_bytes();
+        let address = address.with_local(local.map(|(domain, port)| Local { domain, port }));
+        let (bytes, short) = (address.to_bytes(), address.to_bytes_within(limit));
+        let shortened = Address::from_bytes(&short).unwrap();
+        prop_assert!(short.len() <= limit && (short == bytes || short.len() + 19 > limit));
+        prop_assert!(address.sockets().starts_with(shortened.sockets()));
+        prop_assert_eq!(shortened.local(), address.local());
         prop_assert_eq!(Address::from_bytes(&[&bytes[..], &[0; 9]].concat()), Ok(address.clone()));
         prop_assert_eq!(address.to_string().parse(), Ok(address));
         prop_assert!((0..bytes.len()).all(|len| Address::from_bytes(&bytes[..len]).is_err()));

@@ -49,7 +49,7 @@ impl<'a> From<&'a Setup> for Run<'a> {
             server: &setup.server,
             bidirectional: setup.plan.bidirectional,
             protocol: setup.plan.protocol,
-            exposure: setup.route.exposure.to_string(),
+            exposure: setup.route.exposure.map_or("none".into(), |exposure| exposure.to_string()),
             memory: setup.client_memory,
             server_memory: setup.server_memory,
             settings: setup.settings.iter().map(|(name, value)| (*name, value.as_str())).collect(),

@@ -45,7 +45,11 @@ pub fn banner(setup: &Setup, gigabits: bool) -> String {
         format!("Verbline {}: {title} {server}", env!("CARGO_PKG_VERSION")),
         format!(
             "device    {} ({}), exposure {}, inline up to {} B, {} reads in flight",
-            route.device, route.transport, route.exposure, route.inline_size, route.reads_in_flight
+            route.device,
+            route.transport,
+            route.exposure.map_or("none".into(), |exposure| exposure.to_string()),
+            route.inline_size,
+            route.reads_in_flight
         ),
         match plan.op {
             Op::Send => format!(

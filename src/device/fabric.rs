@@ -1,6 +1,5 @@
-//! The devices that an endpoint can have, as one type, so that `Endpoint` is not generic.
+//! An RDMA device, real or simulated, as one type, so that `Endpoint` is not generic.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use memmap2::MmapRaw;
@@ -8,9 +7,10 @@ use memmap2::MmapRaw;
 use super::rdma::Rdma;
 use super::verbs::Verbs;
 use super::{
-    Bounced, Busy, Capabilities, Device, Event, ExposureId, Frame, Greeting, Lane, LinkId, Loss,
-    Remote, Share, ShareId,
+    Bounced, Busy, Capabilities, Device, Door, Doors, Event, ExposureId, Frame, Greeting, Lane,
+    LinkId, Loss, Remote, Share, ShareId,
 };
+use crate::address::Address;
 use crate::counters::Counters;
 use crate::error::DeviceError;
 use crate::memory::{SharedMemory, Span};
@@ -19,12 +19,20 @@ use crate::route::Route;
 use crate::time::Time;
 
 #[allow(clippy::large_enum_variant)]
-pub(crate) enum AnyDevice {
+pub(super) enum Fabric {
     Verbs(Rdma<Verbs>),
     #[cfg(feature = "__testing")]
     Sim(Rdma<super::sim::SimAdapter>),
-    /// The endpoint has closed, and every operation has ended.
-    Closed,
+}
+
+impl Fabric {
+    pub fn verbs(&self) -> Option<&Verbs> {
+        match self {
+            Self::Verbs(device) => Some(device.adapter()),
+            #[cfg(feature = "__testing")]
+            Self::Sim(_) => None,
+        }
+    }
 }
 
 /// Implements each method by calling the same one of the device inside.
@@ -37,19 +45,19 @@ macro_rules! forward {
                 Self::Verbs(device) => device.$name($($argument),*),
                 #[cfg(feature = "__testing")]
                 Self::Sim(device) => device.$name($($argument),*),
-                Self::Closed => unreachable!("a closed endpoint has no work for a device"),
             }
         }
     )*};
 }
 
-impl Device for AnyDevice {
+impl Device for Fabric {
     forward! {
         fn now(self: &Self) -> Time;
         fn route(self: &Self, link: LinkId) -> Option<Route>;
         fn add_counters(self: &Self, to: &mut Counters);
-        fn connect(self: &mut Self, to: SocketAddr, greeting: &Greeting, receives: u16) -> Result<LinkId, Loss>;
-        fn accept(self: &mut Self, link: LinkId, greeting: &Greeting, receives: u16) -> Result<(), Loss>;
+        fn doors(self: &Self, to: &Address) -> Result<Doors, Loss>;
+        fn connect(self: &mut Self, to: Door, greeting: &Greeting) -> Result<LinkId, Loss>;
+        fn accept(self: &mut Self, link: LinkId, greeting: &Greeting) -> Result<(), Loss>;
         fn close(self: &mut Self, link: LinkId);
         fn open_frame(self: &mut Self, link: LinkId, lane: Lane) -> Result<(), Busy>;
         fn frame(self: &mut Self) -> &mut [u8];

@@ -1,0 +1,251 @@
+//! An endpoint's devices as one: shared memory for peers on this host, and verbs for the rest.
+
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use memmap2::MmapRaw;
+use slotmap::{Key, KeyData};
+
+use super::fabric::Fabric;
+use super::rdma::Rdma;
+use super::shm::Shm;
+use super::verbs::Verbs;
+use super::{
+    Bounced, Busy, Capabilities, Device, Door, Doors, Event, ExposureId, Frame, Greeting, Lane,
+    LinkId, Loss, Remote, Share, ShareId,
+};
+use crate::address::{Address, Local};
+use crate::counters::Counters;
+use crate::error::DeviceError;
+use crate::memory::{SharedMemory, Span};
+use crate::message::Atomic;
+use crate::route::Route;
+use crate::settings::{Settings, Transport};
+use crate::time::Time;
+
+/// The default has no device, like an endpoint that has closed.
+#[derive(Default)]
+pub(crate) struct Paths {
+    shm: Option<Shm>,
+    fabric: Option<Fabric>,
+    /// Why there is no fabric, if one was wanted. A peer that needs it fails with this.
+    no_fabric: Option<DeviceError>,
+    /// Whether the open frame is shared memory's.
+    framing_locally: bool,
+}
+
+/// Where peers find an endpoint.
+pub(crate) struct Listening {
+    pub sockets: Vec<SocketAddr>,
+    pub local: Option<Local>,
+}
+
+/// Each device numbers its links by itself. Outside, an index's lowest bit says whose it is.
+#[inline(always)]
+fn outer(link: LinkId, local: bool) -> LinkId {
+    let key = link.data().as_ffi();
+    KeyData::from_ffi(key + u64::from(key as u32) + u64::from(local)).into()
+}
+
+#[inline(always)]
+fn inner(link: LinkId) -> (LinkId, bool) {
+    let key = link.data().as_ffi();
+    (KeyData::from_ffi(key >> 32 << 32 | u64::from(key as u32 >> 1)).into(), key & 1 != 0)
+}
+
+#[inline(always)]
+fn present<T>(device: Option<T>) -> T {
+    device.expect("a link's device is open")
+}
+
+impl Paths {
+    /// Opens what the settings allow and the host has, and listens.
+    pub fn open(listen: SocketAddr, settings: &Settings) -> Result<(Self, Listening), DeviceError> {
+        let (mut paths, mut sockets) = (Self::default(), Vec::new());
+        let optional = settings.transport == Transport::Auto && settings.device.is_empty();
+        if settings.transport != Transport::Shm && !(optional && listen.ip().is_loopback()) {
+            match Verbs::new(&settings.device) {
+                Ok(verbs) => {
+                    let rdma;
+                    (rdma, sockets) = Rdma::open(verbs, listen, settings)?;
+                    paths.fabric = Some(Fabric::Verbs(rdma));
+                }
+                Err(error @ DeviceError::NoDevice) if optional => paths.no_fabric = Some(error),
+                // Many hosts have an adapter that nobody has set up, or that a container only sees.
+                Err(error @ (DeviceError::NoAddress | DeviceError::NoConnectionManager))
+                    if optional =>
+                {
+                    crate::warn(format_args!("only peers on this host can be reached: {error}"));
+                    paths.no_fabric = Some(error);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        let mut local = None;
+        if settings.transport != Transport::Verbs {
+            let shm = Shm::open(listen, sockets.first().map(SocketAddr::port), settings)?;
+            let (place, socket) = shm.place();
+            if sockets.is_empty() {
+                sockets.push(socket);
+            }
+            (paths.shm, local) = (Some(shm), Some(place));
+        }
+        Ok((paths, Listening { sockets, local }))
+    }
+
+    #[cfg(feature = "__testing")]
+    pub fn simulated(rdma: Rdma<super::sim::SimAdapter>) -> Self {
+        Self { fabric: Some(Fabric::Sim(rdma)), ..Self::default() }
+    }
+
+    /// Descriptors of which one is readable when [`Device::service`] has something to consume.
+    pub fn wake_fds(&self) -> Result<Vec<OwnedFd>, DeviceError> {
+        let verbs = self.fabric.iter().filter_map(Fabric::verbs).map(Verbs::wake_fd);
+        verbs.chain(self.shm.iter().map(Shm::wake_fd)).collect()
+    }
+
+    /// The transports that are open.
+    pub fn transports(&self) -> Vec<&'static str> {
+        self.fabric.iter().map(|_| "verbs").chain(self.shm.iter().map(|_| "shm")).collect()
+    }
+}
+
+/// Implements each method by calling the same one of the device that has the link.
+macro_rules! by_link {
+    ($(fn $name:ident($this:ident: $receiver:ty as $borrow:ident $(, $argument:ident: $type:ty)*) $(-> $output:ty)?;)*) => {$(
+        #[inline(always)]
+        #[allow(clippy::needless_arbitrary_self_type)]
+        fn $name($this: $receiver, link: LinkId $(, $argument: $type)*) $(-> $output)? {
+            match inner(link) {
+                (link, true) => present($this.shm.$borrow()).$name(link $(, $argument)*),
+                (link, false) => present($this.fabric.$borrow()).$name(link $(, $argument)*),
+            }
+        }
+    )*};
+}
+
+impl Device for Paths {
+    by_link! {
+        fn route(self: &Self as as_ref) -> Option<Route>;
+        fn rail(self: &Self as as_ref) -> u8;
+        fn capabilities(self: &Self as as_ref) -> Capabilities;
+        fn accept(self: &mut Self as as_mut, greeting: &Greeting) -> Result<(), Loss>;
+        fn close(self: &mut Self as as_mut);
+        fn send_frame(self: &mut Self as as_mut, len: usize, confirm: bool);
+        fn flush(self: &mut Self as as_mut);
+        fn hurry(self: &mut Self as as_mut);
+        fn add_receives(self: &mut Self as as_mut, count: u16) -> u16;
+        fn repost(self: &mut Self as as_mut, frame: Frame);
+        fn retire(self: &mut Self as as_mut, frame: Frame);
+        fn expose(self: &mut Self as as_mut, span: Span) -> Result<(ExposureId, Remote), Busy>;
+        fn revoke(self: &mut Self as as_mut, exposure: ExposureId, token: u64);
+        fn read(self: &mut Self as as_mut, into: Span, from: Remote, token: u64) -> Result<usize, Busy>;
+        fn write(self: &mut Self as as_mut, from: Span, to: Remote, token: u64) -> Result<usize, Busy>;
+        fn bounce(self: &mut Self as as_mut, work: Bounced, remote: Remote, token: u64) -> Result<(), Busy>;
+    }
+
+    fn now(&self) -> Time {
+        match (&self.fabric, &self.shm) {
+            (Some(fabric), _) => fabric.now(),
+            (_, Some(shm)) => shm.now(),
+            _ => Time::default(),
+        }
+    }
+
+    fn add_counters(&self, to: &mut Counters) {
+        self.shm.iter().for_each(|shm| shm.add_counters(to));
+        self.fabric.iter().for_each(|fabric| fabric.add_counters(to));
+    }
+
+    fn doors(&self, to: &Address) -> Result<Doors, Loss> {
+        let mut doors = self.shm.as_ref().and_then(|shm| shm.doors(to).ok()).unwrap_or_default();
+        // Without the peer's own word, an IP address of this host only suggests shared memory.
+        if doors.is_empty() || to.local().is_none() {
+            let remote = self.fabric.as_ref().and_then(|fabric| fabric.doors(to).ok());
+            doors.extend(remote.into_iter().flatten());
+        }
+        match &self.no_fabric {
+            _ if !doors.is_empty() => Ok(doors),
+            Some(error) if !to.sockets()[0].ip().is_loopback() => Err(Loss::Local(error.clone())),
+            _ => Err(Loss::NoPath),
+        }
+    }
+
+    fn connect(&mut self, to: Door, greeting: &Greeting) -> Result<LinkId, Loss> {
+        match (to, &mut self.shm, &mut self.fabric) {
+            (Door::Shm(_), Some(shm), _) => Ok(outer(shm.connect(to, greeting)?, true)),
+            (Door::Verbs(_), _, Some(fabric)) => Ok(outer(fabric.connect(to, greeting)?, false)),
+            _ => Err(Loss::NoPath),
+        }
+    }
+
+    #[inline(always)]
+    fn open_frame(&mut self, link: LinkId, lane: Lane) -> Result<(), Busy> {
+        let (link, local) = inner(link);
+        self.framing_locally = local;
+        match local {
+            true => present(self.shm.as_mut()).open_frame(link, lane),
+            false => present(self.fabric.as_mut()).open_frame(link, lane),
+        }
+    }
+
+    #[inline(always)]
+    fn frame(&mut self) -> &mut [u8] {
+        match self.framing_locally {
+            true => present(self.shm.as_mut()).frame(),
+            false => present(self.fabric.as_mut()).frame(),
+        }
+    }
+
+    fn release(&mut self, frame: Frame) {
+        present(self.fabric.as_mut()).release(frame);
+    }
+
+    fn share(&mut self, memory: &SharedMemory) -> Result<Share, DeviceError> {
+        self.fabric.as_mut().map_or(Ok(Share::default()), |fabric| fabric.share(memory))
+    }
+
+    fn unshare(&mut self, share: ShareId) {
+        self.fabric.iter_mut().for_each(|fabric| fabric.unshare(share));
+    }
+
+    fn own_atomic(&mut self, word: Remote, atomic: Atomic) -> Result<u64, DeviceError> {
+        present(self.fabric.as_mut()).own_atomic(word, atomic)
+    }
+
+    fn keep_registered(&mut self, memory: Arc<MmapRaw>) -> Result<(), DeviceError> {
+        self.fabric.as_mut().map_or(Ok(()), |fabric| fabric.keep_registered(memory))
+    }
+
+    #[inline(always)]
+    fn poll(&mut self) -> bool {
+        self.shm.as_mut().is_some_and(Shm::poll) | self.fabric.as_mut().is_some_and(Fabric::poll)
+    }
+
+    fn service(&mut self) {
+        self.shm.iter_mut().for_each(Shm::service);
+        self.fabric.iter_mut().for_each(Fabric::service);
+    }
+
+    #[inline(always)]
+    fn next_event(&mut self) -> Option<Event> {
+        let (mut event, local) = match self.shm.as_mut().and_then(Shm::next_event) {
+            Some(event) => (event, true),
+            None => (self.fabric.as_mut()?.next_event()?, false),
+        };
+        let link = event.link_mut();
+        *link = outer(*link, local);
+        Some(event)
+    }
+
+    fn arm(&mut self) {
+        self.shm.iter_mut().for_each(Shm::arm);
+        self.fabric.iter_mut().for_each(Fabric::arm);
+    }
+
+    #[cfg(feature = "__testing")]
+    fn audit(&mut self, span: Span, borrowed: bool) {
+        self.fabric.iter_mut().for_each(|fabric| fabric.audit(span, borrowed));
+    }
+}

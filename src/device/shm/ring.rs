@@ -1,0 +1,240 @@
+//! The frames of one link: each side writes its own segment, and maps the other's read-only.
+//!
+//! A segment is a few words of state, a ring of cells and some buffers. Each frame takes one cell.
+//! A short frame lies in the cell itself, so that it costs the receiver one cache miss. A longer
+//! one lies in a buffer that the cell names. A credit stands for a cell and a buffer, so neither
+//! runs out.
+
+use std::collections::VecDeque;
+use std::os::fd::OwnedFd;
+use std::ptr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{compiler_fence, fence};
+
+use super::segment::{Segment, Writers};
+use crate::device::FRAME_SIZE;
+use crate::error::DeviceError;
+
+/// The most credits that a link may grant.
+pub(super) const MAX_WINDOW: u16 = CELLS as u16 - 1;
+/// The longest frame that lies in its cell.
+pub(super) const INLINE_SIZE: usize = CELL - STAMP;
+
+const CELLS: usize = 64;
+const LINE: usize = 64;
+const CELL: usize = 2 * LINE;
+/// A cell starts with the frame's number (32 bits), its length (16) and its buffer (16).
+const STAMP: usize = 8;
+/// Buffers that are used before the peer is asked which have come free, which costs a cache miss.
+const WARM_BUFFERS: usize = 4;
+
+/// Random, and zero once the link is closed. Memory that was exposed is valid while it stands.
+const GENERATION: usize = 0;
+/// Whether this side polls the peer's ring, so that the peer need not ring the bell.
+const WATCHING: usize = 8;
+/// Whether this side may read the peer's ordinary memory.
+const READS: usize = 16;
+/// The frames that this side has taken. It changes often, so it has its cache lines to itself.
+const TAKEN: usize = CELL;
+const FIRST_CELL: usize = 2 * CELL;
+const FIRST_BUFFER: usize = FIRST_CELL + CELLS * CELL;
+const SIZE: usize = FIRST_BUFFER + CELLS * FRAME_SIZE;
+
+#[inline(always)]
+fn cell(number: u32) -> usize {
+    FIRST_CELL + number as usize % CELLS * CELL
+}
+
+#[inline(always)]
+fn buffer(index: u8) -> usize {
+    FIRST_BUFFER + usize::from(index) % CELLS * FRAME_SIZE
+}
+
+/// Our segment.
+pub(super) struct Outbound {
+    segment: Segment<SIZE>,
+    sent: u32,
+    /// The buffer that the next frame is built in. A short frame leaves it free.
+    current: Option<u8>,
+    /// Last in, first out, so that a quiet link touches few pages.
+    free: Vec<u8>,
+    /// Buffers that the peer may be reading, each with its frame's number.
+    lent: VecDeque<(u32, u8)>,
+}
+
+/// The peer's segment. Nothing in it is trusted.
+pub(super) struct Inbound {
+    segment: Segment<SIZE>,
+    taken: u32,
+}
+
+/// The peer's segment holds what no sender writes.
+pub(super) struct Corrupt;
+
+impl Outbound {
+    pub fn create(generation: u64) -> Result<(Self, OwnedFd), DeviceError> {
+        let (segment, file) = Segment::create(Writers::Creator)?;
+        segment.word(GENERATION).store(generation, Relaxed);
+        let (free, lent) = (Vec::with_capacity(CELLS), VecDeque::with_capacity(CELLS));
+        Ok((Self { segment, sent: 0, current: None, free, lent }, file))
+    }
+
+    /// Where this process has the generation.
+    pub fn generation_address(&self) -> u64 {
+        self.segment.bytes(GENERATION, 8).addr() as u64
+    }
+
+    pub fn set_watching(&self, watching: bool) {
+        self.segment.word(WATCHING).store(watching.into(), Relaxed);
+    }
+
+    pub fn set_reads(&self, reads: bool) {
+        self.segment.word(READS).store(reads.into(), Release);
+    }
+
+    /// The [`FRAME_SIZE`] bytes to build the next frame in, which the peer is not reading. Fails if
+    /// the peer has granted credits for frames that it has not taken.
+    #[inline(always)]
+    pub fn open(&mut self, inbound: &Inbound) -> Result<*mut u8, Corrupt> {
+        let index = match self.current {
+            Some(index) => index,
+            None => self.next_buffer(inbound)?,
+        };
+        Ok(self.segment.bytes(buffer(index), FRAME_SIZE))
+    }
+
+    fn next_buffer(&mut self, inbound: &Inbound) -> Result<u8, Corrupt> {
+        if self.free.is_empty() && self.lent.len() >= WARM_BUFFERS {
+            let unread = self.unread(inbound);
+            while let Some(&(number, index)) = self.lent.front()
+                && self.sent.wrapping_sub(number) >= unread
+            {
+                self.lent.pop_front();
+                self.free.push(index);
+            }
+        }
+        let unused = (self.lent.len() < CELLS).then_some(self.lent.len() as u8);
+        self.current = self.free.pop().or(unused);
+        self.current.ok_or(Corrupt)
+    }
+
+    /// How many of our frames the peer says that it has not taken.
+    pub fn unread(&self, inbound: &Inbound) -> u32 {
+        self.sent.wrapping_sub(inbound.load(TAKEN) as u32)
+    }
+
+    /// Hands the peer the first `len` bytes of the open frame.
+    #[inline(always)]
+    pub fn publish(&mut self, len: usize) {
+        let index = self.current.expect("a frame is open");
+        self.sent = self.sent.wrapping_add(1);
+        let cell = cell(self.sent);
+        if len <= INLINE_SIZE {
+            let from = self.segment.bytes(buffer(index), INLINE_SIZE);
+            // SAFETY: both ranges lie in the segment and apart, and nobody else writes it.
+            unsafe { copy_inline(from, self.segment.bytes(cell + STAMP, INLINE_SIZE), len) };
+        } else {
+            self.current = None;
+            self.lent.push_back((self.sent, index));
+        }
+        let stamp = u64::from(self.sent) << 32 | (len as u64) << 16 | u64::from(index);
+        self.segment.word(cell).store(stamp, Release);
+    }
+}
+
+/// Whoever reads our memory looks at the generation afterwards, and then drops what it read.
+impl Drop for Outbound {
+    fn drop(&mut self) {
+        self.segment.word(GENERATION).store(0, Relaxed);
+        fence(SeqCst);
+    }
+}
+
+impl Inbound {
+    pub fn attach(file: OwnedFd) -> Result<Option<Self>, DeviceError> {
+        Ok(Segment::attach(file, Writers::Creator)?.map(|segment| Self { segment, taken: 0 }))
+    }
+
+    /// An acquiring load, in the form that read-only memory allows.
+    #[inline(always)]
+    fn load(&self, offset: usize) -> u64 {
+        let value = self.segment.word(offset).load(Relaxed);
+        fence(Acquire);
+        value
+    }
+
+    pub fn generation(&self) -> u64 {
+        self.load(GENERATION)
+    }
+
+    #[inline(always)]
+    pub fn is_watching(&self) -> bool {
+        self.segment.word(WATCHING).load(Relaxed) != 0
+    }
+
+    pub fn reads(&self) -> bool {
+        self.load(READS) != 0
+    }
+
+    /// The stamp of the next frame, if that has come.
+    #[inline(always)]
+    pub fn peek(&self) -> Option<u64> {
+        let next = self.taken.wrapping_add(1);
+        Some(self.load(cell(next))).filter(|stamp| (stamp >> 32) as u32 == next)
+    }
+
+    /// Checks that the next cell is unused, or holds the next frame or the one of a lap ago.
+    pub fn check(&self) -> Result<(), Corrupt> {
+        let next = self.taken.wrapping_add(1);
+        let stamp = self.load(cell(next));
+        let behind = next.wrapping_sub((stamp >> 32) as u32) as usize;
+        let unused = stamp == 0 && next as usize <= CELLS;
+        if unused || behind == 0 || behind == CELLS { Ok(()) } else { Err(Corrupt) }
+    }
+
+    /// Copies out the frame that [`Inbound::peek`] found, so that it cannot change while it is
+    /// checked, and returns its length.
+    ///
+    /// # Safety
+    /// `into` is valid for writing [`FRAME_SIZE`] bytes.
+    #[inline(always)]
+    pub unsafe fn take(
+        &mut self,
+        stamp: u64,
+        into: *mut u8,
+        outbound: &Outbound,
+    ) -> Result<usize, Corrupt> {
+        let (number, len) = (self.taken.wrapping_add(1), usize::from((stamp >> 16) as u16));
+        // SAFETY: each source lies in the segment. A peer that writes it meanwhile only garbles
+        // the copy, and the fence keeps the compiler from reading the source again later.
+        unsafe {
+            if len <= INLINE_SIZE {
+                copy_inline(self.segment.bytes(cell(number) + STAMP, INLINE_SIZE), into, len);
+            } else if len <= FRAME_SIZE {
+                ptr::copy_nonoverlapping(self.segment.bytes(buffer(stamp as u8), len), into, len);
+            } else {
+                return Err(Corrupt);
+            }
+        }
+        compiler_fence(SeqCst);
+        self.taken = number;
+        outbound.segment.word(TAKEN).store(number.into(), Release);
+        Ok(len)
+    }
+}
+
+/// Copies at least `len` bytes with no call, and touches a cell's second line only if it must.
+///
+/// # Safety
+/// As for [`ptr::copy_nonoverlapping`] of [`INLINE_SIZE`] bytes.
+#[inline(always)]
+unsafe fn copy_inline(from: *const u8, to: *mut u8, len: usize) {
+    const FIRST: usize = LINE - STAMP;
+    // SAFETY: both copies stay within the bytes that the caller vouches for.
+    unsafe {
+        if len > FIRST {
+            ptr::copy_nonoverlapping(from.add(FIRST), to.add(FIRST), INLINE_SIZE - FIRST);
+        }
+        ptr::copy_nonoverlapping(from, to, FIRST);
+    }
+}

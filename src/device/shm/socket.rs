@@ -1,0 +1,122 @@
+//! The Unix socket beside each link. It carries the handshake and wake-ups, and closes when its
+//! process dies. Its name is abstract, so nothing is left in the file system.
+
+use std::io::{IoSlice, IoSliceMut};
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+
+use nix::errno::Errno;
+use nix::sys::socket::{
+    self, AddressFamily, Backlog, ControlMessage, ControlMessageOwned, MsgFlags, Shutdown,
+    SockFlag, SockType, UnixAddr, sockopt,
+};
+use nix::unistd::{Pid, geteuid};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+
+use crate::device::Greeting;
+
+const FLAGS: SockFlag = SockFlag::SOCK_NONBLOCK.union(SockFlag::SOCK_CLOEXEC);
+
+/// A request or its answer. The sender's segment and its bell come with it.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct Offer {
+    /// It comes first in every version, so that a mismatch can be named.
+    pub greeting: Greeting,
+    /// The link's number on the sender's bell.
+    pub number: u64,
+    pub generation_address: u64,
+}
+
+pub(super) struct Socket(OwnedFd);
+
+fn name(at: SocketAddr) -> Result<UnixAddr, Errno> {
+    let (user, ip, port) = (geteuid(), at.ip(), at.port());
+    let host = if ip.is_unspecified() { "*".into() } else { ip.to_string() };
+    UnixAddr::new_abstract(format!("verbline/{user}/{host}/{port}").as_bytes())
+}
+
+impl Socket {
+    fn new() -> Result<Self, Errno> {
+        socket::socket(AddressFamily::Unix, SockType::SeqPacket, FLAGS, None).map(Self)
+    }
+
+    pub fn listen(at: SocketAddr) -> Result<Self, Errno> {
+        let this = Self::new()?;
+        socket::bind(this.0.as_raw_fd(), &name(at)?)?;
+        socket::listen(&this.0, Backlog::MAXCONN)?;
+        Ok(this)
+    }
+
+    /// Never blocks: a full backlog is `EAGAIN`.
+    pub fn connect(to: SocketAddr) -> Result<Self, Errno> {
+        let this = Self::new()?;
+        socket::connect(this.0.as_raw_fd(), &name(to)?)?;
+        Ok(this)
+    }
+
+    pub fn accept(&self) -> Result<Self, Errno> {
+        socket::accept4(&self.0, FLAGS).map(Self)
+    }
+
+    /// The process at the other end, if it runs as our user. It is 0 in another PID namespace.
+    pub fn same_user_peer(&self) -> Option<Pid> {
+        let peer = socket::getsockopt(&self.0, sockopt::PeerCredentials).ok()?;
+        (peer.uid() == geteuid().as_raw()).then(|| Pid::from_raw(peer.pid()))
+    }
+
+    pub fn send_offer(&self, offer: &Offer, files: [&OwnedFd; 2]) -> Result<(), Errno> {
+        socket::sendmsg::<()>(
+            self.0.as_raw_fd(),
+            &[IoSlice::new(offer.as_bytes())],
+            &[ControlMessage::ScmRights(&files.map(AsRawFd::as_raw_fd))],
+            MsgFlags::MSG_NOSIGNAL,
+            None,
+        )
+        .map(drop)
+    }
+
+    /// Fails with `EAGAIN` until the offer has come, and with `ECONNRESET` if it never will.
+    pub fn receive_offer(&self) -> Result<(Offer, Vec<OwnedFd>), Errno> {
+        let mut offer = Offer::new_zeroed();
+        let mut bytes = [IoSliceMut::new(offer.as_mut_bytes())];
+        // Room for all that a message can carry, or the ones that fit could not be closed.
+        let mut control = nix::cmsg_space!([RawFd; 253]);
+        let flags = MsgFlags::MSG_CMSG_CLOEXEC;
+        let message =
+            socket::recvmsg::<()>(self.0.as_raw_fd(), &mut bytes, Some(&mut control), flags)?;
+        let mut files = Vec::new();
+        for control in message.cmsgs().map_err(|_| Errno::EMFILE)? {
+            if let ControlMessageOwned::ScmRights(fds) = control {
+                // SAFETY: the kernel has just installed each descriptor, and nobody else owns it.
+                files.extend(fds.into_iter().map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }));
+            }
+        }
+        if message.bytes == 0 { Err(Errno::ECONNRESET) } else { Ok((offer, files)) }
+    }
+
+    /// Wakes the peer's service thread. If the socket is full, a wake-up is on its way already.
+    pub fn knock(&self) {
+        let _ = socket::send(self.0.as_raw_fd(), &[0], MsgFlags::MSG_NOSIGNAL);
+    }
+
+    /// Consumes some wake-ups, and says whether the peer's end is still open.
+    pub fn answer_knocks(&self) -> bool {
+        let mut knocks =
+            (0..64).map(|_| socket::recv(self.0.as_raw_fd(), &mut [0], MsgFlags::empty()));
+        matches!(knocks.find(|knock| *knock != Ok(1)), None | Some(Err(Errno::EAGAIN)))
+    }
+}
+
+impl AsFd for Socket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// A forked child may hold the socket open, and the peer must hear of its end all the same.
+impl Drop for Socket {
+    fn drop(&mut self) {
+        let _ = socket::shutdown(self.0.as_raw_fd(), Shutdown::Both);
+    }
+}

@@ -1,0 +1,192 @@
+//! Which rings a poll looks at, and who wakes whom.
+//!
+//! A poll looks at the bell and at the *listed* rings. A ring is listed when its peer rings the
+//! bell. While frames keep coming we tell the peer that we are *watching*, and it stops ringing.
+//! We stop watching when the ring goes quiet, and before we sleep.
+//!
+//! No frame is missed. The sender publishes, fences, and reads whether we watch. We stop watching,
+//! fence, and look at the ring once more. So either it rings or we find the frame.
+
+use std::sync::atomic::{Ordering, fence};
+
+use super::bell::BITS;
+use super::{Link, Shm};
+use crate::device::{Event, Frame, LinkId, Loss};
+
+/// Frames that one poll takes from one ring.
+const BATCH: u32 = 32;
+/// Polls between two rounds of chores: some microseconds of a busy wait.
+const CHORE_POLLS: u32 = 256;
+/// Quiet rings that stay watched, since a bell costs more than looking at so few.
+const KEPT: usize = 2;
+
+impl Shm {
+    /// Starts a pass over the listed rings, which [`Shm::next_frame`] makes.
+    #[inline(always)]
+    pub(super) fn start_pass(&mut self) {
+        (self.turn, self.batch) = (0, BATCH);
+        self.polls = self.polls.wrapping_add(1);
+        if self.bell.has_rung() || self.bytes_read > 0 || self.polls.is_multiple_of(CHORE_POLLS) {
+            self.do_chores();
+        }
+    }
+
+    #[inline(never)]
+    fn do_chores(&mut self) {
+        self.bytes_read = 0;
+        while let Some(link) = self.awaiting_room.pop() {
+            self.events.push_back(Event::Room { link });
+        }
+        if self.bell.has_rung() {
+            let numbered = &self.numbered;
+            for &id in self.bell.answer().flat_map(|bit| numbered.iter().skip(bit).step_by(BITS)) {
+                if let Some(link) = self.links.get_mut(id) {
+                    link.join(&mut self.listed, id);
+                }
+            }
+        }
+        if self.polls.is_multiple_of(CHORE_POLLS) {
+            self.ignore_quiet_rings();
+            self.knock_for_hurried(false);
+        }
+    }
+
+    pub(super) fn list(&mut self, id: LinkId) {
+        self.links[id].join(&mut self.listed, id);
+    }
+
+    pub(super) fn unlist(&mut self, id: LinkId) {
+        let Some(place) = self.listed.iter().position(|&listed| listed == id) else { return };
+        self.listed.remove(place);
+        self.turn -= usize::from(place < self.turn);
+    }
+
+    fn ignore_quiet_rings(&mut self) {
+        let mut surplus = self.listed.len().saturating_sub(KEPT);
+        if surplus == 0 {
+            return;
+        }
+        for &id in &self.listed {
+            let link = &mut self.links[id];
+            if !std::mem::take(&mut link.lively) && surplus > 0 {
+                link.set_watching(false);
+                surplus -= 1;
+            }
+        }
+        fence(Ordering::SeqCst);
+    }
+
+    #[inline(always)]
+    pub(super) fn next_frame(&mut self) -> Option<Event> {
+        while let Some(&id) = self.listed.get(self.turn) {
+            let link = &mut self.links[id];
+            match link.inbound.peek() {
+                Some(stamp) if self.batch > 0 => {
+                    self.batch -= 1;
+                    link.lively = true;
+                    if !link.watching && !self.bell.is_asleep() {
+                        link.set_watching(true);
+                    }
+                    let buffer = self.landing.take()?;
+                    // SAFETY: a bounce buffer holds a frame, and nobody else has this one.
+                    let taken = unsafe { link.inbound.take(stamp, buffer.start(), &link.outbound) };
+                    let Ok(len) = taken else {
+                        self.landing = Some(buffer);
+                        return Some(self.report_loss(id, Some(Loss::Corrupt)));
+                    };
+                    return Some(Event::Frame { link: id, frame: Frame { nic: 0, buffer, len } });
+                }
+                None if link.lost => return Some(self.report_loss(id, None)),
+                None if !link.watching => {
+                    link.listed = false;
+                    self.listed.swap_remove(self.turn);
+                }
+                _ => self.turn += 1,
+            }
+            self.batch = BATCH;
+        }
+        None
+    }
+
+    #[cold]
+    fn report_loss(&mut self, id: LinkId, loss: Option<Loss>) -> Event {
+        self.turn += 1;
+        let loss = loss.or_else(|| self.channels[id].loss.clone());
+        Event::Lost { link: id, loss: loss.unwrap_or(Loss::Disconnected) }
+    }
+
+    /// Makes sure that the peer finds the frames just published.
+    #[inline(always)]
+    pub(super) fn announce(&mut self, id: LinkId) {
+        fence(Ordering::SeqCst);
+        if !self.links[id].inbound.is_watching() {
+            self.ring_bell(id);
+        }
+    }
+
+    #[inline(never)]
+    fn ring_bell(&mut self, id: LinkId) {
+        let link = &self.links[id];
+        if link.bell.ring(link.number) {
+            self.knock(id);
+        }
+    }
+
+    fn knock(&mut self, id: LinkId) {
+        self.counters.shm_wake_ups += 1;
+        self.channels[id].socket.knock();
+    }
+
+    /// Wakes the service thread of each peer that has left urgent frames unread since the last
+    /// round, or at all if `now`. Its program is computing.
+    fn knock_for_hurried(&mut self, now: bool) {
+        let mut hurried = std::mem::take(&mut self.hurried);
+        hurried.retain(|&id| {
+            let Some(link) = self.links.get_mut(id) else { return false };
+            let unread = link.outbound.unread(&link.inbound) > 0;
+            let overdue = link.hurried.replace(true) == Some(true) || now;
+            if unread && !overdue {
+                return true;
+            }
+            link.hurried = None;
+            if unread {
+                self.knock(id);
+            }
+            false
+        });
+        self.hurried = hurried;
+    }
+
+    pub(super) fn prepare_to_sleep(&mut self) {
+        self.listed.iter().for_each(|&id| self.links[id].set_watching(false));
+        self.bell.fall_asleep();
+        fence(Ordering::SeqCst);
+        self.knock_for_hurried(true);
+    }
+
+    /// Queues an event that may arise outside a poll.
+    pub(super) fn raise(&mut self, event: Event) {
+        self.events.push_back(event);
+        self.sound_alarm();
+    }
+
+    /// Wakes our own service thread, if someone relies on it.
+    pub(super) fn sound_alarm(&self) {
+        if self.bell.take_sleeper() {
+            let _ = self.alarm.write(1);
+        }
+    }
+}
+
+impl Link {
+    fn join(&mut self, listed: &mut Vec<LinkId>, id: LinkId) {
+        if !std::mem::replace(&mut self.listed, true) {
+            listed.push(id);
+        }
+    }
+
+    fn set_watching(&mut self, watching: bool) {
+        self.watching = watching;
+        self.outbound.set_watching(watching);
+    }
+}
