@@ -10,7 +10,7 @@ pub const CASES: &[Case] = &[
     case!(one_of_competing_swaps_wins).seeds(10),
     case!(threads_add_to_one_word_and_lose_nothing).real(),
     case!(an_adapters_atomic_needs_no_call_at_its_target).on(&[Profile::Rxe, Profile::Tiny]),
-    case!(an_adapter_without_atomics_names_the_cure).simulated().on(&[Profile::Mlx5]),
+    case!(an_adapter_without_atomics_has_the_target_do_them).simulated().on(&[Profile::Mlx5]),
 ];
 
 /// A region of one word, at zero.
@@ -124,11 +124,13 @@ fn an_adapters_atomic_needs_no_call_at_its_target(w: &World) {
     assert_eq!(value(&word), 7);
 }
 
-fn an_adapter_without_atomics_names_the_cure(w: &World) {
+fn an_adapter_without_atomics_has_the_target_do_them(w: &World) {
     let a = w.adopt(w.sim().open(Profile::NoWindows, Endpoint::builder()).unwrap());
-    for (on, expected) in [(true, Err(DeviceError::NoAtomics.into())), (false, Ok(0))] {
+    for on in [true, false] {
         let b = w.open(Endpoint::builder().adapter_atomics(on));
-        assert_eq!(a.atomic(a.peer(&b), word(&b).key().at(0), Atomic::FetchAdd(1)), expected);
+        let word = word(&b);
+        assert_eq!(a.atomic(a.peer(&b), word.key().at(0), Atomic::FetchAdd(3)), Ok(0));
+        assert_eq!((value(&word), b.counters().rdma_atomics), (3, on.into()));
         w.transfer(&a, &b, 8);
     }
 }

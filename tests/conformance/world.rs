@@ -141,7 +141,9 @@ impl World {
     pub fn try_open(&self, builder: Builder) -> Result<Node> {
         let endpoint = match &self.backend {
             Backend::Simulated { simulation, profile, .. } => simulation.open(*profile, builder),
-            Backend::Real { device, .. } => builder.device(device).open(),
+            Backend::Real { device, .. } => {
+                builder.transport(Transport::Verbs).device(device).open()
+            }
         };
         endpoint.map(|endpoint| self.adopt(endpoint))
     }

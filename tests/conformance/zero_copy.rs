@@ -37,7 +37,7 @@ pub const CASES: &[Case] = &[
 fn a_mebibyte_between_vecs_is_read_and_never_copied(w: &World) {
     let (a, b) = w.pair(Endpoint::builder());
     w.transfer(&a, &b, MIB);
-    let windows = a.route(a.peer(&b)).unwrap().exposure != Exposure::Region;
+    let windows = a.route(a.peer(&b)).unwrap().exposure != Some(Exposure::Region);
     let (a, b) = (a.counters(), b.counters());
     assert!(b.rdma_reads > 0);
     assert_eq!((a.window_binds, a.window_invalidations), (windows.into(), windows.into()));
@@ -55,7 +55,7 @@ fn auto_takes_the_best_exposure_that_works(w: &World) {
     let (a, b) = w.connected(Endpoint::builder());
     let works = |&way: &Exposure| w.try_open(Endpoint::builder().exposure(way)).is_ok();
     let best = [Exposure::Type2, Exposure::Type1, Exposure::Region].into_iter().find(works);
-    assert_eq!(Some(a.route(a.peer(&b)).unwrap().exposure), best);
+    assert_eq!(a.route(a.peer(&b)).unwrap().exposure, best);
     assert!(exposures(w).is_none_or(|known| Some(known[0]) == best));
 }
 
@@ -75,7 +75,7 @@ fn force(w: &World, exposure: Exposure) {
     };
     let b = w.open(Endpoint::builder());
     w.burst(&a, &b, 4, 100 * KIB);
-    assert_eq!(a.route(a.peer(&b)).unwrap().exposure, exposure);
+    assert_eq!(a.route(a.peer(&b)).unwrap().exposure, Some(exposure));
     let expected = if exposure == Exposure::Region { (0, 4) } else { (4, 0) };
     assert_eq!((a.counters().window_binds, a.counters().regions_exposed), expected);
     assert_eq!(b.counters().bytes_copied, 0);
@@ -293,7 +293,7 @@ fn pool_buffers_need_no_registration(w: &World) {
         w.finish([send]);
     }
     // A pool grants no remote access, so a region exposure and an iWARP read register all the same.
-    if a.route(a.peer(&b)).unwrap().exposure != Exposure::Region {
+    if a.route(a.peer(&b)).unwrap().exposure != Some(Exposure::Region) {
         assert_eq!(a.counters().registrations, before[0]);
     }
     if w.profile().map_or(kernel::is_softroce(w.device()), |profile| profile != Profile::Iwarp) {

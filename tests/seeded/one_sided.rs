@@ -124,11 +124,7 @@ pub fn mixed(mut cluster: Cluster, count: u64) {
     }
     let mut found = vec![Vec::new(); size];
     for (to, add) in model.adds {
-        match add.wait().0 {
-            Ok(status) => found[to].push(status.data.unwrap()),
-            // Hosts of different families may meet here.
-            Err(error) => assert_eq!(error, Error::Device(DeviceError::NoAtomics)),
-        }
+        found[to].push(add.wait().0.unwrap().data.unwrap());
     }
     for (to, mut found) in found.into_iter().enumerate() {
         found.sort_unstable();
@@ -197,7 +193,7 @@ pub fn survive_a_fault(mut cluster: Cluster) {
     }
     for (safe, request) in others {
         assert!(request.is_done(), "an atomic or a flush outlives its endpoint");
-        let error = request.wait().0.err().filter(|error| *error != DeviceError::NoAtomics.into());
+        let error = request.wait().0.err();
         assert!(!safe || error.is_none(), "{error:?}");
     }
 }
