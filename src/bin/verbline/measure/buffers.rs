@@ -188,12 +188,15 @@ impl<'a> Supply<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::flags::Invocation;
+    use crate::flags::{Invocation, Task};
 
     fn depths(flags: &str, side: Side) -> Depths {
-        let plan = Invocation::parse(format!("verbline bw {flags}").split(' ').map(Into::into))
-            .unwrap()
-            .plan(&[]);
+        let line = format!("verbline bw {flags}");
+        let Ok(Task::Measure(invocation)) = Invocation::parse(line.split(' ').map(Into::into))
+        else {
+            panic!("`{line}` starts no measurement");
+        };
+        let plan = invocation.plan(&[]);
         Supply { memory: Memory::Heap, plan: &plan, side, budget: BUDGETS[0] }.depths(plan.sizes[0])
     }
 
