@@ -71,7 +71,7 @@ impl Inbox {
     }
 }
 
-fn envelope(id: u32, header_len: usize) -> Envelope {
+pub(super) fn envelope(id: u32, header_len: usize) -> Envelope {
     let mut envelope = Envelope::new(id.into()).data(header_len as u64);
     envelope.label.context.active = true;
     envelope

@@ -1,8 +1,14 @@
 //! The unsafe base layer, for language bindings: post IOVs with a word of your own, and poll for
 //! a batch of completions.
 
+use std::cell::Cell;
+use std::time::Duration;
+
+use slotmap::{Key, KeyData};
+
 use super::shared::{State, Watcher};
-use super::{Claim, Endpoint};
+use super::wait::Interest;
+use super::{Claim, Endpoint, active};
 use crate::address::Peer;
 use crate::error::{Error, Result};
 use crate::key::Target;
@@ -93,6 +99,33 @@ impl Endpoint {
         Ok(injection != Injection::Busy)
     }
 
+    /// Starts an active message, like [`Endpoint::isend_active`]. Its end, or any error, comes from
+    /// [`Endpoint::poll`].
+    ///
+    /// # Safety
+    /// As for [`Endpoint::post_send`], for both lists.
+    pub unsafe fn post_active(
+        &self,
+        to: Peer,
+        id: u32,
+        header: &[IoVec],
+        payload: &[IoVec],
+        user: u64,
+    ) {
+        let header_len = Cell::new(0);
+        // SAFETY: the caller keeps the memory until the operation has ended.
+        let both = |layout: &mut Layout| unsafe {
+            describe(header, layout)?;
+            header_len.set(layout.len());
+            describe(payload, layout)
+        };
+        let mut state = self.shared.lock();
+        let op = state.core.begin(false, both, |core, op| {
+            core.send(op, to, active::envelope(id, header_len.get()), true)
+        });
+        state.watch(op, Watcher::Raw(user));
+    }
+
     /// Starts a receive, like [`Endpoint::irecv`]. Its end, or any error, comes from [`Endpoint::poll`].
     ///
     /// # Safety
@@ -164,6 +197,45 @@ impl Endpoint {
         let count = max.min(state.completions.len());
         into.extend(state.completions.drain(..count));
         count
+    }
+
+    /// Like [`Endpoint::poll`], but first waits until there is a completion, a handler has run or
+    /// `timeout` has passed.
+    pub fn poll_timeout(
+        &self,
+        into: &mut Vec<Completion>,
+        max: usize,
+        timeout: Option<Duration>,
+    ) -> usize {
+        let state = self.shared.lock();
+        let handled = state.core.counters.active_messages;
+        let (state, _) = self.shared.progress(state);
+        let take = |state: &mut State| {
+            if state.completions.is_empty() {
+                return (state.core.counters.active_messages != handled).then_some(0);
+            }
+            let count = max.min(state.completions.len());
+            into.extend(state.completions.drain(..count));
+            Some(count)
+        };
+        self.shared.wait(state, timeout, Interest::Anything, take).unwrap_or(0)
+    }
+}
+
+impl Peer {
+    /// The handle as a number, which is never 0.
+    #[inline]
+    pub fn to_bits(self) -> u64 {
+        // Bit 32 is the lowest of the slot's version, which is odd.
+        self.key.data().as_ffi() ^ u64::from(self.owner) << 33
+    }
+
+    /// The handle that gave `bits`, where `self` is any handle of the same endpoint. Other numbers
+    /// give one that fails with [`Error::UnknownPeer`], but for one chance in 2³¹.
+    #[inline]
+    pub fn with_bits(self, bits: u64) -> Self {
+        let key = KeyData::from_ffi(bits ^ u64::from(self.owner) << 33).into();
+        Self { key, owner: if bits >> 32 & 1 == 1 { self.owner } else { !self.owner } }
     }
 }
 

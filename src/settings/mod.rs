@@ -38,6 +38,15 @@ macro_rules! settings {
                     self
                 }
             )*
+
+            /// Chooses a setting by its method's name, with the value written as in its variable.
+            pub fn set(mut self, name: &str, value: &str) -> Result<Self> {
+                match name {
+                    $(stringify!($name) => self.chosen.$name = Some(parse(name, &$kind, value)?),)*
+                    _ => return Err(unknown(name)),
+                }
+                Ok(self)
+            }
         }
 
         impl Settings {
@@ -190,29 +199,37 @@ fn pick<K: Kind>(
     chosen: Option<K::Value>,
     variables: &[(String, String)],
 ) -> Result<Option<K::Value>> {
-    let refuse = |name: &str, value: &str| Error::Setting {
-        name: name.into(),
-        value: value.into(),
-        expected: kind.expected().into(),
-    };
     if let Some(value) = chosen {
         return if kind.allows(&value) {
             Ok(Some(value))
         } else {
-            Err(refuse(name, &kind.show(&value)))
+            Err(refuse(name, kind, &kind.show(&value)))
         };
     }
     let name = variable(name);
     // A shell's `NAME=` means unset.
-    let Some((_, text)) =
-        variables.iter().find(|(key, text)| *key == name && !text.trim().is_empty())
-    else {
-        return Ok(None);
-    };
+    let found = variables.iter().find(|(key, text)| *key == name && !text.trim().is_empty());
+    found.map(|(_, text)| parse(&name, kind, text)).transpose()
+}
+
+fn parse<K: Kind>(name: &str, kind: &K, text: &str) -> Result<K::Value> {
     kind.parse(text.trim())
         .filter(|value| kind.allows(value))
-        .map(Some)
-        .ok_or_else(|| refuse(&name, text))
+        .ok_or_else(|| refuse(name, kind, text))
+}
+
+fn refuse(name: &str, kind: &impl Kind, value: &str) -> Error {
+    Error::Setting { name: name.into(), value: value.into(), expected: kind.expected().into() }
+}
+
+fn unknown(name: &str) -> Error {
+    let distance = |known: &&&str| strsim::damerau_levenshtein(known, &name.to_lowercase());
+    let nearest = Settings::NAMES.iter().min_by_key(distance).unwrap_or(&"");
+    Error::Setting {
+        name: "a setting's name".into(),
+        value: name.into(),
+        expected: format!("a known one, such as `{nearest}`").into(),
+    }
 }
 
 fn misspelling(name: &str) -> Option<String> {
