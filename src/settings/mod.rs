@@ -47,6 +47,14 @@ macro_rules! settings {
                 }
                 Ok(self)
             }
+
+            /// Each setting's variable, with its help, range and default in a few sentences.
+            pub fn variables() -> Vec<(String, String)> {
+                vec![$((
+                    variable(stringify!($name)),
+                    format!("{} Takes {}. Default: {}.", concat!($($help),+).trim(), $kind.expected(), or_none($kind.show(&$default))),
+                ),)*]
+            }
         }
 
         impl Settings {
@@ -190,6 +198,10 @@ const PREFIX: &str = "VERBLINE_";
 
 fn variable(name: &str) -> String {
     format!("{PREFIX}{}", name.to_uppercase())
+}
+
+fn or_none(value: String) -> String {
+    if value.is_empty() { "none".into() } else { value }
 }
 
 /// The program's value, else the environment's, checked.

@@ -72,6 +72,22 @@ fn every_value_shown_can_be_set_again() {
 }
 
 #[test]
+fn a_setting_by_name_is_read_and_bounded_like_its_variable() {
+    let builder = Builder::new().set("eager_limit", "64k").unwrap();
+    assert_eq!(Settings::resolve(&builder.chosen, &[]).unwrap().eager_limit, 65536);
+    let refusal = |name, value| Builder::new().set(name, value).unwrap_err().to_string();
+    assert!(refusal("max_credits", "1").contains("from 4"));
+    assert!(refusal("eager_limt", "1").contains("`eager_limit`"));
+}
+
+#[test]
+fn each_variable_is_listed_with_its_range_and_default() {
+    let variables = Builder::variables();
+    let (_, help) = variables.iter().find(|(name, _)| name == "VERBLINE_EAGER_LIMIT").unwrap();
+    assert!(help.ends_with("eagerly. Takes a size from 0 to 1GiB. Default: 32KiB."), "{help}");
+}
+
+#[test]
 fn the_manual_lists_the_settings_as_they_are() {
     let table = Settings::table();
     assert!(

@@ -50,7 +50,7 @@ static void opening_refuses_bad_settings(void) {
         FAILS(verbline_open(settings, &endpoint), SETTING, cases[i][1]);
         CHECK(endpoint == NULL);
     }
-    const char *not_text[] = {"device=\xff", NULL}, *no_device[] = {"device=no-such-device", NULL};
+    const char *not_text[] = {"device=\xff", NULL}, *no_device[] = {"transport=verbs", "device=no-such-device", NULL};
     REFUSES(verbline_open(not_text, &endpoint), "UTF-8");
     FAILS(verbline_open(no_device, &endpoint), DEVICE, "no RDMA device");
     REFUSES(verbline_open(NULL, NULL), "`endpoint` is null");
