@@ -1,0 +1,200 @@
+//! `fi_atomic(3)`, for what the core has: sums, reads and swaps of one 64-bit integer.
+
+use std::ffi::{c_int, c_void};
+use std::ptr;
+
+use verbline::Atomic;
+
+use super::{Context, Desc, TX_FLAGS};
+use crate::boundary::{Result, given, given_mut, list, only_flags};
+use crate::engine::{Access, Action};
+use crate::objects::endpoint::transfer;
+use crate::sys::*;
+
+pub static OPS: fi_ops_atomic = fi_ops_atomic {
+    size: size_of::<fi_ops_atomic>(),
+    write: Some(update),
+    writev: Some(updatev),
+    writemsg: Some(updatemsg),
+    inject: Some(inject),
+    readwrite: Some(fetch),
+    readwritev: Some(fetchv),
+    readwritemsg: Some(fetchmsg),
+    compwrite: Some(compare),
+    compwritev: Some(comparev),
+    compwritemsg: Some(comparemsg),
+    writevalid: Some(can_update),
+    readwritevalid: Some(can_fetch),
+    compwritevalid: Some(can_compare),
+};
+
+/// The three families of calls, with where their extra words are.
+#[derive(Clone, Copy)]
+enum Family {
+    Update,
+    Fetch { result: *mut c_void },
+    Compare { expected: *const c_void, result: *mut c_void },
+}
+
+const FETCH: Family = Family::Fetch { result: ptr::null_mut() };
+const COMPARE: Family = Family::Compare { expected: ptr::null(), result: ptr::null_mut() };
+
+impl Family {
+    /// How many elements one call can take.
+    fn capacity(self, datatype: fi_datatype, op: fi_op) -> Result<usize> {
+        let has_op = matches!(
+            (self, op),
+            (Self::Update, FI_SUM)
+                | (Self::Fetch { .. }, FI_SUM | FI_ATOMIC_READ)
+                | (Self::Compare { .. }, FI_CSWAP)
+        );
+        if has_op && matches!(datatype, FI_INT64 | FI_UINT64) { Ok(1) } else { Err(FI_EOPNOTSUPP) }
+    }
+
+    /// # Safety
+    /// `operand` and the expected word are null or readable.
+    unsafe fn action(
+        self,
+        (operand, count): (*const c_void, usize),
+        datatype: fi_datatype,
+        op: fi_op,
+    ) -> Result<Action> {
+        if count != self.capacity(datatype, op)? {
+            return Err(if count == 0 { FI_EINVAL } else { FI_EMSGSIZE });
+        }
+        // SAFETY: the caller's promise.
+        let word = |at: *const c_void| {
+            unsafe { given(at.cast::<[u8; 8]>()) }.map(|bytes| u64::from_ne_bytes(*bytes))
+        };
+        let operand = if op == FI_ATOMIC_READ { 0 } else { word(operand)? };
+        match self {
+            Self::Update => Ok(Action::Atomic(Atomic::FetchAdd(operand), ptr::null_mut())),
+            Self::Fetch { result } | Self::Compare { result, .. } if result.is_null() => {
+                Err(FI_EINVAL)
+            }
+            Self::Fetch { result } => Ok(Action::Atomic(Atomic::FetchAdd(operand), result.cast())),
+            Self::Compare { expected, result } => Ok(Action::Atomic(
+                Atomic::CompareSwap { expected: word(expected)?, new: operand },
+                result.cast(),
+            )),
+        }
+    }
+}
+
+/// The first element of a list, and how many the list has.
+///
+/// # Safety
+/// As for [`list`].
+unsafe fn elements(pieces: *const fi_ioc, count: usize) -> Result<(*const c_void, usize)> {
+    // SAFETY: the caller's promise.
+    let pieces = unsafe { list(pieces, count) }?;
+    let first = pieces
+        .iter()
+        .find(|piece| piece.count > 0)
+        .map_or(ptr::null(), |piece| piece.addr.cast_const());
+    Ok((first, pieces.iter().fold(0, |total, piece| piece.count.saturating_add(total))))
+}
+
+/// # Safety
+/// As for `fi_atomicmsg`.
+unsafe fn start_described(
+    ep: *mut fid_ep,
+    msg: *const fi_msg_atomic,
+    family: Family,
+    flags: u64,
+) -> Result {
+    only_flags(flags, TX_FLAGS & !FI_REMOTE_CQ_DATA)?;
+    // SAFETY: the caller's promise.
+    unsafe {
+        let msg = given(msg)?;
+        let [remote] = list(msg.rma_iov, msg.rma_iov_count)? else { return Err(FI_EINVAL) };
+        let operands = if msg.op == FI_ATOMIC_READ {
+            (ptr::null(), remote.count)
+        } else {
+            elements(msg.msg_iov, msg.iov_count)?
+        };
+        let action = family.action(operands, msg.datatype, msg.op)?;
+        let access = Access { action, to: msg.addr, address: remote.addr, key: remote.key };
+        transfer(ep, |engine| engine.access(access, &[], msg.context, Some(flags)))
+    }
+}
+
+entry_points! {
+    fn update(ep: *mut fid_ep, operand: *const c_void, count: usize, _: Desc, to: fi_addr_t, address: u64, key: u64, datatype: fi_datatype, op: fi_op, context: Context) -> isize {
+        let action = Family::Update.action((operand, count), datatype, op)?;
+        transfer(ep, |engine| engine.access(Access { action, to, address, key }, &[], context, None))
+    }
+
+    fn updatev(ep: *mut fid_ep, operands: *const fi_ioc, _: *mut Desc, count: usize, to: fi_addr_t, address: u64, key: u64, datatype: fi_datatype, op: fi_op, context: Context) -> isize {
+        let action = Family::Update.action(elements(operands, count)?, datatype, op)?;
+        transfer(ep, |engine| engine.access(Access { action, to, address, key }, &[], context, None))
+    }
+
+    fn updatemsg(ep: *mut fid_ep, msg: *const fi_msg_atomic, flags: u64) -> isize {
+        start_described(ep, msg, Family::Update, flags)
+    }
+
+    fn inject(ep: *mut fid_ep, operand: *const c_void, count: usize, to: fi_addr_t, address: u64, key: u64, datatype: fi_datatype, op: fi_op) -> isize {
+        let action = Family::Update.action((operand, count), datatype, op)?;
+        transfer(ep, |engine| engine.inject_access(Access { action, to, address, key }, &[]))
+    }
+
+    fn fetch(ep: *mut fid_ep, operand: *const c_void, count: usize, _: Desc, result: *mut c_void, _: Desc, to: fi_addr_t, address: u64, key: u64, datatype: fi_datatype, op: fi_op, context: Context) -> isize {
+        let action = Family::Fetch { result }.action((operand, count), datatype, op)?;
+        transfer(ep, |engine| engine.access(Access { action, to, address, key }, &[], context, None))
+    }
+
+    fn fetchv(ep: *mut fid_ep, operands: *const fi_ioc, _: *mut Desc, count: usize, results: *mut fi_ioc, _: *mut Desc, result_count: usize, to: fi_addr_t, address: u64, key: u64, datatype: fi_datatype, op: fi_op, context: Context) -> isize {
+        let results = elements(results, result_count)?;
+        let operands = if op == FI_ATOMIC_READ { results } else { elements(operands, count)? };
+        let action = Family::Fetch { result: results.0.cast_mut() }.action(operands, datatype, op)?;
+        transfer(ep, |engine| engine.access(Access { action, to, address, key }, &[], context, None))
+    }
+
+    fn fetchmsg(ep: *mut fid_ep, msg: *const fi_msg_atomic, results: *mut fi_ioc, _: *mut Desc, result_count: usize, flags: u64) -> isize {
+        start_described(ep, msg, Family::Fetch { result: elements(results, result_count)?.0.cast_mut() }, flags)
+    }
+
+    fn compare(ep: *mut fid_ep, operand: *const c_void, count: usize, _: Desc, expected: *const c_void, _: Desc, result: *mut c_void, _: Desc, to: fi_addr_t, address: u64, key: u64, datatype: fi_datatype, op: fi_op, context: Context) -> isize {
+        let action = Family::Compare { expected, result }.action((operand, count), datatype, op)?;
+        transfer(ep, |engine| engine.access(Access { action, to, address, key }, &[], context, None))
+    }
+
+    fn comparev(ep: *mut fid_ep, operands: *const fi_ioc, _: *mut Desc, count: usize, expected: *const fi_ioc, _: *mut Desc, expected_count: usize, results: *mut fi_ioc, _: *mut Desc, result_count: usize, to: fi_addr_t, address: u64, key: u64, datatype: fi_datatype, op: fi_op, context: Context) -> isize {
+        let family = Family::Compare { expected: elements(expected, expected_count)?.0, result: elements(results, result_count)?.0.cast_mut() };
+        let action = family.action(elements(operands, count)?, datatype, op)?;
+        transfer(ep, |engine| engine.access(Access { action, to, address, key }, &[], context, None))
+    }
+
+    fn comparemsg(ep: *mut fid_ep, msg: *const fi_msg_atomic, expected: *const fi_ioc, _: *mut Desc, expected_count: usize, results: *mut fi_ioc, _: *mut Desc, result_count: usize, flags: u64) -> isize {
+        let family = Family::Compare { expected: elements(expected, expected_count)?.0, result: elements(results, result_count)?.0.cast_mut() };
+        start_described(ep, msg, family, flags)
+    }
+
+    fn can_update(_: *mut fid_ep, datatype: fi_datatype, op: fi_op, count: *mut usize) -> c_int {
+        *given_mut(count)? = Family::Update.capacity(datatype, op)?;
+        Ok(())
+    }
+
+    fn can_fetch(_: *mut fid_ep, datatype: fi_datatype, op: fi_op, count: *mut usize) -> c_int {
+        *given_mut(count)? = FETCH.capacity(datatype, op)?;
+        Ok(())
+    }
+
+    fn can_compare(_: *mut fid_ep, datatype: fi_datatype, op: fi_op, count: *mut usize) -> c_int {
+        *given_mut(count)? = COMPARE.capacity(datatype, op)?;
+        Ok(())
+    }
+
+    pub fn query(_: *mut fid_domain, datatype: fi_datatype, op: fi_op, attr: *mut fi_atomic_attr, flags: u64) -> c_int {
+        let family = match flags {
+            0 => Family::Update,
+            FI_FETCH_ATOMIC => FETCH,
+            FI_COMPARE_ATOMIC => COMPARE,
+            _ if flags & FI_TAGGED != 0 => return Err(FI_EOPNOTSUPP),
+            _ => return Err(FI_EBADFLAGS as c_int),
+        };
+        *given_mut(attr)? = fi_atomic_attr { count: family.capacity(datatype, op)?, size: 8 };
+        Ok(())
+    }
+}

@@ -1,0 +1,254 @@
+//! Reads, writes and atomics. Each peer has a line, in which they wait for their key to be looked
+//! up, and atomics for the atomic before them.
+
+use std::collections::VecDeque;
+use std::ffi::c_void;
+
+use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
+use verbline::raw::IoVec;
+use verbline::{Atomic, Peer, Status};
+
+use super::jobs::{Job, Work};
+use super::reports::Receipt;
+use super::{Engine, control, word};
+use crate::boundary::Result;
+use crate::failure::Failure;
+use crate::objects::mr::Grant;
+use crate::sys::*;
+
+/// Owners do not say when a key dies, so at this many the cache starts afresh.
+const CACHED_GRANTS: usize = 16384;
+
+const UNKNOWN_KEY: Failure = Failure::new(
+    FI_EKEYREJECTED,
+    "the peer has no region with this key that is open to remote access: pass on what `fi_mr_key` gave, and keep the region open",
+);
+const FORBIDDEN: Failure = Failure::new(
+    FI_EACCES,
+    "the region does not allow this: register it with FI_REMOTE_READ for reads and fetches, and FI_REMOTE_WRITE for writes and atomics",
+);
+const BELOW_REGION: Failure = Failure::new(
+    FI_EACCES,
+    "the address lies before the region: under FI_MR_VIRT_ADDR, give an address of the target and not an offset",
+);
+
+#[derive(Clone, Copy)]
+pub enum Action {
+    Read,
+    /// With its remote CQ data.
+    Write(Option<u64>),
+    /// With the place for the earlier value, or null.
+    Atomic(Atomic, *mut u64),
+}
+
+/// What to do to which memory of whom.
+#[derive(Clone, Copy)]
+pub struct Access {
+    pub action: Action,
+    pub to: fi_addr_t,
+    pub address: u64,
+    pub key: u64,
+}
+
+pub struct Pending {
+    access: Access,
+    peer: Peer,
+    iovs: SmallVec<[IoVec; 1]>,
+    len: usize,
+    /// Whether a write ends only once it is in place.
+    flush: bool,
+}
+
+#[derive(Default)]
+pub struct Accesses {
+    lines: FxHashMap<Peer, Line>,
+    grants: FxHashMap<(Peer, u64), Grant>,
+}
+
+#[derive(Default)]
+struct Line {
+    waiting: VecDeque<usize>,
+    asking: bool,
+    /// The core orders one atomic's effect before another's only if the first has ended.
+    atomic_under_way: bool,
+}
+
+impl Accesses {
+    pub fn waiting(&self) -> usize {
+        self.lines.values().map(|line| line.waiting.len()).sum()
+    }
+}
+
+impl Action {
+    /// The flags of its completion, and the access that it needs.
+    fn flags(self) -> (u64, u64) {
+        match self {
+            Self::Read => (FI_RMA | FI_READ, FI_REMOTE_READ),
+            Self::Write(_) => (FI_RMA | FI_WRITE, FI_REMOTE_WRITE),
+            Self::Atomic(_, result) if result.is_null() => (FI_ATOMIC | FI_WRITE, FI_REMOTE_WRITE),
+            Self::Atomic(..) => (FI_ATOMIC | FI_READ, FI_REMOTE_READ | FI_REMOTE_WRITE),
+        }
+    }
+}
+
+impl Engine {
+    /// `flags` is `None` for a call that takes none.
+    ///
+    /// # Safety
+    /// The memory that `iovs` and `access` name is the provider's until the operation ends.
+    pub unsafe fn access(
+        &mut self,
+        access: Access,
+        iovs: &[IoVec],
+        context: *mut c_void,
+        flags: Option<u64>,
+    ) -> Result {
+        // SAFETY: the caller's promise is the same one.
+        unsafe { self.enqueue(access, iovs, context, self.reports.tx.flags(flags)) }
+    }
+
+    /// Starts a write or an atomic that makes an entry only if it fails.
+    ///
+    /// # Safety
+    /// The memory that `iovs` names is readable.
+    pub unsafe fn inject_access(&mut self, access: Access, iovs: &[IoVec]) -> Result {
+        // SAFETY: with this flag the memory is copied.
+        unsafe { self.enqueue(access, iovs, std::ptr::null_mut(), FI_INJECT) }
+    }
+
+    /// # Safety
+    /// As for [`Engine::access`]. With `FI_INJECT`, a write's memory need only last for this call.
+    unsafe fn enqueue(
+        &mut self,
+        access: Access,
+        iovs: &[IoVec],
+        context: *mut c_void,
+        flags: u64,
+    ) -> Result {
+        let peer = self.peers.resolve(&self.core, access.to)?;
+        let len =
+            iovs.iter().try_fold(0usize, |len, iov| len.checked_add(iov.len)).ok_or(FI_EMSGSIZE)?;
+        let mut job = Job::new(Receipt::new(context, access.action.flags().0, flags), Work::Send);
+        let is_write = matches!(access.action, Action::Write(_));
+        let iovs = match is_write && flags & FI_INJECT != 0 {
+            // SAFETY: the caller's promise.
+            true => smallvec![unsafe { self.copy_into(&mut job, iovs) }?],
+            false => SmallVec::from_slice(iovs),
+        };
+        let flush = is_write && flags & crate::info::LEVELS != FI_INJECT_COMPLETE;
+        job.work = Work::Access(Pending { access, peer, iovs, len, flush });
+        let index = self.jobs.insert(job);
+        self.accesses.lines.entry(peer).or_default().waiting.push_back(index);
+        self.advance(peer);
+        Ok(())
+    }
+
+    /// Starts what can start in the line for `peer`.
+    fn advance(&mut self, peer: Peer) {
+        while let Some(line) = self.accesses.lines.get_mut(&peer)
+            && let Some(&index) = line.waiting.front().filter(|_| !line.asking)
+            && let Job { work: Work::Access(pending), parts, .. } = &mut self.jobs[index]
+        {
+            let Access { action, address, key, .. } = pending.access;
+            let (user, is_atomic) =
+                (word::of(word::PART, index), matches!(action, Action::Atomic(..)));
+            if is_atomic && line.atomic_under_way {
+                return;
+            }
+            // An empty access touches no region, and an empty region has no grant.
+            if pending.len == 0 && !is_atomic {
+                line.waiting.pop_front();
+                match action {
+                    // SAFETY: no memory is named.
+                    Action::Write(Some(data)) => unsafe {
+                        self.core.post_send(peer, control::written(0, data), &[], user)
+                    },
+                    _ => self.core.post_flush(peer, user),
+                }
+                continue;
+            }
+            let Some(grant) = self.accesses.grants.get(&(peer, key)) else {
+                line.asking = true;
+                return self.ask(peer, key);
+            };
+            let needed = action.flags().1;
+            if grant.access & needed != needed || address < grant.base {
+                let failure = if address < grant.base { BELOW_REGION } else { FORBIDDEN };
+                self.refuse_first(peer, failure);
+                continue;
+            }
+            line.waiting.pop_front();
+            line.atomic_under_way |= is_atomic;
+            let target = grant.key.at((address - grant.base) as usize);
+            // SAFETY: the memory is the job's, or `access` was promised it.
+            unsafe {
+                match action {
+                    Action::Read => self.core.post_get(peer, target, &pending.iovs, user),
+                    Action::Write(None) => self.core.post_put(peer, target, &pending.iovs, user),
+                    Action::Write(Some(data)) => self.core.post_put(
+                        peer,
+                        target.notify(control::written(pending.len, data)),
+                        &pending.iovs,
+                        user,
+                    ),
+                    Action::Atomic(atomic, _) => self.core.post_atomic(peer, target, atomic, user),
+                }
+            }
+            if pending.flush {
+                *parts += 1;
+                self.core.post_flush(peer, user);
+            }
+        }
+    }
+
+    #[cold]
+    fn refuse_first(&mut self, peer: Peer, failure: Failure) {
+        if let Some(index) =
+            self.accesses.lines.get_mut(&peer).and_then(|line| line.waiting.pop_front())
+        {
+            let receipt = self.jobs.remove(index).receipt;
+            self.reports.fail(receipt, failure);
+        }
+    }
+
+    pub(super) fn on_answer(
+        &mut self,
+        peer: Peer,
+        key: u64,
+        answer: std::result::Result<&[u8], Failure>,
+    ) {
+        self.accesses.lines.entry(peer).or_default().asking = false;
+        match answer.and_then(|bytes| Grant::decode(bytes).ok_or(UNKNOWN_KEY)) {
+            Ok(grant) => {
+                if self.accesses.grants.len() == CACHED_GRANTS {
+                    self.accesses.grants.clear();
+                }
+                self.accesses.grants.insert((peer, key), grant);
+            }
+            Err(failure) => self.refuse_first(peer, failure),
+        }
+        self.advance(peer);
+    }
+
+    pub(super) fn on_access_end(
+        &mut self,
+        receipt: Receipt,
+        pending: Pending,
+        failure: Option<Failure>,
+        status: Option<Status>,
+    ) {
+        let Pending { access: Access { action, key, .. }, peer, .. } = pending;
+        if failure.is_some() {
+            self.accesses.grants.remove(&(peer, key));
+        }
+        let Action::Atomic(_, result) = action else { return self.report(receipt, failure) };
+        if let Some(earlier) = status.and_then(|status| status.data).filter(|_| !result.is_null()) {
+            // SAFETY: `access` was promised this place.
+            unsafe { result.write_unaligned(earlier) };
+        }
+        self.report(receipt, failure);
+        self.accesses.lines.entry(peer).or_default().atomic_under_way = false;
+        self.advance(peer);
+    }
+}

@@ -1,0 +1,210 @@
+//! One endpoint's operations, from the call to the completion.
+//!
+//! Matching, credits and transfers are the core's. What is here is the bookkeeping that libfabric
+//! adds, and each file has the methods for one part of it.
+
+mod access;
+mod control;
+mod jobs;
+mod multi;
+mod peers;
+mod receive;
+mod reports;
+mod send;
+
+use std::ffi::c_int;
+use std::os::fd::{AsRawFd, RawFd};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+use slab::Slab;
+use verbline::raw::Completion;
+use verbline::{Address, Claim, Endpoint};
+
+use self::access::Accesses;
+pub use self::access::{Access, Action};
+use self::jobs::Job;
+use self::multi::Untagged;
+use self::peers::Peers;
+pub use self::receive::Wanted;
+use self::reports::{Receipt, Reports};
+pub use self::send::Message;
+use crate::boundary::Result;
+use crate::objects::Object;
+use crate::objects::domain::Domain;
+use crate::sys::*;
+
+/// The core's contexts, which keep the kinds of message apart.
+const TAGGED: u32 = 0;
+const UNTAGGED: u32 = 1;
+const CONTROL: u32 = 2;
+const GRANTS: u32 = 3;
+
+/// Completions taken from the core at once, and how often one call goes back for more.
+const BATCH: usize = 256;
+const ROUNDS: usize = 32;
+/// How long closing waits for an answer that one-sided operations need in order to start.
+const DRAIN_TIME: Duration = Duration::from_secs(10);
+
+/// What a completion from the core belongs to. It is posted as the low bits of the user word,
+/// under an index.
+mod word {
+    pub const BITS: u32 = 3;
+    /// An entry of `receipts`: a plain send or receive.
+    pub const PLAIN: u64 = 0;
+    /// One part of an entry of `jobs`.
+    pub const PART: u64 = 1;
+    /// The part of a job that asks whether a send has arrived.
+    pub const CONFIRMATION: u64 = 2;
+    /// The receive into the first multi-receive buffer.
+    pub const MULTI: u64 = 3;
+    /// The receive that is always posted for control messages.
+    pub const CONTROL: u64 = 4;
+    /// A send whose failure something else reports.
+    pub const IGNORED: u64 = 5;
+
+    #[inline(always)]
+    pub fn of(kind: u64, index: usize) -> u64 {
+        (index as u64) << BITS | kind
+    }
+}
+
+pub struct Engine {
+    /// It comes first so that it closes before the buffers of `jobs` are freed.
+    core: Arc<Endpoint>,
+    enabled: bool,
+    pub peers: Peers,
+    pub reports: Reports,
+    completions: Vec<Completion>,
+    receipts: Slab<Receipt>,
+    /// Receives that name a peer which has said goodbye. Only a cancellation ends them.
+    stranded: Vec<Receipt>,
+    /// Messages that a peek has claimed, by the address of its context.
+    claims: FxHashMap<usize, Claim>,
+    pub untagged: Untagged,
+    jobs: Slab<Job>,
+    spare_buffers: Vec<Vec<u8>>,
+    accesses: Accesses,
+    drain_deadline: Option<Instant>,
+    domain: Arc<Object<Domain>>,
+}
+
+impl Engine {
+    pub fn new(
+        core: Arc<Endpoint>,
+        domain: Arc<Object<Domain>>,
+        caps: u64,
+        tx_flags: u64,
+        rx_flags: u64,
+    ) -> Self {
+        Self {
+            core,
+            enabled: false,
+            peers: Peers::new(caps),
+            reports: Reports::new(tx_flags, rx_flags),
+            completions: Vec::with_capacity(BATCH),
+            receipts: Slab::new(),
+            stranded: Vec::new(),
+            claims: FxHashMap::default(),
+            untagged: Untagged::default(),
+            jobs: Slab::new(),
+            spare_buffers: Vec::new(),
+            accesses: Accesses::default(),
+            drain_deadline: None,
+            domain,
+        }
+    }
+
+    pub fn address(&self) -> Address {
+        self.core.address()
+    }
+
+    #[inline(always)]
+    pub fn is_enabled(&self) -> bool {
+        self.enabled
+    }
+
+    pub fn enable(&mut self, caps: u64) -> Result {
+        if !self.peers.is_bound() {
+            return Err(FI_ENOAV as c_int);
+        }
+        self.reports.check_bound(caps)?;
+        self.enabled = true;
+        self.await_control();
+        Ok(())
+    }
+
+    /// Polls the core and reports what has ended. Returns whether anything has.
+    #[inline(always)]
+    pub fn progress(&mut self) -> bool {
+        let busy = self.core.poll(&mut self.completions, BATCH) > 0;
+        if busy {
+            self.handle_completions();
+        }
+        busy
+    }
+
+    #[inline(never)]
+    fn handle_completions(&mut self) {
+        let mut completions = std::mem::take(&mut self.completions);
+        for round in 1.. {
+            // Receives that are posted one at a time may find their next message waiting.
+            let mut reposted = false;
+            for Completion { user, result, .. } in completions.drain(..) {
+                let (kind, index) = (user & ((1 << word::BITS) - 1), (user >> word::BITS) as usize);
+                if kind == word::PLAIN {
+                    let receipt = self.receipts.remove(index);
+                    self.on_plain(receipt, result);
+                    continue;
+                }
+                match kind {
+                    word::PART => self.on_part(index, result),
+                    word::CONFIRMATION => self.on_confirmation(index, result),
+                    word::MULTI => self.on_multi(result),
+                    word::CONTROL => self.on_control(result),
+                    _ => {}
+                }
+                reposted |= matches!(kind, word::MULTI | word::CONTROL);
+            }
+            if !reposted || round == ROUNDS || self.core.poll(&mut completions, BATCH) == 0 {
+                break;
+            }
+        }
+        self.completions = completions;
+    }
+
+    /// Returns a descriptor that becomes readable when there is something to poll for.
+    pub fn arm(&self) -> RawFd {
+        self.core.arm();
+        self.core.event_fd().as_raw_fd()
+    }
+
+    /// Polls, and says whether one-sided operations still wait here, where the core cannot drain them.
+    pub fn is_draining(&mut self) -> bool {
+        let waiting = self.accesses.waiting();
+        if waiting == 0 {
+            return false;
+        }
+        self.progress();
+        if self.accesses.waiting() < waiting {
+            self.drain_deadline = None;
+        }
+        let patient = Instant::now()
+            < *self.drain_deadline.get_or_insert_with(|| Instant::now() + DRAIN_TIME);
+        if !patient {
+            log::warn!(
+                "closing with {waiting} one-sided operations that never started: have their target read its completion queue"
+            );
+        }
+        patient
+    }
+
+    /// Delivers what has been sent, and says goodbye to every peer.
+    pub fn close(mut self) {
+        self.claims.clear();
+        let exposures = self.domain.registry().remove_endpoint(&self.core);
+        drop(self.core);
+        drop(exposures);
+    }
+}

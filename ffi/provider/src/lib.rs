@@ -1,0 +1,53 @@
+//! A libfabric provider named `verbline`. `docs/provider.md` says what it offers.
+//!
+//! `objects` are what libfabric opens and closes, `calls` are an endpoint's data transfer tables,
+//! and `engine` turns those calls into Verbline's.
+
+#[macro_use]
+mod boundary;
+mod calls;
+mod engine;
+mod failure;
+mod info;
+mod objects;
+mod settings;
+mod sys;
+
+use std::ptr;
+
+use crate::sys::*;
+
+/// libfabric keeps its own state in `context`, so this must be writable.
+static mut PROVIDER: fi_provider = fi_provider {
+    version: version(
+        number(env!("CARGO_PKG_VERSION_MAJOR")),
+        number(env!("CARGO_PKG_VERSION_MINOR")),
+    ),
+    // A provider is skipped if this is below what the program asks for, and programs ask for the
+    // release that they were built with. Releases of one major number only add to the interface.
+    fi_version: version(2, 255),
+    context: fi_context { internal: [ptr::null_mut(); 4] },
+    name: info::NAME.as_ptr(),
+    getinfo: Some(info::getinfo),
+    fabric: Some(objects::fabric::open),
+    cleanup: Some(cleanup),
+};
+
+const fn number(text: &str) -> u32 {
+    match u32::from_str_radix(text, 10) {
+        Ok(number) => number,
+        Err(_) => panic!("cargo gives a number"),
+    }
+}
+
+fn provider() -> *mut fi_provider {
+    &raw mut PROVIDER
+}
+
+extern "C" fn cleanup() {}
+
+/// What libfabric calls when it has loaded the library.
+#[unsafe(no_mangle)]
+pub extern "C" fn fi_prov_ini() -> *mut fi_provider {
+    std::panic::catch_unwind(settings::declare).map_or(ptr::null_mut(), |()| provider())
+}
