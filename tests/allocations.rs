@@ -7,7 +7,7 @@ use std::io::{IoSlice, IoSliceMut};
 
 use libtest_mimic::{Arguments, Trial};
 use verbline::testing::{Profile, Simulation};
-use verbline::{Atomic, Endpoint, Peer, Permission, RemoteKey, Request};
+use verbline::{Atomic, Endpoint, Peer, Permission, RemoteKey, Request, Transport};
 
 thread_local! {
     static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
@@ -146,12 +146,25 @@ fn main() {
         );
         Ok(())
     });
-    let ignored = device.is_none();
-    let real = Trial::test("verbs::eager_messages_allocate_nothing", move || {
-        let open = || Endpoint::builder().device(device.as_deref().unwrap()).open();
+    let local = Trial::test("shm::eager_messages_allocate_nothing", || {
+        let open = || Endpoint::builder().transport(Transport::Shm).open();
         eager_messages_allocate_nothing(open()?, open()?, Box::new(std::thread::yield_now));
         Ok(())
     });
-    libtest_mimic::run(&Arguments::from_args(), vec![simulated, real.with_ignored_flag(ignored)])
-        .exit();
+    let ignored = device.is_none();
+    let real = Trial::test("verbs::eager_messages_allocate_nothing", move || {
+        let open = || {
+            Endpoint::builder()
+                .transport(Transport::Verbs)
+                .device(device.as_deref().unwrap())
+                .open()
+        };
+        eager_messages_allocate_nothing(open()?, open()?, Box::new(std::thread::yield_now));
+        Ok(())
+    });
+    libtest_mimic::run(
+        &Arguments::from_args(),
+        vec![simulated, local, real.with_ignored_flag(ignored)],
+    )
+    .exit();
 }

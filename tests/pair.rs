@@ -14,7 +14,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use libtest_mimic::{Arguments, Completion, Trial};
-use verbline::{Address, Endpoint, Error, Filter, Name, Peer, PeerError, Request};
+use verbline::{Address, Endpoint, Error, Filter, Name, Peer, PeerError, Request, Transport};
 
 use self::pattern::{assert_same, check, cut, pattern};
 
@@ -56,7 +56,10 @@ impl Side {
 
     fn open(&self, ip: IpAddr, port: u16) -> (Endpoint, Peer) {
         let name = |number| Name::new(port.into(), number);
-        let builder = Endpoint::builder().device(&self.device).connect_timeout(PATIENCE);
+        let builder = Endpoint::builder()
+            .transport(Transport::Verbs)
+            .device(&self.device)
+            .connect_timeout(PATIENCE);
         let endpoint = builder.name(name(self.number)).port(port).open().unwrap();
         let peer =
             endpoint.add_peer(&Address::new(name(3 - self.number), SocketAddr::new(ip, port)));
@@ -178,7 +181,7 @@ fn main() -> std::process::ExitCode {
                 return Ok(Completion::ignored_with(reason));
             };
             // librdmacm keeps each device open from its first use on.
-            Endpoint::builder().device(&side.device).open()?.close()?;
+            Endpoint::builder().transport(Transport::Verbs).device(&side.device).open()?.close()?;
             let baseline = kernel::Baseline::take(&side.device);
             let completion = rule(&side);
             baseline.assert_clean();

@@ -8,21 +8,21 @@ use std::thread::{self, ThreadId};
 use crate::prelude::*;
 
 pub const CASES: &[Case] = &[
-    case!(headers_and_payloads_of_any_size_reach_their_handler).seeds(1),
-    case!(handlers_run_in_each_senders_order),
-    case!(both_sides_may_reply_at_once),
-    case!(an_active_message_waits_for_its_handler),
+    case!(headers_and_payloads_of_any_size_reach_their_handler).large().seeds(1),
+    case!(handlers_run_in_each_senders_order).large(),
+    case!(both_sides_may_reply_at_once).large(),
+    case!(an_active_message_waits_for_its_handler).large(),
     case!(a_handler_may_replace_itself),
     case!(the_service_thread_runs_no_handler),
     case!(no_receive_matches_an_active_message),
     case!(a_panicking_handler_loses_only_its_message),
     case!(a_handlers_panic_ends_a_call_on_borrowed_memory).real(),
-    case!(a_sleeping_wait_is_woken_to_run_handlers),
+    case!(a_sleeping_wait_is_woken_to_run_handlers).large(),
     case!(a_thread_asleep_before_the_first_handler_runs_it).real(),
     case!(handlers_run_one_at_a_time).real(),
     case!(an_endpoint_can_send_itself_active_messages),
-    case!(messages_lost_with_one_sender_hold_up_no_other),
-    case!(a_close_frees_handlers_and_declines_their_messages),
+    case!(messages_lost_with_one_sender_hold_up_no_other).large(),
+    case!(a_close_frees_handlers_and_declines_their_messages).large(),
 ];
 
 struct Call {

@@ -9,7 +9,9 @@ pub const CASES: &[Case] = &[
     case!(peers_and_the_owner_add_to_one_word_and_lose_nothing),
     case!(one_of_competing_swaps_wins).seeds(10),
     case!(threads_add_to_one_word_and_lose_nothing).real(),
-    case!(an_adapters_atomic_needs_no_call_at_its_target).on(&[Profile::Rxe, Profile::Tiny]),
+    case!(an_adapters_atomic_needs_no_call_at_its_target)
+        .hardware()
+        .on(&[Profile::Rxe, Profile::Tiny]),
     case!(an_adapter_without_atomics_has_the_target_do_them).simulated().on(&[Profile::Mlx5]),
 ];
 
@@ -30,7 +32,7 @@ fn either_way(w: &World, peers: usize, rule: impl Fn(&[Node], &Region)) {
         let nodes: Vec<_> =
             (0..=peers).map(|_| w.open(Endpoint::builder().adapter_atomics(on))).collect();
         rule(&nodes, &word(&nodes[0]));
-        let by_adapter = on && w.profile().is_none_or(Profile::has_atomics);
+        let by_adapter = on && !w.is_shm() && w.profile().is_none_or(Profile::has_atomics);
         for (index, counters) in nodes.iter().map(|node| node.counters()).enumerate() {
             let found = (counters.rdma_atomics > 0, counters.emulated_atomics > 0);
             assert_eq!(found, (by_adapter, !by_adapter && index > 0));

@@ -4,7 +4,7 @@ use crate::prelude::*;
 
 pub const CASES: &[Case] = &[
     case!(a_host_without_a_device_says_so).simulated().seeds(1),
-    case!(an_unknown_device_is_refused_with_the_real_ones).seeds(1),
+    case!(an_unknown_device_is_refused_with_the_real_ones).hardware().seeds(1),
     case!(a_port_in_use_is_named_and_comes_free_at_close).seeds(1),
     case!(a_foreign_listen_address_is_refused).seeds(1),
     case!(a_bad_setting_is_refused_with_its_range).seeds(1),
@@ -14,8 +14,8 @@ pub const CASES: &[Case] = &[
     case!(an_impossible_pool_is_refused).seeds(1),
     case!(a_version_mismatch_names_both_versions),
     case!(a_reused_port_is_not_mistaken_for_the_peer),
-    case!(a_strangers_request_costs_only_that_request),
-    case!(a_malformed_frame_costs_only_its_connection),
+    case!(a_strangers_request_costs_only_that_request).large(),
+    case!(a_malformed_frame_costs_only_its_connection).large(),
     case!(random_frames_never_harm_another_connection).simulated().seeds(100),
 ];
 
@@ -37,7 +37,7 @@ fn an_unknown_device_is_refused_with_the_real_ones(w: &World) {
     let builder = Endpoint::builder().device("nonesuch");
     let opened = match w.simulation() {
         Some(sim) => sim.open_on(w.new_host(), builder),
-        None => builder.open(),
+        None => builder.transport(Transport::Verbs).open(),
     };
     let text = one_line(&opened.err().unwrap());
     assert!(text.contains("nonesuch") && text.contains(w.device()), "{text}");
@@ -47,7 +47,8 @@ fn a_port_in_use_is_named_and_comes_free_at_close(w: &World) {
     let first = w.open(Endpoint::builder());
     let socket = first.address().sockets()[0];
     let open = || w.try_open_beside(socket, Endpoint::builder().port(socket.port()));
-    assert_eq!(open().err(), Some(DeviceError::PortInUse(socket.port()).into()));
+    let in_use = if w.is_shm() { DeviceError::LocalPortInUse } else { DeviceError::PortInUse };
+    assert_eq!(open().err(), Some(in_use(socket.port()).into()));
     drop(first);
     assert_eq!(open().unwrap().address().sockets()[0], socket);
 }

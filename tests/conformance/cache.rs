@@ -23,7 +23,7 @@ use crate::prelude::*;
 
 /// Only a buffer that is exposed through a window can be cached for sending.
 const fn cached(case: Case) -> Case {
-    case.on(&[Profile::Rxe]).seeds(1)
+    case.on(&[Profile::Rxe]).seeds(1).hardware()
 }
 
 pub const CASES: &[Case] = &[
@@ -38,8 +38,8 @@ pub const CASES: &[Case] = &[
     cached(case!(a_buffer_across_mappings_is_cached_unless_one_has_a_file)),
     cached(case!(freed_memory_is_unpinned_with_no_call)),
     cached(case!(buffers_used_once_keep_the_cache_within_its_budgets)),
-    case!(transfers_are_correct_where_userfaultfd_is_forbidden).real(),
-    case!(a_forked_child_leaves_its_parents_transfers_alone).real(),
+    case!(transfers_are_correct_where_userfaultfd_is_forbidden).hardware().real(),
+    case!(a_forked_child_leaves_its_parents_transfers_alone).large().real(),
 ];
 
 const PAGE: usize = 4096;
@@ -139,7 +139,7 @@ fn assert_seen(w: &World, change: impl Fn(&Pages)) {
     let (rig, watched) = (Rig::new(w), u64::from(can_watch()));
     let pages = secluded();
     assert_eq!((rig.send(&pages, 1), rig.send(&pages, 2)), (1, 1 - watched));
-    for round in 1..=w.scale(20, 5) {
+    for round in 1..=w.amount(20, 5) {
         change(&pages);
         assert_eq!(rig.send(&pages, 2 * round + 1), 1);
         change(&pages);
@@ -188,7 +188,7 @@ fn a_moved_buffer_is_registered_anew(w: &World) {
 fn another_threads_unmapping_is_seen(w: &World) {
     let (rig, pages) = (Rig::new(w), secluded());
     rig.send(&pages, 0);
-    for id in 1..w.scale(300, 50) {
+    for id in 1..w.amount(300, 50) {
         thread::scope(|scope| {
             scope.spawn(|| pages.unmap());
             let (rights, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_FIXED_NOREPLACE);
@@ -265,7 +265,7 @@ fn freed_memory_is_unpinned_with_no_call(w: &World) {
 
 fn buffers_used_once_keep_the_cache_within_its_budgets(w: &World) {
     const BATCH: usize = 20;
-    let count = if is_long_run() { 1_000_000 } else { w.scale(5000, 300) };
+    let count = if is_long_run() { 1_000_000 } else { w.amount(5000, 300) };
     for (entries, bytes) in [(8, MIB), (1000, 5 * 5000)] {
         let builder = Endpoint::builder().cache_entries(entries).cache_size(bytes).max_credits(4);
         let (rig, pages) = (Rig::with(w, builder), Pages::new(8 * count + 5000));

@@ -1,4 +1,5 @@
-//! Turns each rule into tests: `sim::<profile>::<rule>` and `verbs::<rule>`.
+//! Turns each rule into tests: `sim::<profile>::<rule>`, `shm::<rule>`, `shm-double::<rule>` and
+//! `verbs::<rule>`.
 
 use std::process::ExitCode;
 use std::sync::Mutex;
@@ -7,8 +8,11 @@ use libtest_mimic::{Arguments, Completion, Trial};
 use verbline::testing::{Profile, Simulation};
 
 use crate::kernel::{self, Baseline};
-use crate::world::World;
-use crate::{guest, heap};
+use crate::world::{self, Medium, World};
+use crate::{guest, heap, leaks};
+
+/// Marks the process that a rule on shared memory has to itself.
+const ALONE: &str = "RDMA_TEST_ALONE";
 
 /// A rule, and where it can be tested.
 #[derive(Clone, Copy)]
@@ -18,6 +22,8 @@ pub struct Case {
     profiles: &'static [Profile],
     seeds: u64,
     verbs: Verbs,
+    shm: bool,
+    large: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -37,12 +43,30 @@ pub(crate) use case;
 
 impl Case {
     pub const fn new(name: &'static str, rule: fn(&World)) -> Self {
-        Self { name, rule, profiles: &Profile::ALL, seeds: 3, verbs: Verbs::Always }
+        Self {
+            name,
+            rule,
+            profiles: &Profile::ALL,
+            seeds: 3,
+            verbs: Verbs::Always,
+            shm: true,
+            large: false,
+        }
     }
 
     /// Needs a fault or a clock that only the simulator has.
     pub const fn simulated(self) -> Self {
-        Self { verbs: Verbs::Never, ..self }
+        Self { verbs: Verbs::Never, shm: false, ..self }
+    }
+
+    /// Is about what only an adapter has: queues, windows, pinned memory or the registration cache.
+    pub const fn hardware(self) -> Self {
+        Self { shm: false, ..self }
+    }
+
+    /// Moves large messages, so on shared memory it runs again with the double copy.
+    pub const fn large(self) -> Self {
+        Self { large: true, ..self }
     }
 
     /// Needs real threads or real system limits.
@@ -52,7 +76,7 @@ impl Case {
 
     /// Changes the network when it runs on a device.
     pub const fn in_guest(self) -> Self {
-        Self { verbs: Verbs::InGuest, ..self }
+        Self { verbs: Verbs::InGuest, shm: false, ..self }
     }
 
     /// Takes minutes on SoftRoCE.
@@ -77,6 +101,31 @@ impl Case {
         })
     }
 
+    /// Descriptors, threads and the heap are the whole process's, so each rule gets a process.
+    fn shm_trial(self, prefix: &str, medium: Medium) -> Trial {
+        let name = format!("{prefix}::{}", self.name);
+        Trial::ignorable_test(name.clone(), move || {
+            if std::env::var_os(ALONE).is_some() {
+                self.run_on_shm(&World::real(medium, name));
+            } else {
+                world::run_again(&name, &[], ALONE)?;
+            }
+            Ok(Completion::Completed)
+        })
+    }
+
+    fn run_on_shm(self, world: &World) {
+        // A blocking call that hangs has no deadline of its own.
+        nix::unistd::alarm::set(120);
+        heap::count_all_threads();
+        let before = leaks::held();
+        (self.rule)(world);
+        let mut left = leaks::held();
+        // A request that is never dropped keeps its endpoint's means of waking it.
+        left.retain(|held| !(world.has_forgotten() && held == "anon_inode:[eventfd]"));
+        assert_eq!(left, before, "a descriptor or a shared mapping is left");
+    }
+
     fn verbs_trial(self) -> Trial {
         let name = format!("verbs::{}", self.name);
         Trial::ignorable_test(name.clone(), move || {
@@ -94,7 +143,7 @@ impl Case {
                     Ok(Completion::ignored_with("takes minutes on SoftRoCE: set RDMA_TEST_LONG=1"))
                 }
                 _ => {
-                    self.run_on(World::real(device, name));
+                    self.run_on(World::real(Medium::Verbs(device), name));
                     Ok(Completion::Completed)
                 }
             }
@@ -137,7 +186,12 @@ pub fn run(files: &[&[Case]]) -> ExitCode {
     let cases = files.concat();
     let simulated =
         cases.iter().flat_map(|case| case.profiles.iter().map(|&p| case.simulator_trial(p)));
+    let local = cases.iter().filter(|case| case.shm);
+    let single = local.clone().map(|case| case.shm_trial("shm", Medium::Shm));
+    let double =
+        local.filter(|case| case.large).map(|case| case.shm_trial("shm-double", Medium::ShmDouble));
     let real =
         cases.iter().filter(|case| case.verbs != Verbs::Never).map(|case| case.verbs_trial());
-    libtest_mimic::run(&arguments, simulated.chain(real).collect()).exit_code()
+    libtest_mimic::run(&arguments, simulated.chain(single).chain(double).chain(real).collect())
+        .exit_code()
 }

@@ -7,19 +7,19 @@ use crate::{case, heap};
 
 pub const CASES: &[Case] = &[
     case!(a_close_right_after_the_last_send_loses_nothing).seeds(20),
-    case!(a_close_drains_sends_that_are_still_queued).seeds(10),
-    case!(a_close_finishes_connecting_first).seeds(20),
+    case!(a_close_drains_sends_that_are_still_queued).large().seeds(10),
+    case!(a_close_finishes_connecting_first).large().seeds(20),
     case!(a_close_after_the_peer_has_gone_is_prompt),
     case!(goodbyes_may_cross).seeds(50).simulated(),
     case!(two_threads_may_close_at_once).real(),
     case!(a_close_ends_posted_receives_and_returns_their_buffers),
-    case!(a_close_declines_unmatched_large_messages),
-    case!(a_close_gives_up_on_a_peer_that_takes_nothing),
+    case!(a_close_declines_unmatched_large_messages).large(),
+    case!(a_close_gives_up_on_a_peer_that_takes_nothing).large(),
     case!(a_closed_peer_fails_what_names_it_and_nothing_else),
-    case!(a_removed_peer_is_freed_and_can_be_added_again).seeds(10),
-    case!(two_groups_join_talk_and_part),
+    case!(a_removed_peer_is_freed_and_can_be_added_again).large().seeds(10),
+    case!(two_groups_join_talk_and_part).large(),
     case!(connecting_and_parting_leaves_memory_and_descriptors_flat).seeds(1),
-    case!(opening_and_closing_leaves_memory_and_descriptors_flat).seeds(1),
+    case!(opening_and_closing_leaves_memory_and_descriptors_flat).large().seeds(1),
 ];
 
 /// A close that waits for this timeout has not been prompt.
@@ -228,7 +228,7 @@ fn connecting_and_parting_leaves_memory_and_descriptors_flat(w: &World) {
 fn opening_and_closing_leaves_memory_and_descriptors_flat(w: &World) {
     let server = w.open(patient().progress_thread(true));
     let socket = server.address().sockets()[0];
-    assert_flat(w, w.scale(300, 30), &server, || {
+    assert_flat(w, w.amount(300, 30), &server, || {
         let client = w.try_open_beside(socket, patient()).unwrap();
         let handle = server.peer(&client);
         w.transfer(&client, &server, 50 * KIB);

@@ -1,21 +1,21 @@
 //! Lazy connections, the handshake's races, and finding a peer.
 
-use std::net::SocketAddr;
+use std::net::{Ipv6Addr, SocketAddr};
 
 use crate::prelude::*;
 
 pub const CASES: &[Case] = &[
     case!(nothing_connects_until_a_message_needs_it),
-    case!(sends_queue_in_order_while_connecting).seeds(20),
-    case!(the_listener_may_be_first_to_have_data).seeds(20),
+    case!(sends_queue_in_order_while_connecting).large().seeds(20),
+    case!(the_listener_may_be_first_to_have_data).large().seeds(20),
     case!(ipv4_carries_both_paths),
     case!(ipv6_carries_both_paths),
     case!(an_address_may_come_from_a_third_party),
     case!(lookup_learns_who_listens),
-    case!(head_to_head_in_a_group_leaves_one_connection).seeds(100),
+    case!(head_to_head_in_a_group_leaves_one_connection).large().seeds(100),
     case!(head_to_head_across_groups_leaves_one_connection).seeds(100),
     case!(the_losers_late_request_leaves_the_winner_connected).simulated().seeds(20),
-    case!(a_repeated_request_is_refused_and_changes_nothing).seeds(20),
+    case!(a_repeated_request_is_refused_and_changes_nothing).large().seeds(20),
     case!(a_restarted_peer_replaces_its_old_incarnation).simulated().seeds(20),
     case!(requests_past_the_backlog_are_retried),
     case!(a_send_to_a_computing_peer_returns_at_once),
@@ -70,7 +70,11 @@ fn the_listener_may_be_first_to_have_data(w: &World) {
 
 fn carry_both_paths(w: &World, family: fn(&SocketAddr) -> bool) {
     let (a, b) = w.pair(Endpoint::builder());
-    let socket = b.address().sockets().iter().copied().find(family);
+    let mut sockets = b.address().sockets().to_vec();
+    if w.is_shm() {
+        sockets.push((Ipv6Addr::LOCALHOST, sockets[0].port()).into());
+    }
+    let socket = sockets.into_iter().find(family);
     let address = Address::new(b.address().name(), socket.expect("the device has such an address"));
     let sends = send_mixed(&a, a.add_peer(&address).unwrap());
     expect_mixed(w, &b);
@@ -193,7 +197,7 @@ fn a_restarted_peer_replaces_its_old_incarnation(w: &World) {
 }
 
 fn requests_past_the_backlog_are_retried(w: &World) {
-    let ranks = w.scale(40, 8);
+    let ranks = w.amount(40, 8);
     let open = |rank| w.open(Endpoint::builder().name(Name::new(7, rank)));
     let (root, others) = (open(0), (1..=ranks).map(open).collect::<Vec<_>>());
     if let Some(sim) = w.simulation() {

@@ -23,7 +23,7 @@ pub const CASES: &[Case] = &[
 
 fn flood_both_ways(w: &World, builder: Builder) {
     let (a, b) = w.pair(builder);
-    let (count, size) = (w.scale(600, 150), |id: u64| [8, 4096, 0, 10_000, 700][id as usize % 5]);
+    let (count, size) = (w.amount(600, 150), |id: u64| [8, 4096, 0, 10_000, 700][id as usize % 5]);
     let flood = |from: &Node, to: Peer| -> Vec<_> {
         (0..count).map(|id| from.isend(to, 1, pattern(id, size(id)))).collect()
     };
@@ -170,7 +170,7 @@ fn flood_a_slow_receiver(w: &World, count: u64, len: usize) {
 }
 
 fn unexpected_payload_stays_within_its_budget(w: &World) {
-    flood_a_slow_receiver(w, w.scale(5000, 1000), 2000);
+    flood_a_slow_receiver(w, w.amount(5000, 1000), 2000);
 }
 
 fn a_million_unexpected_messages_keep_their_order(w: &World) {

@@ -7,10 +7,10 @@ pub const CASES: &[Case] = &[
     case!(a_lookup_of_an_absent_server_fails_at_the_deadline),
     case!(a_silent_host_fails_a_connection_at_the_deadline).simulated(),
     case!(an_address_without_a_route_fails_at_the_deadline).simulated(),
-    case!(a_crash_fails_every_operation_on_that_peer_and_no_other).seeds(10),
-    case!(a_crash_mid_transfer_returns_the_buffers).seeds(20),
-    case!(whole_messages_outlive_a_crashed_sender),
-    case!(a_crashed_peer_can_be_reached_after_its_restart).seeds(10),
+    case!(a_crash_fails_every_operation_on_that_peer_and_no_other).large().seeds(10),
+    case!(a_crash_mid_transfer_returns_the_buffers).large().seeds(20),
+    case!(whole_messages_outlive_a_crashed_sender).large(),
+    case!(a_crashed_peer_can_be_reached_after_its_restart).large().seeds(10),
     case!(a_send_to_a_dead_host_fails).simulated(),
     case!(a_short_partition_loses_nothing).simulated(),
 ];
@@ -101,10 +101,7 @@ fn a_crash_mid_transfer_returns_the_buffers(w: &World) {
             [at.irecv(1, vec![0; 6 * MIB]), at.isend(at.peer(other), 1, pattern(1, 6 * MIB))]
         });
         w.until(|| {
-            [&a, &b]
-                .map(|node| node.counters())
-                .iter()
-                .all(|now| now.rdma_reads > 0 || now.frames_received > 20)
+            [&a, &b].iter().all(|node| reads(node) > 0 || node.counters().frames_received > 20)
         });
         testing::crash(b.detach());
         drop(paused);

@@ -5,13 +5,13 @@ use std::io::{IoSlice, IoSliceMut};
 use crate::prelude::*;
 
 pub const CASES: &[Case] = &[
-    case!(lists_may_be_cut_differently).seeds(1),
-    case!(a_list_may_be_longer_than_a_frame_can_describe).seeds(1),
-    case!(large_pieces_are_read_in_place_and_small_ones_packed),
-    case!(a_truncated_list_fills_what_fits),
-    case!(strided_layouts_leave_their_gaps_alone).seeds(1),
-    case!(a_million_blocks_need_no_list).seeds(1).on(&[Profile::Mlx5]),
-    case!(blocking_calls_take_lists_and_strides),
+    case!(lists_may_be_cut_differently).large().seeds(1),
+    case!(a_list_may_be_longer_than_a_frame_can_describe).large().seeds(1),
+    case!(large_pieces_are_read_in_place_and_small_ones_packed).large(),
+    case!(a_truncated_list_fills_what_fits).large(),
+    case!(strided_layouts_leave_their_gaps_alone).large().seeds(1),
+    case!(a_million_blocks_need_no_list).large().seeds(1).on(&[Profile::Mlx5]),
+    case!(blocking_calls_take_lists_and_strides).large(),
 ];
 
 fn send_cut(w: &World, a: &Node, b: &Node, len: usize, sent: &[usize], received: &[usize]) {
@@ -30,7 +30,7 @@ fn lists_may_be_cut_differently(w: &World) {
             cuts.into_iter().flat_map(|sent| cuts.map(|received| (sent, received)))
         {
             send_cut(w, &a, &b, 3000, sent, received);
-            send_cut(w, &a, &b, w.scale(500_000, 130_000), sent, received);
+            send_cut(w, &a, &b, w.amount(500_000, 130_000), sent, received);
         }
     }
 }
@@ -38,13 +38,14 @@ fn lists_may_be_cut_differently(w: &World) {
 fn a_list_may_be_longer_than_a_frame_can_describe(w: &World) {
     let (a, b) = w.pair(Endpoint::builder().in_place_size(64).max_windows(4096));
     send_cut(w, &a, &b, 100_000, &[100, 7, 200], &[333]);
-    assert!(b.counters().rdma_reads > 300, "the pieces were copied");
+    assert!(reads(&b) > 300 || w.copies_twice(), "the pieces were copied");
 }
 
 fn large_pieces_are_read_in_place_and_small_ones_packed(w: &World) {
     let (a, b) = w.pair(Endpoint::builder());
     send_cut(w, &a, &b, 3 * (100 + 64 * KIB), &[100, 64 * KIB], &[MIB]);
-    assert_eq!((a.counters().bytes_copied, b.counters().bytes_copied), (300, 300));
+    let copied = if w.copies_twice() { 300 + 3 * 64 * KIB as u64 } else { 300 };
+    assert_eq!((a.counters().bytes_copied, b.counters().bytes_copied), (copied, copied));
 }
 
 fn a_truncated_list_fills_what_fits(w: &World) {

@@ -4,10 +4,10 @@ use crate::prelude::*;
 
 pub const CASES: &[Case] = &[
     case!(a_message_may_exceed_the_locked_memory_limit).seeds(1),
-    case!(a_hopeless_limit_is_named_with_the_need_and_the_cure),
-    case!(a_pool_above_the_limit_is_refused_and_harms_nothing),
+    case!(a_hopeless_limit_is_named_with_the_need_and_the_cure).hardware(),
+    case!(a_pool_above_the_limit_is_refused_and_harms_nothing).hardware(),
     case!(messages_are_copied_when_nothing_more_can_be_pinned).simulated(),
-    case!(pinned_memory_stays_within_max_pinned),
+    case!(pinned_memory_stays_within_max_pinned).hardware(),
 ];
 
 /// A way to open endpoints under a limit. On a device that takes a process of its own, so the
@@ -38,7 +38,7 @@ fn a_message_may_exceed_the_locked_memory_limit(w: &World) {
     let Some(open) = limited(w, 8 * MIB) else { return };
     let (a, b) = (open().unwrap(), open().unwrap());
     w.transfer(&a, &b, 64 * MIB);
-    assert!(b.counters().rdma_reads > 0);
+    assert!(reads(&b) > 0);
 }
 
 #[track_caller]

@@ -1,4 +1,4 @@
-//! One suite of rules, run on every simulated adapter family and on a real device.
+//! One suite of rules, run on every simulated adapter family, on shared memory and on a real device.
 //!
 //! `docs/testing.md` says how to run it and how to add a rule.
 
@@ -6,6 +6,8 @@
 mod guest;
 #[path = "../support/kernel.rs"]
 mod kernel;
+#[path = "../support/leaks.rs"]
+mod leaks;
 #[path = "../support/pattern.rs"]
 mod pattern;
 
@@ -44,7 +46,7 @@ mod prelude {
 
     pub(crate) use crate::case::{Case, case};
     pub use crate::pattern::{assert_same, check, cut, pattern};
-    pub use crate::world::{Node, World, cause, ms};
+    pub use crate::world::{Node, World, cause, ms, reads};
 
     pub const KIB: usize = 1 << 10;
     pub const MIB: usize = 1 << 20;

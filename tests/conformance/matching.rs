@@ -3,18 +3,18 @@
 use crate::prelude::*;
 
 pub const CASES: &[Case] = &[
-    case!(messages_match_in_sending_order_whatever_their_path),
-    case!(a_message_goes_to_the_receive_posted_first),
+    case!(messages_match_in_sending_order_whatever_their_path).large(),
+    case!(a_message_goes_to_the_receive_posted_first).large(),
     case!(contexts_sources_and_masks_select),
-    case!(the_data_word_and_the_whole_label_travel),
-    case!(a_synchronous_send_waits_for_its_match),
-    case!(a_probe_sees_a_message_and_leaves_it),
+    case!(the_data_word_and_the_whole_label_travel).large(),
+    case!(a_synchronous_send_waits_for_its_match).large(),
+    case!(a_probe_sees_a_message_and_leaves_it).large(),
     case!(a_probe_times_out),
-    case!(a_claimed_message_goes_to_no_other_receive),
-    case!(a_dropped_claim_discards_its_message),
+    case!(a_claimed_message_goes_to_no_other_receive).large(),
+    case!(a_dropped_claim_discards_its_message).large(),
     case!(a_cancelled_receive_takes_nothing),
-    case!(a_matched_receive_cannot_be_cancelled),
-    case!(a_message_of_unknown_size_gets_a_new_buffer),
+    case!(a_matched_receive_cannot_be_cancelled).large(),
+    case!(a_message_of_unknown_size_gets_a_new_buffer).large(),
 ];
 
 /// One frame, several frames, and the zero-copy path.

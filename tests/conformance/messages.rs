@@ -6,17 +6,17 @@ use std::sync::Arc;
 use crate::prelude::*;
 
 pub const CASES: &[Case] = &[
-    case!(every_size_near_a_boundary_arrives).seeds(1),
-    case!(any_size_can_be_forced_onto_either_path),
-    case!(blocking_calls_work_on_borrowed_slices),
-    case!(empty_messages_and_empty_iovs_are_delivered),
-    case!(a_short_receive_gets_the_first_bytes_and_the_true_length),
-    case!(a_long_receive_keeps_its_spare_bytes),
+    case!(every_size_near_a_boundary_arrives).large().seeds(1),
+    case!(any_size_can_be_forced_onto_either_path).large(),
+    case!(blocking_calls_work_on_borrowed_slices).large(),
+    case!(empty_messages_and_empty_iovs_are_delivered).large(),
+    case!(a_short_receive_gets_the_first_bytes_and_the_true_length).large(),
+    case!(a_long_receive_keeps_its_spare_bytes).large(),
     case!(long_messages_from_several_peers_do_not_mix),
-    case!(every_kind_of_owned_buffer_comes_back),
+    case!(every_kind_of_owned_buffer_comes_back).large(),
     case!(an_endpoint_can_send_to_itself),
     case!(an_address_of_its_own_is_the_endpoint_itself),
-    case!(counters_add_up),
+    case!(counters_add_up).large(),
 ];
 
 const PATHS: [Protocol; 2] = [Protocol::Eager, Protocol::ZeroCopy];
@@ -25,18 +25,18 @@ fn every_size_near_a_boundary_arrives(w: &World) {
     let (a, b) = w.pair(Endpoint::builder());
     // The inline limit, the ends of the first and second frame, and the eager limit.
     let sizes = (0..300).chain(4050..4200).chain(8200..8330).chain(32 * KIB - 2..32 * KIB + 3);
-    sizes.step_by(w.scale(1, 3)).for_each(|len| w.transfer(&a, &b, len));
+    sizes.step_by(w.amount(1, 3)).for_each(|len| w.transfer(&a, &b, len));
 }
 
 fn any_size_can_be_forced_onto_either_path(w: &World) {
     for protocol in PATHS {
         let (a, b) = w.pair(Endpoint::builder().protocol(protocol));
         for len in [1, 4096, 40 * KIB, 300 * KIB] {
-            let reads = b.counters().rdma_reads;
+            let before = reads(&b);
             w.transfer(&a, &b, len);
             assert_eq!(
-                b.counters().rdma_reads > reads,
-                protocol == Protocol::ZeroCopy,
+                reads(&b) > before,
+                protocol == Protocol::ZeroCopy && !w.copies_twice(),
                 "{len} bytes"
             );
         }
@@ -188,7 +188,9 @@ fn counters_add_up(w: &World) {
         (a.frames_sent, a.frames_received) == (b.frames_received, b.frames_sent)
     });
     let (a, b) = (a.counters(), b.counters());
-    assert_eq!((a.messages_sent, a.bytes_sent, a.bytes_copied), (3, 110_010, 10_010));
-    assert_eq!((b.messages_received, b.bytes_received, b.bytes_copied), (3, 110_010, 10_010));
+    let copied = if w.copies_twice() { 110_010 } else { 10_010 };
+    assert_eq!(a.shm_frames, if w.is_shm() { a.frames_sent } else { 0 });
+    assert_eq!((a.messages_sent, a.bytes_sent, a.bytes_copied), (3, 110_010, copied));
+    assert_eq!((b.messages_received, b.bytes_received, b.bytes_copied), (3, 110_010, copied));
     assert_eq!((a.messages_received, b.messages_sent, b.unexpected_messages), (0, 0, 0));
 }

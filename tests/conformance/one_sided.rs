@@ -6,18 +6,18 @@ use crate::prelude::*;
 
 pub const CASES: &[Case] = &[
     case!(puts_and_gets_of_every_size_touch_only_their_bytes).seeds(1),
-    case!(long_accesses_are_not_copied),
+    case!(long_accesses_are_not_copied).hardware(),
     case!(lists_are_put_and_got_back_to_back),
     case!(strided_accesses_leave_their_gaps_alone),
     case!(a_put_may_come_from_read_only_memory),
-    case!(accesses_stay_within_max_pinned).seeds(1),
-    case!(an_access_may_exceed_the_locked_memory_left).seeds(1),
+    case!(accesses_stay_within_max_pinned).hardware().seeds(1),
+    case!(an_access_may_exceed_the_locked_memory_left).hardware().seeds(1),
     case!(accesses_are_copied_when_nothing_can_be_pinned).simulated(),
     case!(accesses_queue_in_order_while_connecting),
     case!(a_key_serves_whoever_is_passed_its_bytes),
     case!(an_endpoint_can_access_its_own_region),
     case!(one_key_serves_every_adapter).in_guest(),
-    case!(the_target_of_an_access_makes_no_call),
+    case!(the_target_of_an_access_makes_no_call).hardware(),
     case!(a_flush_ends_after_every_earlier_access).seeds(10),
     case!(a_notification_comes_after_its_data).seeds(10),
     case!(a_counter_counts_each_end_once),
@@ -115,7 +115,8 @@ fn a_put_may_come_from_read_only_memory(w: &World) {
     a.put(peer, key.at(0), &CONSTANT).unwrap();
     a.flush(peer).unwrap();
     assert_same(&contents(&region), &CONSTANT);
-    assert!(a.counters().bytes_copied <= 4096, "more than a short last piece was copied");
+    let most = if w.is_shm() { CONSTANT.len() } else { 4096 };
+    assert!(a.counters().bytes_copied <= most as u64, "too much was copied");
 }
 
 fn accesses_stay_within_max_pinned(w: &World) {

@@ -179,7 +179,7 @@ fn an_access_after_revocation_fails_and_changes_nothing(w: &World) {
             "get" => a.get(peer, key.at(0), &mut found),
             _ => a.atomic(peer, key.at(0), ADD).map(drop),
         };
-        if a.counters().emulated_atomics > 0 {
+        if w.is_shm() || a.counters().emulated_atomics > 0 {
             assert_eq!(end, Err(AccessError::Revoked.into()));
             a.flush(peer).unwrap();
         } else {
@@ -203,8 +203,11 @@ fn a_region_is_still_once_it_is_revoked_under_puts(w: &World) {
     w.until(|| puts[0].is_done());
     region.revoke();
     let revoked = contents(&region);
-    drop(a.iput(peer, key.at(0), pattern(0, 8)));
-    assert!(w.wait(a.iflush(peer)).0.is_err() && puts.iter().all(Request::is_done));
+    let late = a.iput(peer, key.at(0), pattern(0, 8));
+    let flushed = w.wait(a.iflush(peer)).0;
+    // An adapter's refusal ends the connection, and a processor's only the put.
+    assert!(if w.is_shm() { late.wait().0 } else { flushed }.is_err());
+    assert!(puts.iter().all(Request::is_done));
     assert_same(&contents(&region), &revoked);
 }
 
@@ -224,9 +227,9 @@ fn dropped_accesses_finish_and_free_their_buffers(w: &World) {
 fn leaked_regions_and_accesses_do_not_stop_a_close(w: &World) {
     let (a, b) = w.connected(Endpoint::builder());
     let ((leaked, key), (kept, _)) = (filled(&b, 0, MIB), filled(&b, 2, 100));
-    std::mem::forget(leaked);
-    std::mem::forget(a.iput(a.peer(&b), key.at(0), pattern(1, MIB)));
-    std::mem::forget(a.iget(a.peer(&b), key.at(0), vec![0u8; MIB]));
+    w.forget(leaked);
+    w.forget(a.iput(a.peer(&b), key.at(0), pattern(1, MIB)));
+    w.forget(a.iget(a.peer(&b), key.at(0), vec![0u8; MIB]));
     let hosts = w.simulation().map(|sim| [&a, &b].map(|node| sim.host_of(node)));
     a.detach().close().unwrap();
     b.detach().close().unwrap();

@@ -13,16 +13,16 @@ use crate::prelude::*;
 
 pub const CASES: &[Case] = &[
     case!(waits_time_out_and_leave_their_requests_alive),
-    case!(a_future_is_woken_while_nobody_polls),
-    case!(a_dropped_send_is_still_delivered),
-    case!(a_receive_dropped_mid_transfer_keeps_its_buffer),
-    case!(a_future_dropped_mid_transfer_keeps_its_buffer),
-    case!(leaked_requests_do_not_stop_a_close),
-    case!(the_progress_thread_moves_data_while_both_owners_compute),
-    case!(the_raw_layer_returns_each_user_word_once),
+    case!(a_future_is_woken_while_nobody_polls).large(),
+    case!(a_dropped_send_is_still_delivered).large(),
+    case!(a_receive_dropped_mid_transfer_keeps_its_buffer).large(),
+    case!(a_future_dropped_mid_transfer_keeps_its_buffer).large(),
+    case!(leaked_requests_do_not_stop_a_close).large(),
+    case!(the_progress_thread_moves_data_while_both_owners_compute).large(),
+    case!(the_raw_layer_returns_each_user_word_once).large(),
     case!(a_null_pointer_of_length_zero_is_delivered),
-    case!(threads_share_an_endpoint).real(),
-    case!(a_blocked_thread_does_not_stall_anothers_send).real(),
+    case!(threads_share_an_endpoint).large().real(),
+    case!(a_blocked_thread_does_not_stall_anothers_send).large().real(),
 ];
 
 fn waits_time_out_and_leave_their_requests_alive(w: &World) {
@@ -109,10 +109,10 @@ fn a_future_dropped_mid_transfer_keeps_its_buffer(w: &World) {
 
 fn leaked_requests_do_not_stop_a_close(w: &World) {
     let (a, b) = w.connected(Endpoint::builder());
-    std::mem::forget(a.isend(a.peer(&b), 1, pattern(1, MIB)));
-    std::mem::forget(b.irecv(1, vec![0u8; MIB]));
-    std::mem::forget(b.irecv(2, vec![0u8; 8]));
-    w.until(|| b.counters().rdma_reads > 0);
+    w.forget(a.isend(a.peer(&b), 1, pattern(1, MIB)));
+    w.forget(b.irecv(1, vec![0u8; MIB]));
+    w.forget(b.irecv(2, vec![0u8; 8]));
+    w.until(|| reads(&b) > 0 || b.counters().bytes_copied > 0);
     let hosts = w.simulation().map(|sim| [&a, &b].map(|node| sim.host_of(node)));
     b.detach().close().unwrap();
     a.detach().close().unwrap();

@@ -9,7 +9,7 @@ use crate::prelude::*;
 
 pub const CASES: &[Case] = &[
     case!(a_notification_does_not_wait_for_room_at_the_receiver),
-    case!(a_claim_whose_buffer_is_refused_still_answers_its_sender),
+    case!(a_claim_whose_buffer_is_refused_still_answers_its_sender).large(),
     case!(a_probe_ends_when_its_peer_is_removed).real(),
     case!(a_goodbye_inside_a_message_fails_its_receive),
     case!(messages_cannot_be_opened_without_end),

@@ -13,9 +13,9 @@ use crate::prelude::*;
 
 pub const CASES: &[Case] = &[
     case!(the_event_descriptor_is_readable_only_after_news),
-    case!(an_epoll_loop_carries_every_kind_of_transfer),
-    case!(requests_are_futures_on_tokio),
-    case!(requests_are_futures_on_an_executor_that_only_parks).real(),
+    case!(an_epoll_loop_carries_every_kind_of_transfer).large(),
+    case!(requests_are_futures_on_tokio).large(),
+    case!(requests_are_futures_on_an_executor_that_only_parks).large().real(),
     case!(wait_any_takes_the_requests_of_several_endpoints),
     case!(an_idle_wait_sleeps_until_its_message_comes).real(),
     case!(stats_are_one_line_at_close).real(),

@@ -1,9 +1,9 @@
-//! What a rule sees: endpoints and the passing of time, on the simulator or on a device.
+//! What a rule sees: endpoints and the passing of time, on the simulator or for real.
 //!
 //! One thread plays every endpoint's owner. While it waits through the world, all endpoints make
 //! progress. While it blocks in one endpoint, the others have only their service threads.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fmt::Debug;
 use std::net::SocketAddr;
 use std::ops::Deref;
@@ -32,14 +32,43 @@ pub fn cause<T: Debug>(result: Result<T>, peer: &Address) -> PeerError {
     }
 }
 
+/// The reads of a peer's memory so far, on any transport.
+pub fn reads(endpoint: &Endpoint) -> u64 {
+    let counters = endpoint.counters();
+    counters.rdma_reads + counters.shm_reads
+}
+
+/// Runs `test` in a new process, behind `wrapper` and with `marker` set. Returns what it printed.
+pub fn run_again(test: &str, wrapper: &[&str], marker: &str) -> Result<String, String> {
+    let mut command = Command::new("env");
+    command.args(wrapper).arg(std::env::current_exe().unwrap()).args(["--exact", test]);
+    let output = command.env(marker, "1").output().unwrap();
+    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    match output.status.success() && said.contains(" 1 passed") {
+        true => Ok(said),
+        false => Err(format!("the child failed ({}):\n{said}", output.status)),
+    }
+}
+
+/// What carries a real world's traffic.
+#[derive(Clone, PartialEq)]
+pub enum Medium {
+    /// The device with this name.
+    Verbs(String),
+    Shm,
+    /// Shared memory without the single copy.
+    ShmDouble,
+}
+
 enum Backend {
     Simulated { simulation: Simulation, profile: Profile, random: RefCell<fastrand::Rng> },
-    Real { device: String, test: String, start: Instant },
+    Real { medium: Medium, test: String, start: Instant },
 }
 
 pub struct World {
     backend: Backend,
     endpoints: RefCell<Vec<Weak<Endpoint>>>,
+    has_forgotten: Cell<bool>,
 }
 
 /// An endpoint that the world drives. Dropping it checks that nothing is still exposed.
@@ -87,12 +116,13 @@ impl World {
         Self {
             backend: Backend::Simulated { simulation, profile, random },
             endpoints: RefCell::default(),
+            has_forgotten: false.into(),
         }
     }
 
-    pub fn real(device: String, test: String) -> Self {
-        let backend = Backend::Real { device, test, start: Instant::now() };
-        Self { backend, endpoints: RefCell::default() }
+    pub fn real(medium: Medium, test: String) -> Self {
+        let backend = Backend::Real { medium, test, start: Instant::now() };
+        Self { backend, endpoints: RefCell::default(), has_forgotten: false.into() }
     }
 
     pub fn simulation(&self) -> Option<&Simulation> {
@@ -117,11 +147,36 @@ impl World {
     pub fn device(&self) -> &str {
         match &self.backend {
             Backend::Simulated { .. } => "sim0",
-            Backend::Real { device, .. } => device,
+            Backend::Real { medium: Medium::Verbs(device), .. } => device,
+            Backend::Real { .. } => "shm",
         }
     }
 
+    pub fn is_shm(&self) -> bool {
+        matches!(self.backend, Backend::Real { medium: Medium::Shm | Medium::ShmDouble, .. })
+    }
+
+    /// Whether large messages go through frames, and are never read in place.
+    pub fn copies_twice(&self) -> bool {
+        matches!(self.backend, Backend::Real { medium: Medium::ShmDouble, .. })
+    }
+
+    /// Leaks `value` on purpose.
+    pub fn forget<T>(&self, value: T) {
+        self.has_forgotten.set(true);
+        std::mem::forget(value);
+    }
+
+    pub fn has_forgotten(&self) -> bool {
+        self.has_forgotten.get()
+    }
+
     /// Picks a count or a size, since SoftRoCE under emulation is a hundred times slower.
+    pub fn amount<T>(&self, full: T, on_a_device: T) -> T {
+        if self.is_shm() { full } else { self.scale(full, on_a_device) }
+    }
+
+    /// Picks a span of time, since only the simulator's clock is exact.
     pub fn scale<T>(&self, simulated: T, real: T) -> T {
         if self.simulation().is_some() { simulated } else { real }
     }
@@ -141,9 +196,12 @@ impl World {
     pub fn try_open(&self, builder: Builder) -> Result<Node> {
         let endpoint = match &self.backend {
             Backend::Simulated { simulation, profile, .. } => simulation.open(*profile, builder),
-            Backend::Real { device, .. } => {
-                builder.transport(Transport::Verbs).device(device).open()
+            Backend::Real { medium, .. } => match medium {
+                Medium::Verbs(device) => builder.transport(Transport::Verbs).device(device),
+                Medium::Shm => builder.transport(Transport::Shm),
+                Medium::ShmDouble => builder.transport(Transport::Shm).single_copy(false),
             }
+            .open(),
         };
         endpoint.map(|endpoint| self.adopt(endpoint))
     }
@@ -185,7 +243,13 @@ impl World {
         }
         if self.is_child() {
             return Some(["[::]:0", "192.0.2.1:0", "198.51.100.1:0"].map(|socket| {
-                self.adopt(Endpoint::builder().listen(socket.parse().unwrap()).open().unwrap())
+                self.adopt(
+                    Endpoint::builder()
+                        .transport(Transport::Verbs)
+                        .listen(socket.parse().unwrap())
+                        .open()
+                        .unwrap(),
+                )
             }));
         }
         let _second_device = crate::guest::Change::make(
@@ -352,12 +416,12 @@ impl World {
     /// Runs this test again in a process of its own, behind `wrapper`, for a rule that changes
     /// what a process cannot change back. Returns what it printed.
     pub fn run_in_child(&self, wrapper: &[&str]) -> String {
-        let Backend::Real { test, .. } = &self.backend else { panic!("this rule needs a device") };
-        let mut command = Command::new("env");
-        command.args(wrapper).arg(std::env::current_exe().unwrap()).args(["--exact", test]);
-        let output = command.env(CHILD, "1").output().unwrap();
-        let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-        assert!(output.status.success() && said.contains(" 1 passed"), "the child failed:\n{said}");
-        said
+        run_again(self.test(), wrapper, CHILD).unwrap_or_else(|error| panic!("{error}"))
+    }
+
+    /// The running test's name.
+    pub fn test(&self) -> &str {
+        let Backend::Real { test, .. } = &self.backend else { panic!("this rule is not real") };
+        test
     }
 }

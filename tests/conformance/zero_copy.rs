@@ -13,16 +13,16 @@ use crate::prelude::*;
 
 pub const CASES: &[Case] = &[
     case!(a_mebibyte_between_vecs_is_read_and_never_copied),
-    case!(auto_takes_the_best_exposure_that_works),
-    case!(type_2_windows_can_be_forced),
-    case!(type_1_windows_can_be_forced),
-    case!(regions_can_be_forced),
-    case!(a_send_completes_only_after_its_revocation),
-    case!(a_window_outlives_its_256_keys).seeds(1),
-    case!(many_transfers_are_in_flight_and_eager_messages_pass_them),
-    case!(the_last_of_many_large_sends_can_be_received_first).seeds(1),
-    case!(two_windows_and_one_read_are_enough),
-    case!(reads_keep_to_the_endpoints_cap),
+    case!(auto_takes_the_best_exposure_that_works).hardware(),
+    case!(type_2_windows_can_be_forced).hardware(),
+    case!(type_1_windows_can_be_forced).hardware(),
+    case!(regions_can_be_forced).hardware(),
+    case!(a_send_completes_only_after_its_revocation).large(),
+    case!(a_window_outlives_its_256_keys).hardware().seeds(1),
+    case!(many_transfers_are_in_flight_and_eager_messages_pass_them).large(),
+    case!(the_last_of_many_large_sends_can_be_received_first).large().seeds(1),
+    case!(two_windows_and_one_read_are_enough).large(),
+    case!(reads_keep_to_the_endpoints_cap).hardware(),
     case!(peers_share_the_reads_in_turn).simulated(),
     case!(a_message_may_exceed_the_largest_transfer).seeds(1),
     case!(a_message_may_exceed_4_gibibytes)
@@ -30,18 +30,21 @@ pub const CASES: &[Case] = &[
         .on(&[Profile::Mlx5, Profile::NoWindows])
         .long(),
     case!(a_constant_in_read_only_memory_is_delivered),
-    case!(pool_buffers_need_no_registration),
+    case!(pool_buffers_need_no_registration).large(),
     case!(a_pool_lends_each_buffer_once_and_outlives_its_endpoint),
 ];
 
 fn a_mebibyte_between_vecs_is_read_and_never_copied(w: &World) {
     let (a, b) = w.pair(Endpoint::builder());
     w.transfer(&a, &b, MIB);
-    let windows = a.route(a.peer(&b)).unwrap().exposure != Some(Exposure::Region);
+    let exposure = a.route(a.peer(&b)).unwrap().exposure;
+    assert_eq!(exposure.is_none(), w.is_shm());
+    let regions = exposure == Some(Exposure::Region);
+    let windows = exposure.is_some() && !regions;
+    assert!(reads(&b) > 0);
     let (a, b) = (a.counters(), b.counters());
-    assert!(b.rdma_reads > 0);
     assert_eq!((a.window_binds, a.window_invalidations), (windows.into(), windows.into()));
-    assert_eq!((a.regions_exposed, a.regions_revoked), ((!windows).into(), (!windows).into()));
+    assert_eq!((a.regions_exposed, a.regions_revoked), (regions.into(), regions.into()));
     assert_eq!((a.bytes_copied, b.bytes_copied), (0, 0));
 }
 
@@ -101,7 +104,7 @@ fn a_send_completes_only_after_its_revocation(w: &World) {
     };
     let send = a.isend(a.peer(&b), 1, pattern(1, MIB));
     w.idle(ms(50));
-    assert_eq!((send.is_done(), open(), b.counters().rdma_reads), (false, 1, 0));
+    assert_eq!((send.is_done(), open(), reads(&b)), (false, (!w.is_shm()).into(), 0));
     let receive = b.irecv(1, vec![0; MIB]);
     w.until(|| send.is_done());
     assert_eq!(open(), 0);
@@ -112,7 +115,7 @@ fn a_window_outlives_its_256_keys(w: &World) {
     for exposure in exposures(w).unwrap_or(vec![Exposure::Auto]) {
         let builder = Endpoint::builder().protocol(Protocol::ZeroCopy).max_windows(2);
         let (a, b) = w.pair(builder.exposure(exposure));
-        (0..w.scale(600, 270)).for_each(|_| w.transfer(&a, &b, 64));
+        (0..w.amount(600, 270)).for_each(|_| w.transfer(&a, &b, 64));
         assert_eq!(a.counters().zero_copy_fallbacks, 0);
     }
 }
@@ -122,7 +125,7 @@ fn many_transfers_are_in_flight_and_eager_messages_pass_them(w: &World) {
     let sends: Vec<_> = (0..32).map(|id| a.isend(a.peer(&b), id, pattern(id, 64 * KIB))).collect();
     w.transfer(&a, &b, 8);
     let counters = a.counters();
-    assert!(counters.window_binds + counters.regions_exposed >= 4);
+    assert!(counters.window_binds + counters.regions_exposed >= 4 || w.is_shm());
     assert!(!sends.iter().any(Request::is_done));
     let receives: Vec<_> = (0..32).rev().map(|id| (id, b.irecv(id, vec![0; 64 * KIB]))).collect();
     for (id, receive) in receives {
@@ -133,7 +136,7 @@ fn many_transfers_are_in_flight_and_eager_messages_pass_them(w: &World) {
 
 fn the_last_of_many_large_sends_can_be_received_first(w: &World) {
     // An emulated device would take a minute to read them all, so there the rest are discarded.
-    let (len, wanted) = w.scale((40 * KIB, 10_000), (64, 100));
+    let (len, wanted) = w.amount((40 * KIB, 10_000), (64, 100));
     let (a, b) = w.pair(Endpoint::builder().protocol(Protocol::ZeroCopy).max_windows(8));
     let (peer, bytes) = (a.peer(&b), Arc::<[u8]>::from(pattern(1, len)));
     let sends: Vec<_> = (0..10_000).map(|tag| a.isend(peer, tag, bytes.clone())).collect();
@@ -193,7 +196,7 @@ fn a_message_may_exceed_the_largest_transfer(w: &World) {
     // The lowest limit of a real adapter is the 8 MiB of SoftRoCE on Linux 6.1.
     let (a, b) = w.pair(Endpoint::builder());
     w.transfer(&a, &b, 9 * MIB + 1);
-    assert!(b.counters().rdma_reads > 1);
+    assert!(reads(&b) > 1);
     assert_eq!(b.counters().bytes_copied, 0);
 }
 
@@ -263,7 +266,7 @@ fn a_message_may_exceed_4_gibibytes(w: &World) {
     });
     assert!(done.into_iter().all(|completion| completion.result.unwrap().len == source.len));
     assert_same(target.last_two_tiles(), source.last_two_tiles());
-    assert!(b.counters().rdma_reads >= (source.len / MIB) as u64);
+    assert!(reads(&b) >= (source.len / MIB) as u64);
 }
 
 fn a_constant_in_read_only_memory_is_delivered(w: &World) {
@@ -276,7 +279,8 @@ fn a_constant_in_read_only_memory_is_delivered(w: &World) {
     assert_same(&w.wait(b.irecv(1, vec![0; CONSTANT.len()])).1, &CONSTANT);
     w.finish([send]);
     let counters = a.counters();
-    assert_eq!((counters.regions_exposed, counters.window_binds, counters.bytes_copied), (1, 0, 0));
+    assert_eq!((counters.window_binds, counters.bytes_copied), (0, 0));
+    assert_eq!(counters.regions_exposed, u64::from(!w.is_shm()));
 }
 
 fn pool_buffers_need_no_registration(w: &World) {
@@ -296,7 +300,9 @@ fn pool_buffers_need_no_registration(w: &World) {
     if a.route(a.peer(&b)).unwrap().exposure != Some(Exposure::Region) {
         assert_eq!(a.counters().registrations, before[0]);
     }
-    if w.profile().map_or(kernel::is_softroce(w.device()), |profile| profile != Profile::Iwarp) {
+    if w.profile()
+        .map_or(kernel::is_softroce(w.device()) || w.is_shm(), |profile| profile != Profile::Iwarp)
+    {
         assert_eq!(b.counters().registrations, before[1]);
     }
 }
