@@ -8,6 +8,7 @@ use verbline::raw::INJECT_LIMIT;
 use verbline::{Builder, Endpoint};
 
 use crate::boundary::Result;
+use crate::failure::refuse;
 use crate::provider;
 use crate::sys::*;
 
@@ -17,6 +18,9 @@ const INJECT_SIZE: &str = "FI_VERBLINE_INJECT_SIZE";
 pub fn declare() {
     if log::set_logger(&Logger).is_ok() {
         log::set_max_level(LevelFilter::Debug);
+    }
+    for (variable, help) in Builder::variables() {
+        define(&setting(&variable), &format!("{help} Also read from {variable}."));
     }
     define(
         "inject_size",
@@ -43,8 +47,19 @@ fn variable(name: &str) -> Option<String> {
     (!value.is_empty()).then_some(value)
 }
 
+/// The name of the setting that a `VERBLINE_*` variable stands for.
+fn setting(variable: &str) -> String {
+    variable.trim_start_matches("VERBLINE_").to_lowercase()
+}
+
+/// libfabric lists each variable with `FI_` in front, so that spelling counts too, and wins.
 pub fn builder() -> Result<Builder> {
-    Ok(Endpoint::builder())
+    Builder::variables().iter().try_fold(Endpoint::builder(), |builder, (name, _)| {
+        match variable(&format!("FI_{name}")) {
+            Some(value) => builder.set(&setting(name), &value).map_err(refuse),
+            None => Ok(builder),
+        }
+    })
 }
 
 /// Over verbs, message rate comes from sends that wait to share a frame, as no injected one may.

@@ -62,8 +62,8 @@ impl Family {
         if count != self.capacity(datatype, op)? {
             return Err(if count == 0 { FI_EINVAL } else { FI_EMSGSIZE });
         }
-        // SAFETY: the caller's promise.
         let word = |at: *const c_void| {
+            // SAFETY: the caller's promise.
             unsafe { given(at.cast::<[u8; 8]>()) }.map(|bytes| u64::from_ne_bytes(*bytes))
         };
         let operand = if op == FI_ATOMIC_READ { 0 } else { word(operand)? };

@@ -170,7 +170,7 @@ entry_points! {
         only_flags(attr.flags, FI_AFFINITY)?;
         match attr.format {
             FI_CQ_FORMAT_UNSPEC => attr.format = FI_CQ_FORMAT_CONTEXT,
-            ..=FI_CQ_FORMAT_TAGGED => {}
+            FI_CQ_FORMAT_CONTEXT..=FI_CQ_FORMAT_TAGGED => {}
             _ => return Err(FI_EINVAL),
         }
         let cq = Cq {

@@ -1,0 +1,108 @@
+/* Closing, and peers that close, die or were never there. */
+#include "harness.h"
+
+TEST(closing_delivers_what_was_sent) {
+    enum { COUNT = 200 };
+    PAIR(a, b);
+    RETRY(fi_tinject(a->ep, pattern(0, 1000), 1000, 0, 1));
+    for (int id = 1; id < COUNT; id++) OK(send_with(a, 1, pattern(id, 1000), 1000, id, FI_INJECT));
+    close_node(a);
+    for (int id = 0; id < COUNT; id++) {
+        OK(receive_with(b, 0, 1, zeros(1000), 1000, 1, 0));
+        CHECK(is_pattern(NEXT(b, 1).buf, id, 1000));
+    }
+}
+
+TEST(closing_delivers_a_write_whose_key_is_not_yet_looked_up) {
+    struct stranger stranger = start_stranger();
+    struct node *a = OPEN(), *b = OPEN();
+    char *room = zeros(8);
+    RETRY(fi_inject_write(a->ep, pattern(1, 8), 8, insert(a, stranger.name), stranger.address, stranger.key));
+    close_node(a);
+    OK(fi_read(b->ep, room, 8, NULL, insert(b, stranger.name), stranger.address, stranger.key, ID(1)));
+    NEXT(b, 1);
+    CHECK(is_pattern(room, 1, 8));
+}
+
+TEST(a_goodbye_fails_sends_and_leaves_receives_to_be_cancelled) {
+    PAIR(a, b);
+    OK(send_with(a, 1, NULL, 0, 1, FI_DELIVERY_COMPLETE));
+    NEXT(a, 1);
+    OK(receive_with(a, 0, 1, NULL, 0, 2, 0));
+    close_node(b);
+    OK(send_with(a, 1, NULL, 0, 3, 0));
+    FAILED(a, 3, FI_ESHUTDOWN);
+    OK(receive_with(a, 0, 1, NULL, 0, 4, FI_PEEK));
+    FAILED(a, 4, FI_ENOMSG);
+    QUIET(a);
+    OK(receive_with(a, 0, 1, NULL, 0, 5, 0));
+    for (int id = 5; id >= 2; id -= 3) {
+        OK(fi_cancel(&a->ep->fid, ID(id)));
+        FAILED(a, id, FI_ECANCELED);
+    }
+}
+
+/* Takes an error for each of the operations 1 to `count`, in any order. */
+static void expect_failures(struct node *at, int count, int code) {
+    for (int seen = 0; seen != (2 << count) - 2;) {
+        struct fi_cq_tagged_entry entry;
+        struct failure failure = {0};
+        EQ(fi_cq_sread(at->cq, &entry, 1, NULL, -1), -FI_EAVAIL);
+        EQ(fi_cq_readerr(at->cq, &failure.entry, 0), 1);
+        EQ(failure.entry.err, code);
+        CHECK(strstr(fi_cq_strerror(at->cq, code, failure.entry.err_data, NULL, 0), "peer "));
+        int bit = 1 << (uintptr_t)failure.entry.op_context;
+        CHECK(!(seen & bit));
+        seen |= bit;
+    }
+}
+
+static void post_one_of_each(struct node *a, const struct stranger *to) {
+    static uint64_t one = 1;
+    OK(receive_with(a, 0, 1, zeros(8), 8, 1, 0));
+    OK(send_with(a, 1, pattern(1, LARGE), LARGE, 2, 0));
+    OK(send_with(a, 1, NULL, 0, 3, FI_DELIVERY_COMPLETE));
+    OK(fi_read(a->ep, zeros(8), 8, NULL, 0, to->address, to->key + 1, ID(4)));
+    OK(fi_write(a->ep, pattern(1, 8), 8, NULL, 0, to->address, to->key, ID(5)));
+    OK(fi_atomic(a->ep, &one, 1, NULL, 0, to->address, to->key, FI_UINT64, FI_SUM, ID(6)));
+    OK(fi_atomic(a->ep, &one, 1, NULL, 0, to->address, to->key, FI_UINT64, FI_SUM, ID(7)));
+}
+
+static ssize_t inject_until_refused(struct node *a) {
+    ssize_t returned;
+    while ((returned = fi_tinject(a->ep, NULL, 0, 0, 1)) == 0 || returned == -FI_EAGAIN) drive();
+    return returned;
+}
+
+TEST(a_killed_peer_fails_all_that_names_it_and_nothing_else) {
+    struct stranger stranger = start_stranger();
+    struct node *a = OPEN(), *b = OPEN();
+    insert(a, stranger.name), insert(b, a->name);
+    OK(fi_write(a->ep, pattern(1, 8), 8, NULL, 0, stranger.address, stranger.key, ID(1)));
+    NEXT(a, 1);
+    OK(receive_with(a, ANY, 1, NULL, 0, 20, 0));
+    signal_stranger(&stranger, SIGSTOP);
+    post_one_of_each(a, &stranger);
+    signal_stranger(&stranger, SIGKILL);
+    EQ(inject_until_refused(a), -FI_ECONNRESET);
+    expect_failures(a, 7, FI_ECONNRESET);
+    post_one_of_each(a, &stranger);
+    OK(receive_with(a, 0, 1, NULL, 0, 8, FI_PEEK));
+    expect_failures(a, 8, FI_ECONNRESET);
+    RETRY(fi_tinject(b->ep, NULL, 0, 0, 1));
+    NEXT(a, 20);
+    close_node(a);
+}
+
+TEST(a_peer_that_is_gone_before_the_first_send_fails_it_in_time) {
+    setenv("VERBLINE_CONNECT_TIMEOUT", "500ms", 1);
+    struct stranger stranger = start_stranger();
+    signal_stranger(&stranger, SIGKILL);
+    struct node *a = OPEN();
+    insert(a, stranger.name);
+    post_one_of_each(a, &stranger);
+    /* Whether it counts as refusing or as silent depends on how far the last attempt got. */
+    ssize_t refusal = inject_until_refused(a);
+    CHECK(refusal == -FI_ECONNREFUSED || refusal == -FI_EHOSTUNREACH);
+    expect_failures(a, 7, -refusal);
+}
