@@ -159,4 +159,12 @@ impl Status {
     pub(crate) fn new(source: Peer, label: Label, len: usize) -> Self {
         Self { source, context: label.context.id, tag: label.tag, data: label.data, len }
     }
+
+    pub(crate) fn label(&self) -> Label {
+        Label {
+            context: Context { id: self.context, active: false },
+            tag: self.tag,
+            data: self.data,
+        }
+    }
 }

@@ -64,7 +64,7 @@ impl Device for Fabric {
         fn send_frame(self: &mut Self, link: LinkId, len: usize, confirm: bool);
         fn flush(self: &mut Self, link: LinkId);
         fn add_receives(self: &mut Self, link: LinkId, count: u16) -> u16;
-        fn repost(self: &mut Self, link: LinkId, frame: Frame);
+        fn repost(self: &mut Self, link: LinkId, frame: Frame) -> bool;
         fn retire(self: &mut Self, link: LinkId, frame: Frame);
         fn rail(self: &Self, link: LinkId) -> u8;
         fn capabilities(self: &Self, link: LinkId) -> Capabilities;
@@ -80,6 +80,8 @@ impl Device for Fabric {
         fn keep_registered(self: &mut Self, memory: Arc<MmapRaw>) -> Result<(), DeviceError>;
         fn poll(self: &mut Self) -> bool;
         fn service(self: &mut Self);
+        fn next_frame(self: &mut Self) -> Option<(LinkId, Frame)>;
+        fn has_events(self: &Self) -> bool;
         fn next_event(self: &mut Self) -> Option<Event>;
         fn arm(self: &mut Self);
     }

@@ -118,6 +118,10 @@ pub(crate) enum Event {
 }
 
 impl Event {
+    fn unless_on(mut self, link: LinkId) -> Option<Self> {
+        (*self.link_mut() != link).then_some(self)
+    }
+
     #[inline(always)]
     fn link_mut(&mut self) -> &mut LinkId {
         match self {
@@ -228,12 +232,24 @@ pub(crate) trait Device {
     fn frame(&mut self) -> &mut [u8];
     fn send_frame(&mut self, link: LinkId, len: usize, confirm: bool);
     fn flush(&mut self, link: LinkId);
+    /// Opens, fills, sends and flushes a data frame of `len` bytes, or returns false.
+    #[inline(always)]
+    fn send_at_once(&mut self, link: LinkId, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        let opened = self.open_frame(link, Lane::Data).is_ok();
+        if opened {
+            fill(&mut self.frame()[..len]);
+            self.send_frame(link, len, false);
+            self.flush(link);
+        }
+        opened
+    }
     /// The frames sent so far need the peer's processor, even if its program is computing.
     fn hurry(&mut self, _link: LinkId) {}
 
     /// Posts up to `count` more receive buffers and returns how many.
     fn add_receives(&mut self, link: LinkId, count: u16) -> u16;
-    fn repost(&mut self, link: LinkId, frame: Frame);
+    /// Returns whether the buffer waits for a flush.
+    fn repost(&mut self, link: LinkId, frame: Frame) -> bool;
     fn retire(&mut self, link: LinkId, frame: Frame);
 
     /// Lets the peer read `span`, or a first part of it, once it has the open frame.
@@ -267,11 +283,13 @@ pub(crate) trait Device {
         Ok(())
     }
 
-    /// Makes a batch of completions available as events, with no system call. It returns true if
-    /// some of them raise none.
+    /// Takes a batch of completions, with no system call, and says whether anything has happened.
     fn poll(&mut self) -> bool;
     /// Turns news of connections into events.
     fn service(&mut self);
+    /// The next frame of the batch, unless an event must come first.
+    fn next_frame(&mut self) -> Option<(LinkId, Frame)>;
+    fn has_events(&self) -> bool;
     fn next_event(&mut self) -> Option<Event>;
     /// Asks for one wake-up at the next completion. Poll once more before sleeping.
     fn arm(&mut self);

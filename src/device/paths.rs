@@ -27,8 +27,8 @@ use crate::time::Time;
 /// The default has no device, like an endpoint that has closed.
 #[derive(Default)]
 pub(crate) struct Paths {
-    shm: Option<Shm>,
-    fabric: Option<Fabric>,
+    shm: Option<Box<Shm>>,
+    fabric: Option<Box<Fabric>>,
     /// Why there is no fabric, if one was wanted. A peer that needs it fails with this.
     no_fabric: Option<DeviceError>,
     /// Whether the open frame is shared memory's.
@@ -69,7 +69,7 @@ impl Paths {
                 Ok(verbs) => {
                     let rdma;
                     (rdma, sockets) = Rdma::open(verbs, listen, settings)?;
-                    paths.fabric = Some(Fabric::Verbs(rdma));
+                    paths.fabric = Some(Fabric::Verbs(rdma).into());
                 }
                 Err(error @ DeviceError::NoDevice) if optional => paths.no_fabric = Some(error),
                 // Many hosts have an adapter that nobody has set up, or that a container only sees.
@@ -89,20 +89,20 @@ impl Paths {
             if sockets.is_empty() {
                 sockets.push(socket);
             }
-            (paths.shm, local) = (Some(shm), Some(place));
+            (paths.shm, local) = (Some(shm.into()), Some(place));
         }
         Ok((paths, Listening { sockets, local }))
     }
 
     #[cfg(feature = "__testing")]
     pub fn simulated(rdma: Rdma<super::sim::SimAdapter>) -> Self {
-        Self { fabric: Some(Fabric::Sim(rdma)), ..Self::default() }
+        Self { fabric: Some(Fabric::Sim(rdma).into()), ..Self::default() }
     }
 
     /// Descriptors of which one is readable when [`Device::service`] has something to consume.
     pub fn wake_fds(&self) -> Result<Vec<OwnedFd>, DeviceError> {
-        let verbs = self.fabric.iter().filter_map(Fabric::verbs).map(Verbs::wake_fd);
-        verbs.chain(self.shm.iter().map(Shm::wake_fd)).collect()
+        let verbs = self.fabric.as_deref().and_then(Fabric::verbs).map(Verbs::wake_fd);
+        verbs.into_iter().chain(self.shm.as_deref().map(Shm::wake_fd)).collect()
     }
 
     /// The transports that are open.
@@ -136,7 +136,8 @@ impl Device for Paths {
         fn flush(self: &mut Self as as_mut);
         fn hurry(self: &mut Self as as_mut);
         fn add_receives(self: &mut Self as as_mut, count: u16) -> u16;
-        fn repost(self: &mut Self as as_mut, frame: Frame);
+        fn repost(self: &mut Self as as_mut, frame: Frame) -> bool;
+        fn send_at_once(self: &mut Self as as_mut, len: usize, fill: impl FnOnce(&mut [u8])) -> bool;
         fn retire(self: &mut Self as as_mut, frame: Frame);
         fn expose(self: &mut Self as as_mut, span: Span) -> Result<(ExposureId, Remote), Busy>;
         fn revoke(self: &mut Self as as_mut, exposure: ExposureId, token: u64);
@@ -159,10 +160,10 @@ impl Device for Paths {
     }
 
     fn doors(&self, to: &Address) -> Result<Doors, Loss> {
-        let mut doors = self.shm.as_ref().and_then(|shm| shm.doors(to).ok()).unwrap_or_default();
+        let mut doors = self.shm.as_deref().and_then(|shm| shm.doors(to).ok()).unwrap_or_default();
         // Without the peer's own word, an IP address of this host only suggests shared memory.
         if doors.is_empty() || to.local().is_none() {
-            let remote = self.fabric.as_ref().and_then(|fabric| fabric.doors(to).ok());
+            let remote = self.fabric.as_deref().and_then(|fabric| fabric.doors(to).ok());
             doors.extend(remote.into_iter().flatten());
         }
         match &self.no_fabric {
@@ -185,54 +186,68 @@ impl Device for Paths {
         let (link, local) = inner(link);
         self.framing_locally = local;
         match local {
-            true => present(self.shm.as_mut()).open_frame(link, lane),
-            false => present(self.fabric.as_mut()).open_frame(link, lane),
+            true => present(self.shm.as_deref_mut()).open_frame(link, lane),
+            false => present(self.fabric.as_deref_mut()).open_frame(link, lane),
         }
     }
 
     #[inline(always)]
     fn frame(&mut self) -> &mut [u8] {
         match self.framing_locally {
-            true => present(self.shm.as_mut()).frame(),
-            false => present(self.fabric.as_mut()).frame(),
+            true => present(self.shm.as_deref_mut()).frame(),
+            false => present(self.fabric.as_deref_mut()).frame(),
         }
     }
 
     fn release(&mut self, frame: Frame) {
-        present(self.fabric.as_mut()).release(frame);
+        present(self.fabric.as_deref_mut()).release(frame);
     }
 
     fn share(&mut self, memory: &SharedMemory) -> Result<Share, DeviceError> {
-        self.fabric.as_mut().map_or(Ok(Share::default()), |fabric| fabric.share(memory))
+        self.fabric.as_deref_mut().map_or(Ok(Share::default()), |fabric| fabric.share(memory))
     }
 
     fn unshare(&mut self, share: ShareId) {
-        self.fabric.iter_mut().for_each(|fabric| fabric.unshare(share));
+        self.fabric.as_deref_mut().into_iter().for_each(|fabric| fabric.unshare(share));
     }
 
     fn own_atomic(&mut self, word: Remote, atomic: Atomic) -> Result<u64, DeviceError> {
-        present(self.fabric.as_mut()).own_atomic(word, atomic)
+        present(self.fabric.as_deref_mut()).own_atomic(word, atomic)
     }
 
     fn keep_registered(&mut self, memory: Arc<MmapRaw>) -> Result<(), DeviceError> {
-        self.fabric.as_mut().map_or(Ok(()), |fabric| fabric.keep_registered(memory))
+        self.fabric.as_deref_mut().map_or(Ok(()), |fabric| fabric.keep_registered(memory))
     }
 
     #[inline(always)]
     fn poll(&mut self) -> bool {
-        self.shm.as_mut().is_some_and(Shm::poll) | self.fabric.as_mut().is_some_and(Fabric::poll)
+        self.shm.as_deref_mut().is_some_and(Shm::poll)
+            | self.fabric.as_deref_mut().is_some_and(Fabric::poll)
     }
 
     fn service(&mut self) {
-        self.shm.iter_mut().for_each(Shm::service);
-        self.fabric.iter_mut().for_each(Fabric::service);
+        self.shm.as_deref_mut().into_iter().for_each(Shm::service);
+        self.fabric.as_deref_mut().into_iter().for_each(Fabric::service);
     }
 
     #[inline(always)]
+    fn next_frame(&mut self) -> Option<(LinkId, Frame)> {
+        if let Some((link, frame)) = self.shm.as_deref_mut().and_then(Shm::next_frame) {
+            return Some((outer(link, true), frame));
+        }
+        self.fabric.as_deref_mut()?.next_frame().map(|(link, frame)| (outer(link, false), frame))
+    }
+
+    #[inline(always)]
+    fn has_events(&self) -> bool {
+        self.shm.as_deref().is_some_and(Shm::has_events)
+            || self.fabric.as_deref().is_some_and(Fabric::has_events)
+    }
+
     fn next_event(&mut self) -> Option<Event> {
-        let (mut event, local) = match self.shm.as_mut().and_then(Shm::next_event) {
+        let (mut event, local) = match self.shm.as_deref_mut().and_then(Shm::next_event) {
             Some(event) => (event, true),
-            None => (self.fabric.as_mut()?.next_event()?, false),
+            None => (self.fabric.as_deref_mut()?.next_event()?, false),
         };
         let link = event.link_mut();
         *link = outer(*link, local);
@@ -240,12 +255,12 @@ impl Device for Paths {
     }
 
     fn arm(&mut self) {
-        self.shm.iter_mut().for_each(Shm::arm);
-        self.fabric.iter_mut().for_each(Fabric::arm);
+        self.shm.as_deref_mut().into_iter().for_each(Shm::arm);
+        self.fabric.as_deref_mut().into_iter().for_each(Fabric::arm);
     }
 
     #[cfg(feature = "__testing")]
     fn audit(&mut self, span: Span, borrowed: bool) {
-        self.fabric.iter_mut().for_each(|fabric| fabric.audit(span, borrowed));
+        self.fabric.as_deref_mut().into_iter().for_each(|fabric| fabric.audit(span, borrowed));
     }
 }

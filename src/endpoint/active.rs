@@ -146,6 +146,7 @@ impl State {
 impl Shared {
     /// Runs the handlers of the messages that are whole, unless one is running already.
     /// Returns the lock, and whether any message was dealt with.
+    #[inline(never)]
     pub(super) fn run_handlers<'a>(&'a self, mut state: Locked<'a>) -> (Locked<'a>, bool) {
         /// Lets the next handler run, even if this one panics.
         struct Running<'a>(&'a Shared, Vec<u8>);
@@ -211,7 +212,7 @@ impl Endpoint {
         state.inbox.queue.extend(parked.into_iter().flatten());
         state.core.news = true;
         // A thread that fell asleep before there were handlers would not wake for a message.
-        self.shared.woken.notify_all();
+        self.shared.wake_sleepers();
         drop((state, replaced));
     }
 

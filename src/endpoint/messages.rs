@@ -12,7 +12,7 @@ use crate::message::{Envelope, Filter, Status};
 use crate::protocol::OpId;
 
 impl State {
-    #[inline]
+    #[inline(always)]
     pub(super) fn start_send(
         &mut self,
         to: Peer,
@@ -23,7 +23,7 @@ impl State {
         self.core.begin(false, describe, |core, op| core.send(op, to, envelope, may_hold))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn start_receive(
         &mut self,
         filter: &Filter,
@@ -39,7 +39,10 @@ impl Endpoint {
     /// A small message has then left, and arrives with no further call as long as this process
     /// and the link live. A large or synchronous one has been matched by a receive.
     pub fn send(&self, to: Peer, envelope: impl Into<Envelope>, data: &[u8]) -> Result<()> {
-        self.send_vectored(to, envelope, &[IoSlice::new(data)])
+        // SAFETY: `data` is borrowed until `complete` returns, which ends the operation.
+        let describe = |layout: &mut Layout| unsafe { layout.push(data.as_ptr(), data.len()) };
+        let envelope = envelope.into();
+        self.shared.complete(|state| state.start_send(to, envelope, false, describe)).map(drop)
     }
 
     /// Sends `parts` as one message. The receiver may cut it differently.
@@ -109,6 +112,7 @@ impl Endpoint {
     ///
     /// In a burst of small sends to one peer, those behind the first wait to share a frame. They
     /// leave at the next call that polls, or within a few milliseconds.
+    #[inline(always)]
     pub fn isend<B: SendBuffer>(
         &self,
         to: Peer,
@@ -116,7 +120,7 @@ impl Endpoint {
         buffer: B,
     ) -> Request<B> {
         let envelope = envelope.into();
-        Request::start(&self.shared, buffer, |state, buffer| {
+        Request::start(&self.shared, buffer, move |state, buffer| {
             // SAFETY: the request keeps the buffer, untouched, until the operation ends.
             state.start_send(to, envelope, true, |layout| unsafe { buffer.describe(layout) })
         })
@@ -125,9 +129,10 @@ impl Endpoint {
     /// Starts to receive into `buffer`, which the request hands back when it ends.
     ///
     /// The buffer's length is the room for the message, and stays as it is.
+    #[inline(always)]
     pub fn irecv<B: RecvBuffer>(&self, filter: impl Into<Filter>, buffer: B) -> Request<B> {
         let filter = filter.into();
-        Request::start(&self.shared, buffer, |state, buffer| {
+        Request::start(&self.shared, buffer, move |state, buffer| {
             // SAFETY: the request keeps the buffer, untouched, until the operation ends.
             state.start_receive(&filter, |layout| unsafe { buffer.describe_mut(layout) })
         })

@@ -42,7 +42,20 @@ pub struct Completion {
 
 /// # Safety
 /// As for [`Layout::push`], for each piece.
+#[inline(always)]
 unsafe fn describe(iovs: &[IoVec], layout: &mut Layout) -> Result<()> {
+    match *iovs {
+        // SAFETY: the caller's promise is the same one.
+        [IoVec { base, len }] if !base.is_null() => unsafe { layout.push(base, len) },
+        // SAFETY: likewise.
+        _ => unsafe { describe_list(iovs, layout) },
+    }
+}
+
+/// # Safety
+/// As for [`describe`].
+#[inline(never)]
+unsafe fn describe_list(iovs: &[IoVec], layout: &mut Layout) -> Result<()> {
     iovs.iter().try_for_each(|iov| {
         if iov.base.is_null() && iov.len > 0 {
             return Err(Error::Argument(
@@ -68,10 +81,12 @@ impl Endpoint {
         user: u64,
     ) {
         let envelope = envelope.into();
-        let mut state = self.shared.lock();
-        // SAFETY: the caller keeps the memory until the operation has ended.
-        let op = state.start_send(to, envelope, true, |layout| unsafe { describe(iovs, layout) });
-        state.watch(op, Watcher::Raw(user));
+        self.shared.with(|state| {
+            // SAFETY: the caller keeps the memory until the operation has ended.
+            let op =
+                state.start_send(to, envelope, true, |layout| unsafe { describe(iovs, layout) });
+            state.core.complete_with(op, user);
+        })
     }
 
     /// Sends a small message that has no completion, and never holds it to share a frame. `data`
@@ -91,12 +106,14 @@ impl Endpoint {
                 "an injected message cannot be synchronous or longer than INJECT_LIMIT: use `post_send`",
             ));
         }
-        let mut state = self.shared.lock();
-        let injection = state.core.inject(to, envelope.label, data)?;
-        if injection == Injection::NeedsCopy {
-            state.send_copy(to, envelope, data);
-        }
-        Ok(injection != Injection::Busy)
+        let injection = self.shared.with(|state| {
+            let injection = state.core.inject(to, envelope.label, data);
+            if matches!(injection, Ok(Injection::NeedsCopy)) {
+                state.send_copy(to, envelope, data);
+            }
+            injection
+        });
+        Ok(injection? != Injection::Busy)
     }
 
     /// Starts an active message, like [`Endpoint::isend_active`]. Its end, or any error, comes from
@@ -123,7 +140,7 @@ impl Endpoint {
         let op = state.core.begin(false, both, |core, op| {
             core.send(op, to, active::envelope(id, header_len.get()), true)
         });
-        state.watch(op, Watcher::Raw(user));
+        state.core.complete_with(op, user);
     }
 
     /// Starts a receive, like [`Endpoint::irecv`]. Its end, or any error, comes from [`Endpoint::poll`].
@@ -134,10 +151,11 @@ impl Endpoint {
     /// itself is copied.
     pub unsafe fn post_recv(&self, filter: impl Into<Filter>, iovs: &[IoVec], user: u64) {
         let filter = filter.into();
-        let mut state = self.shared.lock();
-        // SAFETY: the caller keeps the memory until the operation has ended.
-        let op = state.start_receive(&filter, |layout| unsafe { describe(iovs, layout) });
-        state.watch(op, Watcher::Raw(user));
+        self.shared.with(|state| {
+            // SAFETY: the caller keeps the memory until the operation has ended.
+            let op = state.start_receive(&filter, |layout| unsafe { describe(iovs, layout) });
+            state.core.complete_with(op, user);
+        })
     }
 
     /// Starts a put, like [`Endpoint::iput`]. Its end, or any error, comes from [`Endpoint::poll`].
@@ -145,11 +163,13 @@ impl Endpoint {
     /// # Safety
     /// As for [`Endpoint::post_send`].
     pub unsafe fn post_put(&self, peer: Peer, target: Target<'_>, iovs: &[IoVec], user: u64) {
-        let mut state = self.shared.lock();
-        // SAFETY: the caller keeps the memory until the operation has ended.
-        let op = state
-            .start_access(peer, Action::Put, target, |layout| unsafe { describe(iovs, layout) });
-        state.watch(op, Watcher::Raw(user));
+        self.shared.with(|state| {
+            // SAFETY: the caller keeps the memory until the operation has ended.
+            let op = state.start_access(peer, Action::Put, target, |layout| unsafe {
+                describe(iovs, layout)
+            });
+            state.core.complete_with(op, user);
+        })
     }
 
     /// Starts a get, like [`Endpoint::iget`]. Its end, or any error, comes from [`Endpoint::poll`].
@@ -157,26 +177,30 @@ impl Endpoint {
     /// # Safety
     /// As for [`Endpoint::post_recv`].
     pub unsafe fn post_get(&self, peer: Peer, target: Target<'_>, iovs: &[IoVec], user: u64) {
-        let mut state = self.shared.lock();
-        // SAFETY: the caller keeps the memory until the operation has ended.
-        let op = state
-            .start_access(peer, Action::Get, target, |layout| unsafe { describe(iovs, layout) });
-        state.watch(op, Watcher::Raw(user));
+        self.shared.with(|state| {
+            // SAFETY: the caller keeps the memory until the operation has ended.
+            let op = state.start_access(peer, Action::Get, target, |layout| unsafe {
+                describe(iovs, layout)
+            });
+            state.core.complete_with(op, user);
+        })
     }
 
     /// Starts an atomic, like [`Endpoint::iatomic`]. Its end, or any error, comes from
     /// [`Endpoint::poll`], with the earlier value in [`Status::data`].
     pub fn post_atomic(&self, peer: Peer, target: Target<'_>, atomic: Atomic, user: u64) {
-        let mut state = self.shared.lock();
-        let op = state.start_access(peer, Action::Atomic(atomic), target, |_| Ok(()));
-        state.watch(op, Watcher::Raw(user));
+        self.shared.with(|state| {
+            let op = state.start_access(peer, Action::Atomic(atomic), target, |_| Ok(()));
+            state.core.complete_with(op, user);
+        })
     }
 
     /// Starts a flush, like [`Endpoint::iflush`]. Its end, or any error, comes from [`Endpoint::poll`].
     pub fn post_flush(&self, peer: Peer, user: u64) {
-        let mut state = self.shared.lock();
-        let op = state.start_flush(peer);
-        state.watch(op, Watcher::Raw(user));
+        self.shared.with(|state| {
+            let op = state.start_flush(peer);
+            state.core.complete_with(op, user);
+        })
     }
 
     /// Cancels one receive that was posted with `user` and that no message has matched, and says
@@ -184,19 +208,19 @@ impl Endpoint {
     ///
     /// This searches all posted operations.
     pub fn cancel(&self, user: u64) -> bool {
-        let state: &mut State = &mut self.shared.lock();
-        state.watchers.iter().any(|(op, watcher)| {
-            matches!(watcher, Watcher::Raw(word) if *word == user) && state.core.cancel(op)
-        })
+        self.shared.lock().core.cancel_word(user)
     }
 
     /// Polls once, appends at most `max` completions of posted operations to `into`, and returns
     /// how many.
     pub fn poll(&self, into: &mut Vec<Completion>, max: usize) -> usize {
-        let (mut state, _) = self.shared.progress(self.shared.lock());
-        let count = max.min(state.completions.len());
-        into.extend(state.completions.drain(..count));
-        count
+        let taken = self.shared.with(|state| {
+            state.core.progress();
+            (!state.has_active_work()).then(|| state.take_completions(into, max))
+        });
+        taken.unwrap_or_else(|| {
+            self.shared.run_handlers(self.shared.lock()).0.take_completions(into, max)
+        })
     }
 
     /// Like [`Endpoint::poll`], but first waits until there is a completion, a handler has run or
@@ -211,12 +235,9 @@ impl Endpoint {
         let handled = state.core.counters.active_messages;
         let (state, _) = self.shared.progress(state);
         let take = |state: &mut State| {
-            if state.completions.is_empty() {
-                return (state.core.counters.active_messages != handled).then_some(0);
-            }
-            let count = max.min(state.completions.len());
-            into.extend(state.completions.drain(..count));
-            Some(count)
+            let has_news =
+                state.core.completions() > 0 || state.core.counters.active_messages != handled;
+            has_news.then(|| state.take_completions(into, max))
         };
         self.shared.wait(state, timeout, Interest::Anything, take).unwrap_or(0)
     }
@@ -246,14 +267,25 @@ impl Claim {
     /// # Safety
     /// As for [`Endpoint::post_recv`].
     pub unsafe fn post_recv(mut self, iovs: &[IoVec], user: u64) {
-        let mut state = self.shared.lock();
-        // SAFETY: the caller keeps the memory until the operation has ended.
-        let op = state.start_claimed(&mut self.id, |layout| unsafe { describe(iovs, layout) });
-        state.watch(op, Watcher::Raw(user));
+        self.shared.with(|state| {
+            // SAFETY: the caller keeps the memory until the operation has ended.
+            let op = state.start_claimed(&mut self.id, |layout| unsafe { describe(iovs, layout) });
+            state.core.complete_with(op, user);
+        })
     }
 }
 
 impl State {
+    #[inline(always)]
+    fn take_completions(&mut self, into: &mut Vec<Completion>, max: usize) -> usize {
+        let count = max.min(self.core.completions());
+        into.extend((0..count).map(|_| {
+            let (user, result) = self.core.next_completion().expect("there are that many");
+            Completion { user, result }
+        }));
+        count
+    }
+
     #[cold]
     fn send_copy(&mut self, to: Peer, envelope: Envelope, data: &[u8]) {
         let copy = data.to_vec();

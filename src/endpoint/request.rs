@@ -35,6 +35,7 @@ pub struct Request<B: Send + 'static> {
 struct Lent<B>(MaybeUninit<B>);
 
 impl<B> Lent<B> {
+    #[inline(always)]
     fn into_inner(self) -> B {
         let lent = ManuallyDrop::new(self);
         // SAFETY: it is always initialised, and is not dropped here.
@@ -50,22 +51,33 @@ impl<B> Drop for Lent<B> {
 }
 
 impl<B: Send + 'static> Request<B> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn start(
         shared: &Arc<Shared>,
         buffer: B,
         start: impl FnOnce(&mut State, &mut B) -> OpId,
     ) -> Self {
+        /// Only this is out of line, so that the request is built where its caller keeps it.
+        #[inline(never)]
+        fn begin<B>(
+            shared: &Shared,
+            buffer: &mut B,
+            start: impl FnOnce(&mut State, &mut B) -> OpId,
+        ) -> OpId {
+            shared.with(|state| start(state, buffer))
+        }
+
         // A panic in here leaks the buffer, since the operation may have begun.
         let mut buffer = MaybeUninit::new(buffer);
         // SAFETY: it was just initialised.
-        let op = start(&mut shared.lock(), unsafe { buffer.assume_init_mut() });
+        let op = begin(shared, unsafe { buffer.assume_init_mut() }, start);
         Self { shared: shared.clone(), op, buffer: Some(Lent(buffer)) }
     }
 
     /// Whether it has ended. This does not poll.
+    #[inline]
     pub fn is_done(&self) -> bool {
-        self.shared.lock().core.is_done(self.op)
+        self.shared.with(|state| state.core.is_done(self.op))
     }
 
     /// Polls once, unless it has ended, and says whether it has.
@@ -79,28 +91,23 @@ impl<B: Send + 'static> Request<B> {
     }
 
     fn wait_until_done(&self, timeout: Option<Duration>) -> bool {
-        let interest = Interest::Ops(&|state| state.core.watch(self.op));
-        self.shared
-            .wait(self.shared.lock(), timeout, interest, |state| {
-                state.core.is_done(self.op).then_some(())
-            })
-            .is_some()
+        self.shared.await_end(self.op, timeout)
     }
 
     /// Waits until it ends, and returns its result and its buffer.
     ///
     /// # Panics
     /// If it has already yielded both as a future.
+    #[inline(always)]
     pub fn wait(mut self) -> (Result<Status>, B) {
         assert!(self.buffer.is_some(), "the request has already been awaited");
-        let (mut state, op) = (self.shared.lock(), self.op);
-        let waker = state.unwatch(op);
-        let result =
-            self.shared.wait_for(state, Interest::Ops(&|state| state.core.watch(op)), |state| {
-                state.core.collect(op)
-            });
-        drop(waker);
-        (result, self.take_buffer())
+        let status = self.shared.with(|state| state.core.collect_success(self.op));
+        let result = status.map_or_else(|| self.shared.await_outcome(self.op), Ok);
+        let buffer = self.take_buffer();
+        let this = ManuallyDrop::new(self);
+        // SAFETY: `this` is not used or dropped again. Its other fields own nothing.
+        drop(unsafe { std::ptr::read(&this.shared) });
+        (result, buffer)
     }
 
     /// Cancels a receive that no message has matched, which then ends with
@@ -140,6 +147,7 @@ impl<B: Send + 'static> Request<B> {
         drop((state, waker));
     }
 
+    #[inline(always)]
     fn take_buffer(&mut self) -> B {
         self.buffer.take().expect("the request has its buffer").into_inner()
     }

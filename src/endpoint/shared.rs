@@ -1,17 +1,17 @@
 //! The endpoint's one lock, and the duties of whoever releases it.
 
-use std::collections::VecDeque;
 use std::ops::{Deref, DerefMut};
 use std::panic::catch_unwind;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
+use std::time::Duration;
 
 use nix::sys::eventfd::EventFd;
-use slotmap::{SecondaryMap, SlotMap};
+use rustc_hash::FxHashMap;
+use slotmap::SlotMap;
 
 use super::active::Inbox;
 use super::counter::{CounterId, Tally};
-use super::raw::Completion;
 use super::service::{Runner, event_fd};
 use crate::device::Paths;
 use crate::error::Result;
@@ -20,7 +20,11 @@ use crate::protocol::{Core, OpId};
 
 pub(crate) struct Shared {
     state: Mutex<State>,
-    pub(super) woken: Condvar,
+    /// Counts the calls to wake sleeping threads.
+    alarms: Mutex<u64>,
+    woken: Condvar,
+    /// Those to run once the lock is released.
+    wakers: Mutex<Vec<Waker>>,
     pub(super) runner: Runner,
     pub(super) origin: Origin,
     /// For the caller's own event loop.
@@ -29,16 +33,14 @@ pub(crate) struct Shared {
 
 pub(crate) struct State {
     pub core: Core<Paths>,
-    pub(super) watchers: SecondaryMap<OpId, Watcher>,
-    pub(super) completions: VecDeque<Completion>,
+    pub(super) watchers: FxHashMap<OpId, Watcher>,
     pub(super) tallies: SlotMap<CounterId, Tally>,
     pub(super) inbox: Inbox,
     /// Threads asleep in a wait, and those of them that any news should wake.
     pub(super) sleepers: usize,
     pub(super) curious_sleepers: usize,
-    /// Pending futures, and the wakers to run once the lock is released.
+    /// Pending futures.
     pub(super) futures: usize,
-    wakers: Vec<Waker>,
     /// Whether the next news must make the event descriptor readable.
     pub(super) fd_armed: bool,
     pub(super) stopped: bool,
@@ -48,8 +50,6 @@ pub(crate) struct State {
 
 /// Who cares that an operation has ended, apart from sleeping threads.
 pub(super) enum Watcher {
-    /// It goes to [`Endpoint::poll`](super::Endpoint::poll) with this word.
-    Raw(u64),
     Future(Waker),
     /// Its request was given up. The buffer must last until now.
     Abandoned {
@@ -64,14 +64,12 @@ impl Shared {
     pub(super) fn new(core: Core<Paths>, runner: Runner) -> Result<Self> {
         let state = State {
             core,
-            watchers: SecondaryMap::new(),
-            completions: VecDeque::new(),
+            watchers: FxHashMap::default(),
             tallies: SlotMap::with_key(),
             inbox: Inbox::default(),
             sleepers: 0,
             curious_sleepers: 0,
             futures: 0,
-            wakers: Vec::new(),
             fd_armed: false,
             stopped: false,
             #[cfg(feature = "__testing")]
@@ -79,7 +77,9 @@ impl Shared {
         };
         Ok(Self {
             state: Mutex::new(state),
+            alarms: Mutex::default(),
             woken: Condvar::new(),
+            wakers: Mutex::default(),
             runner,
             origin: Origin::here(),
             event_fd: event_fd()?,
@@ -88,11 +88,46 @@ impl Shared {
 
     #[inline(always)]
     pub fn lock(&self) -> Locked<'_> {
-        Locked {
-            shared: self,
-            state: Some(self.state.lock().unwrap_or_else(PoisonError::into_inner)),
-        }
+        Locked { state: hold(&self.state), released: Released { shared: self, has_wakers: false } }
     }
+
+    /// Runs `action` under the lock. Unlike dropping a [`Locked`], the release is always inlined.
+    #[inline(always)]
+    pub(super) fn with<T>(&self, action: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = hold(&self.state);
+        let value = action(&mut state);
+        let has_wakers = state.has_news_to_spread() && state.tell_watchers(self);
+        drop(state);
+        if has_wakers {
+            self.run_wakers();
+        }
+        value
+    }
+
+    pub(super) fn wake_sleepers(&self) {
+        *hold(&self.alarms) += 1;
+        self.woken.notify_all();
+    }
+
+    /// Releases the lock until [`Shared::wake_sleepers`] or `timeout`.
+    pub(super) fn doze(&self, state: Locked<'_>, timeout: Duration) {
+        let seen = *hold(&self.alarms);
+        drop(state);
+        drop(self.woken.wait_timeout_while(hold(&self.alarms), timeout, |alarms| *alarms == seen));
+    }
+
+    /// Wakers are the caller's code and may use the endpoint, so they run outside the lock.
+    #[cold]
+    fn run_wakers(&self) {
+        let wakers: smallvec::SmallVec<[Waker; 16]> = hold(&self.wakers).drain(..).collect();
+        // One that panics has said so, and must not cost the others their wake-up.
+        wakers.into_iter().for_each(|waker| _ = catch_unwind(|| waker.wake()));
+    }
+}
+
+#[inline(always)]
+fn hold<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl State {
@@ -109,7 +144,7 @@ impl State {
         if self.futures == 0 {
             return None;
         }
-        self.watchers.remove(op).inspect(|_| self.futures -= 1)
+        self.watchers.remove(&op).inspect(|_| self.futures -= 1)
     }
 
     /// Whether someone relies on the service thread to move data.
@@ -133,34 +168,46 @@ impl Drop for AbortOnPanic<'_> {
 
 /// The lock, held. Releasing it tells everyone concerned what has happened.
 pub(crate) struct Locked<'a> {
+    state: MutexGuard<'a, State>,
+    /// Fields are dropped in order, so this one is dropped outside the lock.
+    released: Released<'a>,
+}
+
+struct Released<'a> {
     shared: &'a Shared,
-    /// Taken only to release or to sleep.
-    pub(super) state: Option<MutexGuard<'a, State>>,
+    has_wakers: bool,
 }
 
 impl Locked<'_> {
     #[inline(always)]
     pub(super) fn spread_news(&mut self) {
-        if std::mem::take(&mut self.core.news)
-            && (self.curious_sleepers > 0 || self.fd_armed || !self.core.finished.is_empty())
-        {
-            self.tell_watchers();
-        }
-        if self.core.take_service_request() {
-            self.shared.runner.kick();
+        if self.state.has_news_to_spread() {
+            self.released.has_wakers |= self.state.tell_watchers(self.released.shared);
         }
     }
+}
 
+impl State {
+    /// While nobody is listening, `core.news` is left as it is.
+    #[inline(always)]
+    fn has_news_to_spread(&mut self) -> bool {
+        (self.curious_sleepers | self.core.finished.len()) != 0
+            || self.fd_armed
+            || *self.core.service_due()
+    }
+
+    /// Returns whether it left wakers to run.
     #[inline(never)]
-    fn tell_watchers(&mut self) {
-        let mut wake_threads = self.curious_sleepers > 0;
+    fn tell_watchers(&mut self, shared: &Shared) -> bool {
+        if std::mem::take(self.core.service_due()) {
+            shared.runner.kick();
+        }
+        if !std::mem::take(&mut self.core.news) && self.core.finished.is_empty() {
+            return false;
+        }
+        let (mut wake_threads, mut has_wakers) = (self.curious_sleepers > 0, false);
         while let Some(op) = self.core.finished.pop_front() {
-            match self.watchers.remove(op) {
-                Some(Watcher::Raw(user)) => {
-                    let completion =
-                        self.core.collect(op).map(|result| Completion { user, result });
-                    self.completions.extend(completion);
-                }
+            match self.watchers.remove(&op) {
                 Some(Watcher::Abandoned { counter, .. }) => {
                     if let (Some(result), Some(tally)) =
                         (self.core.collect(op), counter.and_then(|id| self.tallies.get_mut(id)))
@@ -176,32 +223,19 @@ impl Locked<'_> {
                 }
                 Some(Watcher::Future(waker)) => {
                     self.futures -= 1;
-                    self.wakers.push(waker);
-                    wake_threads = true;
+                    hold(&shared.wakers).push(waker);
+                    (wake_threads, has_wakers) = (true, true);
                 }
                 None => wake_threads = true,
             }
         }
         if wake_threads && self.sleepers > 0 {
-            self.shared.woken.notify_all();
+            shared.wake_sleepers();
         }
         if std::mem::take(&mut self.fd_armed) {
-            let _ = self.shared.event_fd.write(1);
+            let _ = shared.event_fd.write(1);
         }
-    }
-
-    /// Whether releasing the lock would run wakers.
-    pub(super) fn has_wakers(&self) -> bool {
-        !self.wakers.is_empty()
-    }
-
-    /// Wakers are the caller's code and may use the endpoint, so they run outside the lock.
-    #[cold]
-    fn release_and_wake(&mut self) {
-        let wakers: smallvec::SmallVec<[Waker; 16]> = self.wakers.drain(..).collect();
-        self.state = None;
-        // One that panics has said so, and must not cost the others their wake-up.
-        wakers.into_iter().for_each(|waker| _ = catch_unwind(|| waker.wake()));
+        has_wakers
     }
 }
 
@@ -209,8 +243,14 @@ impl Drop for Locked<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         self.spread_news();
-        if self.has_wakers() {
-            self.release_and_wake();
+    }
+}
+
+impl Drop for Released<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.has_wakers {
+            self.shared.run_wakers();
         }
     }
 }
@@ -218,15 +258,15 @@ impl Drop for Locked<'_> {
 impl Deref for Locked<'_> {
     type Target = State;
 
-    #[inline]
+    #[inline(always)]
     fn deref(&self) -> &State {
-        self.state.as_ref().expect("the lock is held")
+        &self.state
     }
 }
 
 impl DerefMut for Locked<'_> {
-    #[inline]
+    #[inline(always)]
     fn deref_mut(&mut self) -> &mut State {
-        self.state.as_mut().expect("the lock is held")
+        &mut self.state
     }
 }

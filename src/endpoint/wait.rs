@@ -1,7 +1,6 @@
 //! Waiting: spin briefly, then yield, then sleep while the service thread watches the device.
 
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::PoisonError;
 use std::time::Duration;
 
 use super::Endpoint;
@@ -35,9 +34,40 @@ impl Shared {
         interest: Interest<'_>,
         mut ready: impl FnMut(&mut State) -> Option<T>,
     ) -> Option<T> {
-        if let Some(value) = ready(&mut state) {
-            return Some(value);
+        let mut value = ready(&mut state);
+        if value.is_none() {
+            self.drive(state, timeout, interest, |state| {
+                value = ready(state);
+                value.is_some()
+            });
         }
+        value
+    }
+
+    /// Waits until the operation has ended or `timeout` has passed.
+    #[inline(always)]
+    fn await_op<'a>(
+        &'a self,
+        state: Locked<'a>,
+        op: OpId,
+        timeout: Option<Duration>,
+    ) -> Locked<'a> {
+        if state.core.is_done(op) {
+            return state;
+        }
+        let interest = Interest::Ops(&|state| state.core.watch(op));
+        self.drive(state, timeout, interest, |state| state.core.is_done(op))
+    }
+
+    /// Polls, and goes on until `ready` says so or `timeout` has passed.
+    #[inline(always)]
+    fn drive<'a>(
+        &'a self,
+        mut state: Locked<'a>,
+        timeout: Option<Duration>,
+        interest: Interest<'_>,
+        mut ready: impl FnMut(&mut State) -> bool,
+    ) -> Locked<'a> {
         // Only a sleep moves a simulation on.
         let (polls, spin_time) = match self.runner.is_simulated() {
             true => (1, Duration::ZERO),
@@ -52,8 +82,8 @@ impl Shared {
             for poll in 1..=polls {
                 let busy;
                 (state, busy) = self.progress(state);
-                if let Some(value) = ready(&mut state) {
-                    return Some(value);
+                if ready(&mut state) {
+                    return state;
                 }
                 idle &= !busy;
                 // Handlers can take any time.
@@ -64,15 +94,16 @@ impl Shared {
                 state = self.lock();
                 // Another thread may have closed the endpoint, and then it must not be polled.
                 if state.stopped {
-                    return ready(&mut state);
+                    ready(&mut state);
+                    return state;
                 }
             }
             if timeout == Some(Duration::ZERO) {
-                return None;
+                return state;
             }
             let now = state.core.device.now();
             if timeout.is_some_and(|timeout| now >= *deadline.get_or_insert(now + timeout)) {
-                return None;
+                return state;
             }
             idle_since = idle.then(|| idle_since.unwrap_or(now));
             if idle_since.is_some_and(|since| now.since(since) >= spin_time) {
@@ -84,17 +115,19 @@ impl Shared {
                 }
                 state = self.lock();
             }
-            if let Some(value) = ready(&mut state) {
-                return Some(value);
+            if ready(&mut state) {
+                return state;
             }
         }
     }
 
     /// Polls once, runs handlers, and says whether anything happened.
-    #[inline]
+    #[inline(always)]
     pub(super) fn progress<'a>(&'a self, mut state: Locked<'a>) -> (Locked<'a>, bool) {
         let busy = state.core.progress();
-        state.spread_news();
+        if busy {
+            state.spread_news();
+        }
         if !state.has_active_work() {
             return (state, busy);
         }
@@ -119,16 +152,35 @@ impl Shared {
 
     /// Waits for an operation and collects it. Its memory may be borrowed, so not even a panic
     /// gets past here while the device can reach it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn complete(&self, start: impl FnOnce(&mut State) -> OpId) -> Result<Status> {
         let guard = AbortOnPanic(self);
-        let mut state = self.lock();
-        let op = start(&mut state);
-        let outcome = self.wait_for(state, Interest::Ops(&|state| state.core.watch(op)), |state| {
-            state.core.collect(op)
-        });
+        let (op, status) = self.with(
+            #[inline(always)]
+            |state| {
+                let op = start(state);
+                (op, state.core.collect_success(op))
+            },
+        );
+        let outcome = status.map_or_else(|| self.await_outcome(op), Ok);
         std::mem::forget(guard);
         outcome
+    }
+
+    /// Waits until the operation has ended or `timeout` has passed, and says whether it has ended.
+    #[inline(never)]
+    pub(super) fn await_end(&self, op: OpId, timeout: Option<Duration>) -> bool {
+        self.await_op(self.lock(), op, timeout).core.is_done(op)
+    }
+
+    /// Waits until the operation has ended, and collects it.
+    #[inline(never)]
+    pub(super) fn await_outcome(&self, op: OpId) -> Result<Status> {
+        let mut state = self.lock();
+        let _waker = state.unwatch(op);
+        // The lock is released first, since dropping a waker runs the caller's code.
+        let outcome = self.await_op(state, op, None).core.collect(op);
+        outcome.expect("only a timeout ends a wait early")
     }
 
     /// Sleeps until there may be news. Returns at once if there is some already.
@@ -144,10 +196,8 @@ impl Shared {
         if busy {
             return state;
         }
-        if state.has_wakers() {
-            drop(state);
-            return self.lock();
-        }
+        state.spread_news();
+        state.core.news = false;
         let curious = match interest {
             Interest::Ops(watch) => {
                 watch(&mut state);
@@ -161,18 +211,15 @@ impl Shared {
             Runner::Thread(_) => {
                 let left = deadline
                     .map_or(Duration::MAX, |deadline| deadline.since(state.core.device.now()));
-                let guard = state.state.take().expect("the lock is held");
-                state.state = Some(
-                    self.woken.wait_timeout(guard, left).unwrap_or_else(PoisonError::into_inner).0,
-                );
+                self.doze(state, left);
             }
             #[cfg(feature = "__testing")]
             Runner::Simulated(scheduler) => {
                 drop(state);
                 scheduler.idle(deadline);
-                state = self.lock();
             }
         }
+        let mut state = self.lock();
         state.sleepers -= 1;
         state.curious_sleepers -= curious;
         state
@@ -197,7 +244,7 @@ impl Endpoint {
     pub fn arm(&self) {
         let mut state = self.shared.lock();
         let _ = self.shared.event_fd.read();
-        state.fd_armed = true;
+        (state.fd_armed, state.core.news) = (true, false);
         state.core.watch_device();
     }
 }

@@ -7,8 +7,6 @@ mod shared;
 
 use std::ptr;
 
-use smallvec::SmallVec;
-
 pub(crate) use self::shared::{SharedMemory, check_access};
 use crate::error::{Error, Result};
 
@@ -48,11 +46,19 @@ struct Run {
 }
 
 /// Where a message's bytes lie: one buffer, an IOV list, or strided blocks.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Layout {
-    runs: SmallVec<[Run; 1]>,
+    /// The first byte, if there are no `runs`. One buffer is the usual case, and needs no list.
+    start: *mut u8,
+    runs: Vec<Run>,
     len: usize,
     writable: bool,
+}
+
+impl Default for Layout {
+    fn default() -> Self {
+        Self { start: ptr::null_mut(), runs: Vec::new(), len: 0, writable: false }
+    }
 }
 
 // SAFETY: `push` makes its caller lend the memory to the layout alone, on whichever thread.
@@ -89,6 +95,10 @@ impl Layout {
     /// As for [`Layout::push_strided`].
     #[inline(always)]
     pub(crate) unsafe fn push(&mut self, start: *const u8, len: usize) -> Result<()> {
+        if self.len == 0 && len <= isize::MAX as usize {
+            (self.start, self.len) = (start.cast_mut(), len);
+            return Ok(());
+        }
         // SAFETY: the caller's promise is the same one.
         unsafe { self.push_strided(start, len, len, 1) }
     }
@@ -98,7 +108,6 @@ impl Layout {
     /// # Safety
     /// Until the layout is reset or dropped, the blocks stay readable and nobody else writes them.
     /// If the layout is writable, they stay writable and nobody else reads them either.
-    #[inline(always)]
     pub(crate) unsafe fn push_strided(
         &mut self,
         start: *const u8,
@@ -115,25 +124,37 @@ impl Layout {
                 "the pieces add up to more than a message can hold: check their lengths",
             ));
         }
+        if self.runs.is_empty() {
+            self.runs.extend(self.run(0));
+        }
         self.len += len;
         let (block, count) = if stride == block { (len, 1) } else { (block, count) };
         self.runs.push(Run { start, block, stride, count });
         Ok(())
     }
 
+    #[inline(always)]
     pub(crate) fn len(&self) -> usize {
         self.len
     }
 
-    /// Whether the list has an allocation worth keeping for another message.
-    pub(crate) fn has_allocation(&self) -> bool {
-        self.runs.spilled()
+    #[inline(always)]
+    fn run(&self, index: usize) -> Option<Run> {
+        if !self.runs.is_empty() {
+            return self.runs.get(index).copied();
+        }
+        let Self { start, len, .. } = *self;
+        (index == 0 && len > 0).then_some(Run { start, block: len, stride: len, count: 1 })
+    }
+
+    fn runs_from(&self, index: usize) -> impl Iterator<Item = Run> {
+        (index..).map_while(|index| self.run(index))
     }
 
     /// The bytes from `at` to the end of its block; none at the end of the layout.
     #[inline(always)]
     fn rest_of_block(&self, at: &Cursor) -> (*mut u8, usize) {
-        match self.runs.get(at.run) {
+        match self.run(at.run) {
             Some(run) if at.block < run.count && at.offset < run.block => {
                 (run.start.wrapping_add(at.block * run.stride + at.offset), run.block - at.offset)
             }
@@ -150,7 +171,7 @@ impl Layout {
     /// Moves `at` on by `len` bytes, or to the end.
     #[inline]
     pub(crate) fn skip(&self, at: &mut Cursor, mut len: usize) {
-        while let Some(run) = self.runs.get(at.run) {
+        while let Some(run) = self.run(at.run) {
             if len < run.block - at.offset {
                 at.offset += len;
                 at.position += len;
@@ -180,7 +201,7 @@ impl Layout {
     /// It looks no further once it has `enough` bytes.
     pub(crate) fn short_blocks(&self, at: &Cursor, limit: usize, enough: usize) -> (usize, usize) {
         let (mut bytes, mut blocks, mut from) = (0, 0, *at);
-        for run in self.runs.iter().skip(at.run).take_while(|run| run.block < limit) {
+        for run in self.runs_from(at.run).take_while(|run| run.block < limit) {
             blocks += run.count - from.block;
             bytes += (run.count - from.block) * run.block - from.offset;
             from = Cursor::default();
@@ -206,7 +227,7 @@ impl Layout {
             at.offset += step;
             if step == room {
                 (at.block, at.offset) = (at.block + 1, 0);
-                if at.block == self.runs[at.run].count {
+                if self.runs.get(at.run).is_none_or(|run| at.block == run.count) {
                     (at.run, at.block) = (at.run + 1, 0);
                 }
             }
@@ -215,7 +236,7 @@ impl Layout {
     }
 
     /// Packs the bytes from `at` on into `into`.
-    #[inline(always)]
+    #[inline(never)]
     pub(crate) fn gather(&self, at: &mut Cursor, into: &mut [u8]) {
         let target = into.as_mut_ptr();
         // SAFETY: `walk` stays inside `into` and inside blocks that `push` promised are readable.
@@ -226,7 +247,7 @@ impl Layout {
     }
 
     /// Unpacks `from` at `at`. Bytes past the layout's end are dropped.
-    #[inline(always)]
+    #[inline(never)]
     pub(crate) fn scatter(&self, at: &mut Cursor, from: &[u8]) {
         assert!(self.writable);
         // SAFETY: `walk` stays inside `from` and inside blocks that `push` promised are writable
@@ -234,6 +255,34 @@ impl Layout {
         self.walk(at, from.len(), |block, done, len| unsafe {
             ptr::copy_nonoverlapping(from.as_ptr().add(done), block, len)
         });
+    }
+
+    /// [`Layout::gather`] from the start.
+    #[inline(always)]
+    pub(crate) fn gather_all(&self, into: &mut [u8]) {
+        if !self.runs.is_empty() || into.len() != self.len {
+            return self.gather(&mut Cursor::default(), into);
+        }
+        // SAFETY: `push` promised that these bytes are readable, and `into` is exclusive.
+        unsafe { copy_short(self.start, into.as_mut_ptr(), into.len()) }
+    }
+
+    /// [`Layout::scatter`] at the start.
+    #[inline(always)]
+    pub(crate) fn scatter_all(&self, from: &[u8]) {
+        if !self.runs.is_empty() || from.len() > self.len || !self.writable {
+            return self.scatter(&mut Cursor::default(), from);
+        }
+        // SAFETY: `push` promised that these bytes are writable and read by nobody else.
+        unsafe { copy_short(from.as_ptr(), self.start, from.len()) }
+    }
+
+    /// `copy_from_slice`, quicker for a few bytes.
+    #[inline(always)]
+    pub(crate) fn copy(from: &[u8], into: &mut [u8]) {
+        assert!(from.len() == into.len());
+        // SAFETY: the slices are equally long, and one is exclusive.
+        unsafe { copy_short(from.as_ptr(), into.as_mut_ptr(), from.len()) }
     }
 
     /// Copies as much of `source` as fits.
@@ -251,7 +300,24 @@ impl Layout {
     /// From the first byte to the last of each run, gaps included.
     #[cfg(feature = "__testing")]
     pub(crate) fn extents(&self) -> impl Iterator<Item = Span> {
-        self.runs.iter().map(|run| Span::new(run.start, (run.count - 1) * run.stride + run.block))
+        self.runs_from(0).map(|run| Span::new(run.start, (run.count - 1) * run.stride + run.block))
+    }
+}
+
+/// A word or two are copied with no call.
+///
+/// # Safety
+/// As for [`ptr::copy_nonoverlapping`].
+#[inline(always)]
+unsafe fn copy_short(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: every copy stays within the first `len` bytes.
+    unsafe {
+        if (8..=16).contains(&len) {
+            ptr::copy_nonoverlapping(from, to, 8);
+            ptr::copy_nonoverlapping(from.add(len - 8), to.add(len - 8), 8);
+        } else {
+            ptr::copy_nonoverlapping(from, to, len);
+        }
     }
 }
 

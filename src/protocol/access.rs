@@ -3,7 +3,9 @@
 //! An adapter that refuses an access fails its whole queue pair, so everything that the key can
 //! tell is checked here first.
 
-use slotmap::{Key, KeyData};
+use std::ops::{Index, IndexMut};
+
+use rustc_hash::FxHashMap;
 
 use super::operations::{Path, Reports, State};
 use super::reads::scattered;
@@ -14,14 +16,7 @@ use crate::device::{Bounced, Busy, Device, Frame, Lane, LinkId, PACKET, Remote};
 use crate::error::{AccessError, DeviceError, Error, Result};
 use crate::key::{RemoteKey, Target};
 use crate::memory::{Cursor, check_access};
-use crate::message::{Atomic, Envelope, Label, Status};
-
-/// Marks a device token as a one-sided operation's. A key's index never reaches this bit.
-const TOKEN: u64 = 1 << 31;
-
-pub(super) fn operation(token: u64) -> Option<OpId> {
-    (token & TOKEN != 0).then(|| KeyData::from_ffi(token & !TOKEN).into())
-}
+use crate::message::{Atomic, Envelope, Label};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Action {
@@ -29,6 +24,24 @@ pub(crate) enum Action {
     Get,
     Atomic(Atomic),
     Flush,
+}
+
+/// The one-sided operations under way.
+#[derive(Default)]
+pub(super) struct Accesses(FxHashMap<OpId, Access>);
+
+impl Index<OpId> for Accesses {
+    type Output = Access;
+
+    fn index(&self, op: OpId) -> &Access {
+        &self.0[&op]
+    }
+}
+
+impl IndexMut<OpId> for Accesses {
+    fn index_mut(&mut self, op: OpId) -> &mut Access {
+        self.0.get_mut(&op).expect("the access is under way")
+    }
 }
 
 pub(super) struct Access {
@@ -52,7 +65,7 @@ impl<D: Device> Core<D> {
         let Target { key, offset, notify } = target;
         let link = match self.check(op, action, target).and_then(|()| self.peer(peer)) {
             Ok(state) => state.handshake.active(),
-            Err(error) => return self.finish(op, Err(error)),
+            Err(error) => return self.fail(op, error),
         };
         let (cursor, landing) = Default::default();
         let access = Access {
@@ -67,7 +80,7 @@ impl<D: Device> Core<D> {
             bouncing: false,
             outcome: Ok(None),
         };
-        self.accesses.insert(op, access);
+        self.accesses.0.insert(op, access);
         let state = &self.peers[peer.key];
         if let Some(link) = link {
             self.connections[link].accesses.push_back(op);
@@ -191,7 +204,7 @@ impl<D: Device> Core<D> {
         let short = span.len <= PACKET
             || scattered(layout, &access.cursor, self.settings.in_place_size).is_some();
         if !(short && may_bounce) {
-            let token = op.data().as_ffi() | TOKEN;
+            let token = op.token();
             match if is_put {
                 self.device.write(link, span, rest, token)
             } else {
@@ -218,7 +231,7 @@ impl<D: Device> Core<D> {
     #[cold]
     fn await_unpinning(&mut self, link: LinkId) -> Result<bool> {
         let under_way = self.reads > 0
-            || self.accesses.values().any(|access| access.pending > 0)
+            || self.accesses.0.values().any(|access| access.pending > 0)
             || self.connections.values().any(|connection| connection.returning > 0);
         if !under_way {
             return Err(DeviceError::CannotPin.into());
@@ -248,7 +261,7 @@ impl<D: Device> Core<D> {
             Bounced::Write => layout.gather(&mut next, &mut self.device.frame()[..remote.len]),
             Bounced::Fetch | Bounced::Atomic(_) => layout.skip(&mut next, remote.len),
         }
-        if self.device.bounce(link, work, remote, op.data().as_ffi() | TOKEN).is_err() {
+        if self.device.bounce(link, work, remote, op.token()).is_err() {
             return false;
         }
         self.counters.bytes_copied += (next.position() - access.cursor.position()) as u64;
@@ -267,12 +280,10 @@ impl<D: Device> Core<D> {
 
     fn begin_notification(&mut self, link: LinkId, put: OpId, envelope: Envelope) -> OpId {
         self.accesses[put].pending += 1;
-        let state = State::Send { label: envelope.label, path: Path::Eager, synchronous: false };
-        self.ops.insert(super::Op {
-            layout: Default::default(),
-            state,
-            reports: Reports::Put(link, put),
-        })
+        let (id, op) = self.ops.take();
+        op.state = State::Send { path: Path::Eager, synchronous: false };
+        (op.label, op.reports) = (envelope.label, Reports::Put(link, put));
+        id
     }
 
     pub(super) fn on_notified(&mut self, link: LinkId, put: OpId, notification: OpId) {
@@ -291,7 +302,7 @@ impl<D: Device> Core<D> {
     }
 
     pub(super) fn on_fetched(&mut self, link: LinkId, token: u64, address: u64, frame: Frame) {
-        let op = operation(token).unwrap_or_default();
+        let op = OpId::from_token(token).expect("only an access fetches");
         let (layout, access) = (&self.ops[op].layout, &mut self.accesses[op]);
         match access.action {
             Action::Get => {
@@ -326,16 +337,18 @@ impl<D: Device> Core<D> {
     }
 
     fn finish_access(&mut self, op: OpId) {
-        let Some(Access { action, peer, outcome, .. }) = self.accesses.remove(op) else { return };
+        let Some(Access { action, peer, outcome, .. }) = self.accesses.0.remove(&op) else {
+            return;
+        };
         if outcome.is_ok() {
             self.counters.puts += u64::from(action == Action::Put);
             self.counters.gets += u64::from(action == Action::Get);
         }
         let len = self.ops[op].layout.len();
-        self.finish(
-            op,
-            outcome.map(|data| Status::new(peer, Label { data, ..Label::default() }, len)),
-        );
+        match outcome {
+            Ok(data) => self.succeed(op, peer, Label { data, ..Label::default() }, len),
+            Err(error) => self.fail(op, error),
+        }
     }
 
     /// Ends an access whose link is closed.

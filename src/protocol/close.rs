@@ -127,7 +127,7 @@ impl<D: Device> Core<D> {
         connection.announcing = None;
         connection.requested.clear();
         connection.control.clear();
-        unsent.into_iter().for_each(|op| self.finish(op, Err(error.clone())));
+        unsent.into_iter().for_each(|op| self.fail(op, error.clone()));
         if self.peers[key].handshake.on_end(link) {
             self.fail_peer(key, &error);
         }
@@ -196,7 +196,7 @@ impl<D: Device> Core<D> {
         let mut outgoing: Vec<_> = connection.outgoing.into_iter().collect();
         outgoing.sort_unstable();
         outgoing.into_iter().for_each(|(_, id)| self.fail_outgoing(id, &error));
-        connection.queue.into_iter().for_each(|op| self.finish(op, Err(error.clone())));
+        connection.queue.into_iter().for_each(|op| self.fail(op, error.clone()));
         connection.incoming.into_values().for_each(|id| self.fail_incoming(id, error.clone()));
         if was_active {
             self.fail_peer(connection.peer, &error);

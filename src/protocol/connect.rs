@@ -336,7 +336,7 @@ impl<D: Device> Core<D> {
         self.counters.connections += 1;
         self.receive_buffers += usize::from(MIN_WINDOW);
         // The service ticks only while there are connections.
-        self.timers.changed = true;
+        self.timers.wake_service();
         self.mark_dirty(link);
         if self.peers[key].leaving {
             self.start_draining(link);

@@ -8,9 +8,9 @@ use super::OpId;
 use super::credits::Credits;
 use super::incoming::IncomingId;
 use super::outgoing::OutgoingId;
+use super::sends::Burst;
 use super::wire::Record;
 use crate::address::PeerKey;
-use crate::time::Time;
 
 /// A record that goes ahead of queued data.
 #[derive(Clone, Copy, Debug)]
@@ -79,9 +79,7 @@ pub(super) struct Connection {
 
     /// Bytes of queued sends that wait to share a frame.
     pub held: usize,
-    /// The round of progress in which the last frame of a burst left, and until when it counts
-    /// as in flight.
-    pub burst: (u64, Time),
+    pub burst: Burst,
 
     /// Which of the core's lists it is in.
     pub dirty: bool,
@@ -101,11 +99,9 @@ impl Connection {
     /// Whether it has nothing to send but credits.
     #[inline(always)]
     pub fn is_idle(&self) -> bool {
-        !self.has_data()
-            && self.control.is_empty()
-            && self.accesses.is_empty()
-            && self.owed_frames == 0
-            && self.farewell.is_none()
+        let queued =
+            self.queue.len() | self.requested.len() | self.control.len() | self.accesses.len();
+        queued == 0 && self.announcing.is_none() && self.owed_frames == 0 && self.farewell.is_none()
     }
 
     /// Whether the next frame should end with a goodbye.

@@ -44,10 +44,11 @@ impl Credits {
         self.held > 1
     }
 
-    /// Whether a frame must go even with nothing to say.
+    /// Whether a frame must go even with nothing to say. Two credits are not enough for that: in
+    /// an exchange of questions and answers, one such frame would cause another at every message.
     #[inline]
     pub fn must_return(&self) -> bool {
-        self.held > 0 && self.owed >= self.window / 2
+        self.held > 0 && self.owed >= self.window / 2 && self.owed > 2
     }
 
     /// Spends a credit and returns the credits that the frame carries.

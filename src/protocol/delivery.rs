@@ -4,12 +4,11 @@ use slotmap::new_key_type;
 
 use super::incoming::IncomingId;
 use super::matching::Heading;
-use super::operations::State;
+use super::operations::{Op, State};
 use super::{Core, OpId};
 use crate::address::PeerKey;
-use crate::device::{Device, LinkId};
+use crate::device::Device;
 use crate::error::{Error, Result};
-use crate::memory::Cursor;
 use crate::message::{Filter, Label, Status};
 
 new_key_type! {
@@ -39,7 +38,7 @@ impl<D: Device> Core<D> {
         Some(op)
     }
 
-    #[inline(never)]
+    #[inline]
     pub(super) fn keep_unexpected(
         &mut self,
         source: PeerKey,
@@ -55,21 +54,25 @@ impl<D: Device> Core<D> {
     }
 
     #[inline(always)]
-    pub(super) fn on_eager(&mut self, link: LinkId, label: Label, payload: &[u8]) {
-        let source = self.connections[link].peer;
+    pub(super) fn on_eager(&mut self, source: PeerKey, label: Label, payload: &[u8]) {
         self.counters.bytes_copied += payload.len() as u64;
-        if let Some(op) = self.match_message(source, label) {
-            self.ops[op].layout.scatter(&mut Cursor::default(), payload);
-            self.finish_receive(op, Status::new(self.handle(source), label, payload.len()));
-        } else {
-            let mut copy = self.backlog.open(payload.len());
-            self.backlog.append(&mut copy, payload);
-            self.keep_unexpected(source, label, payload.len(), Body::Whole(copy));
-        }
+        let heading = Heading { source, context: label.context, tag: label.tag };
+        let Some(op) = self.posted.take(heading) else {
+            return self.keep_copy(source, label, payload);
+        };
+        self.ops[op].layout.scatter_all(payload);
+        self.finish_receive(op, Status::new(self.handle(source), label, payload.len()));
+    }
+
+    #[inline(never)]
+    fn keep_copy(&mut self, source: PeerKey, label: Label, payload: &[u8]) {
+        let mut copy = self.backlog.open(payload.len());
+        self.backlog.append(&mut copy, payload);
+        self.keep_unexpected(source, label, payload.len(), Body::Whole(copy));
     }
 
     pub(super) fn send_to_self(&mut self, op: OpId) {
-        let State::Send { label, synchronous, .. } = self.ops[op].state else {
+        let Op { state: State::Send { synchronous, .. }, label, .. } = self.ops[op] else {
             unreachable!("it was just made a send")
         };
         let (this, len) = (self.this.key, self.ops[op].layout.len());
@@ -83,11 +86,11 @@ impl<D: Device> Core<D> {
         } else {
             let mut copy = self.backlog.open(len);
             copy.resize(len, 0);
-            self.ops[op].layout.gather(&mut Cursor::default(), &mut copy);
+            self.ops[op].layout.gather_all(&mut copy);
             self.backlog.bytes += len;
             self.counters.bytes_copied += len as u64;
             self.keep_unexpected(this, label, len, Body::Whole(copy));
-            self.finish_send(op, label);
+            self.finish_send(op);
         }
     }
 
@@ -112,15 +115,31 @@ impl<D: Device> Core<D> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn receive(&mut self, op: OpId, filter: &Filter) {
-        match self.find(filter) {
-            Ok(None) => self.ops[op].state = State::Posted(self.posted.push(filter, op)),
+        let is_well = |source| self.known(source).is_some_and(|peer| peer.failure.is_none());
+        if self.unexpected.is_empty() && filter.source.is_none_or(is_well) {
+            self.post(op, filter)
+        } else {
+            self.receive_waiting(op, *filter)
+        }
+    }
+
+    #[inline(always)]
+    fn post(&mut self, op: OpId, filter: &Filter) {
+        self.ops[op].state = State::Posted(self.posted.push(filter, op));
+    }
+
+    /// Looks for a message that is waiting, or a reason why none will come.
+    #[inline(never)]
+    fn receive_waiting(&mut self, op: OpId, filter: Filter) {
+        match self.find(&filter) {
+            Ok(None) => self.post(op, &filter),
             Ok(Some(place)) => {
                 let arrival = self.unexpected.remove(place);
                 self.deliver(arrival, op);
             }
-            Err(error) => self.finish(op, Err(error)),
+            Err(error) => self.fail(op, error),
         }
     }
 
@@ -138,7 +157,7 @@ impl<D: Device> Core<D> {
     pub fn receive_claimed(&mut self, op: OpId, claim: ClaimId) {
         match self.claims.remove(claim) {
             Some(arrival) => self.deliver(arrival, op),
-            None => self.finish(op, Err(Error::Closed)),
+            None => self.fail(op, Error::Closed),
         }
     }
 
@@ -146,7 +165,7 @@ impl<D: Device> Core<D> {
     fn deliver(&mut self, Arrival { status, body }: Arrival, op: OpId) {
         match body {
             Body::Whole(payload) => {
-                self.ops[op].layout.scatter(&mut Cursor::default(), &payload);
+                self.ops[op].layout.scatter_all(&payload);
                 self.backlog.close(payload);
                 self.finish_receive(op, status);
             }
@@ -157,12 +176,9 @@ impl<D: Device> Core<D> {
                 self.pump_dirty();
             }
             Body::Local(send) => {
-                let State::Send { label, .. } = self.ops[send].state else {
-                    unreachable!("it waited as a send")
-                };
                 self.ops[op].layout.copy_from(&self.ops[send].layout);
                 self.counters.bytes_copied += status.len.min(self.ops[op].layout.len()) as u64;
-                self.finish_send(send, label);
+                self.finish_send(send);
                 self.finish_receive(op, status);
             }
         }
@@ -174,7 +190,7 @@ impl<D: Device> Core<D> {
         // A probe may be waiting for the same messages.
         self.news = true;
         for op in self.posted.drain(source) {
-            self.finish(op, Err(error.clone()));
+            self.fail(op, error.clone());
         }
         let mut arrivals = self.unexpected.drain(source);
         if source.is_none() {
@@ -184,7 +200,7 @@ impl<D: Device> Core<D> {
             match body {
                 Body::Whole(payload) => self.backlog.close(payload),
                 Body::Transfer(id) => self.discard_incoming(id),
-                Body::Local(send) => self.finish(send, Err(error.clone())),
+                Body::Local(send) => self.fail(send, error.clone()),
             }
         }
     }

@@ -194,7 +194,7 @@ impl<D: Device> Core<D> {
         if let Stage::Failed(error) = &incoming.stage {
             let error = Error::clone(error);
             self.incoming.remove(id);
-            return self.finish(op, Err(error));
+            return self.fail(op, error);
         }
         incoming.op = Some(op);
         let layout = &self.ops[op].layout;
@@ -264,7 +264,7 @@ impl<D: Device> Core<D> {
         self.reads -= incoming.reads;
         if let Some(op) = incoming.op {
             self.incoming.remove(id);
-            return self.finish(op, Err(error));
+            return self.fail(op, error);
         }
         incoming.stage = Stage::Failed(error.into());
         incoming.windows = VecDeque::new();

@@ -1,6 +1,7 @@
 //! A small send that goes straight into a frame, with no operation to stand for it.
 
 use super::Core;
+use super::sends::Payload;
 use super::wire::{Header, Record, Writer};
 use crate::address::Peer;
 use crate::device::{Device, Lane, LinkId};
@@ -21,8 +22,25 @@ pub(crate) enum Injection {
 
 impl<D: Device> Core<D> {
     /// `data` fits in one frame.
-    #[inline]
+    #[inline(always)]
     pub fn inject(&mut self, to: Peer, label: Label, data: &[u8]) -> Result<Injection> {
+        if !self
+            .active_link(to)
+            .is_some_and(|link| self.send_alone(link, label, Payload::Bytes(data)))
+        {
+            let injection = self.inject_behind(to, label, data)?;
+            if injection != Injection::Sent {
+                return Ok(injection);
+            }
+        }
+        self.counters.messages_sent += 1;
+        self.counters.bytes_sent += data.len() as u64;
+        Ok(Injection::Sent)
+    }
+
+    /// For a peer that is not connected, not idle or short of something.
+    #[inline(never)]
+    fn inject_behind(&mut self, to: Peer, label: Label, data: &[u8]) -> Result<Injection> {
         if self.closed {
             return Err(Error::Closed);
         }
@@ -52,8 +70,6 @@ impl<D: Device> Core<D> {
             .copy_from_slice(data);
         self.seal_frame(link, used, Lane::Data, false);
         self.flush(link);
-        self.counters.messages_sent += 1;
-        self.counters.bytes_sent += data.len() as u64;
         self.counters.bytes_copied += data.len() as u64;
         Ok(Injection::Sent)
     }

@@ -25,6 +25,8 @@ mod reads;
 mod receive;
 mod regions;
 mod relayed;
+mod sends;
+mod slots;
 mod timers;
 mod transmit;
 mod window;
@@ -36,7 +38,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use slotmap::{SecondaryMap, SlotMap};
 
-use self::access::Access;
+use self::access::Accesses;
 pub(crate) use self::access::Action;
 use self::backlog::Backlog;
 pub(crate) use self::connect::back_off;
@@ -47,17 +49,16 @@ pub(crate) use self::delivery::ClaimId;
 use self::incoming::{Incoming, IncomingId};
 pub(crate) use self::inject::Injection;
 use self::matching::{Posted, Unexpected};
-use self::operations::Op;
-pub(crate) use self::operations::OpId;
 use self::outgoing::{Exposed, Outgoing, OutgoingId};
 use self::peers::PeerState;
 pub(crate) use self::peers::Unreached;
 use self::regions::Region;
+pub(crate) use self::slots::OpId;
+use self::slots::Slots;
 use self::timers::{Timer, Timers};
 use crate::address::{Address, Name, Peer, PeerKey};
 use crate::counters::Counters;
 use crate::device::{Device, Event, LinkId};
-use crate::memory::Layout;
 use crate::settings::Settings;
 use crate::time::Time;
 
@@ -91,8 +92,9 @@ pub(crate) struct Core<D> {
     closing: usize,
     timers: Timers,
 
-    ops: SlotMap<OpId, Op>,
-    spare_layouts: Vec<Layout>,
+    ops: Slots,
+    /// Operations with a word that have ended.
+    completed: VecDeque<OpId>,
     /// How many operations have ended, and the watched ones that nobody has been told of.
     pub ended: u64,
     pub finished: VecDeque<OpId>,
@@ -108,7 +110,7 @@ pub(crate) struct Core<D> {
     incoming: SlotMap<IncomingId, Incoming>,
     exposed: Exposed,
     reads: usize,
-    accesses: SecondaryMap<OpId, Access>,
+    accesses: Accesses,
     regions: FxHashMap<u64, Region>,
 
     /// Connections to pump before progress returns.
@@ -154,8 +156,8 @@ impl<D: Device> Core<D> {
             connections: SecondaryMap::new(),
             closing: 0,
             timers: Timers::default(),
-            ops: SlotMap::with_key(),
-            spare_layouts: Vec::new(),
+            ops: Slots::default(),
+            completed: VecDeque::with_capacity(64),
             ended: 0,
             finished: VecDeque::with_capacity(64),
             news: false,
@@ -168,7 +170,7 @@ impl<D: Device> Core<D> {
             incoming: SlotMap::with_key(),
             exposed: Exposed::default(),
             reads: 0,
-            accesses: SecondaryMap::new(),
+            accesses: Accesses::default(),
             regions: FxHashMap::default(),
             dirty: Vec::with_capacity(64),
             starved: VecDeque::with_capacity(64),
@@ -206,25 +208,28 @@ impl<D: Device> Core<D> {
     #[inline(always)]
     pub fn progress(&mut self) -> bool {
         self.round += 1;
-        let mut busy = self.device.poll();
+        let busy = self.device.poll() || !self.dirty.is_empty();
+        if busy {
+            self.digest();
+        }
+        busy
+    }
+
+    #[inline(never)]
+    fn digest(&mut self) {
         loop {
-            while let Some(event) = self.device.next_event() {
-                busy = true;
-                match event {
-                    Event::Frame { link, frame } => self.on_frame(link, frame),
-                    event => self.on_event(event),
-                }
+            while let Some((link, frame)) = self.device.next_frame() {
+                self.on_frame(link, frame);
             }
-            if self.dirty.is_empty() && !busy {
-                return false;
+            if self.device.has_events() {
+                self.take_event();
+                continue;
             }
-            busy = true;
             self.resume_waiters();
             self.pump_dirty();
             // Sending can raise events too, such as a region revoked at once.
-            match self.device.next_event() {
-                Some(event) => self.on_event(event),
-                None => return true,
+            if !self.device.has_events() {
+                return;
             }
         }
     }
@@ -238,11 +243,12 @@ impl<D: Device> Core<D> {
     }
 
     #[inline(never)]
-    fn on_event(&mut self, event: Event) {
+    fn take_event(&mut self) {
+        let Some(event) = self.device.next_event() else { return };
         match event {
-            Event::Frame { link, frame } => self.on_frame(link, frame),
+            Event::Frame { .. } => unreachable!("frames are taken first"),
             Event::Room { link } => self.on_room(link),
-            Event::Done { link, token } => match access::operation(token) {
+            Event::Done { link, token } => match OpId::from_token(token) {
                 Some(op) => self.on_piece_done(link, op),
                 None => self.on_read_done(link, token),
             },
@@ -290,7 +296,7 @@ impl<D: Device> Core<D> {
             self.hold_tick_until = Some(now + HOLD_TICK_LASTS);
         }
         self.hold_tick_until = self.hold_tick_until.filter(|&until| now < until);
-        self.timers.changed = false;
+        self.timers.service_due = false;
         let fast_tick = (self.hold_tick_until.is_some() || !drained).then(|| now + HOLD_TICK);
         let tick = (!self.connections.is_empty()).then_some(self.next_tick);
         [self.timers.next(), fast_tick, tick].into_iter().flatten().min()
@@ -307,18 +313,14 @@ impl<D: Device> Core<D> {
         self.device.arm();
         // What is left over will wake nobody.
         if !self.drain() {
-            self.timers.changed = true;
+            self.timers.wake_service();
         }
     }
 
-    /// Whether the service must run sooner than it last planned. Asking settles it.
+    /// Whether the service must run sooner than it last planned. Clear it once that is seen to.
     #[inline(always)]
-    pub fn take_service_request(&mut self) -> bool {
-        let starts_holding = self.holding && self.hold_tick_until.is_none();
-        if starts_holding {
-            self.hold_tick_until = Some(Time::default());
-        }
-        std::mem::take(&mut self.timers.changed) || starts_holding
+    pub fn service_due(&mut self) -> &mut bool {
+        &mut self.timers.service_due
     }
 
     /// Whether a handshake or a goodbye is under way, which should not wait for a tick.

@@ -1,23 +1,21 @@
 //! The life of an operation: it borrows the caller's memory, finishes once, and is collected.
 
-use slotmap::new_key_type;
-
-use super::Core;
+use super::{Core, OpId};
+use crate::address::Peer;
 use crate::device::{Device, LinkId};
 use crate::error::{Error, Result};
 use crate::memory::Layout;
 use crate::message::{Label, Status};
 
-new_key_type! {
-    pub(crate) struct OpId;
-}
-
-const MAX_SPARE_LAYOUTS: usize = 4096;
-
 pub(super) struct Op {
     pub layout: Layout,
     pub state: State,
     pub reports: Reports,
+    /// A send's from the start, and any other operation's once it has succeeded.
+    pub label: Label,
+    source: Peer,
+    len: usize,
+    error: Option<Box<Error>>,
 }
 
 /// Who is told when an operation ends.
@@ -26,27 +24,62 @@ pub(super) enum Reports {
     Nobody,
     /// It is put in [`Core::finished`].
     Endpoint,
+    /// It comes from [`Core::next_completion`] with this word.
+    Word(u64),
     /// It is the notification of this put.
     Put(LinkId, OpId),
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum State {
     /// Not handed over yet, a receive that has its message, or a one-sided operation.
     Busy,
     Send {
-        label: Label,
         path: Path,
         synchronous: bool,
     },
     /// A receive at this place among the posted ones.
     Posted(u32),
-    Done(Result<Status>),
+    Done,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Path {
     Eager,
     ZeroCopy,
+}
+
+impl Op {
+    pub fn new() -> Self {
+        Self {
+            layout: Layout::default(),
+            state: State::Done,
+            reports: Reports::Nobody,
+            label: Label::default(),
+            source: Peer { key: Default::default(), owner: 0 },
+            len: 0,
+            error: None,
+        }
+    }
+
+    /// Whether it is a send that one EAGER record can stand for, if it fits.
+    #[inline(always)]
+    pub fn is_plain_send(&self) -> bool {
+        matches!(self.state, State::Send { path: Path::Eager, synchronous: false })
+    }
+
+    #[inline(always)]
+    fn status(&self) -> Status {
+        Status::new(self.source, self.label, self.len)
+    }
+
+    #[inline(always)]
+    fn take_outcome(&mut self) -> Result<Status> {
+        match self.error.take() {
+            None => Ok(self.status()),
+            Some(error) => Err(*error),
+        }
+    }
 }
 
 impl<D: Device> Core<D> {
@@ -59,96 +92,146 @@ impl<D: Device> Core<D> {
         describe: impl FnOnce(&mut Layout) -> Result<()>,
         start: impl FnOnce(&mut Self, OpId),
     ) -> OpId {
-        let mut layout = self.spare_layouts.pop().unwrap_or_default();
+        let (id, Op { layout, .. }) = self.ops.take();
         layout.reset(writable);
-        let described = if self.closed { Err(Error::Closed) } else { describe(&mut layout) };
+        let described = if self.closed { Err(Error::Closed) } else { describe(layout) };
         #[cfg(feature = "__testing")]
         layout.extents().for_each(|span| self.device.audit(span, true));
-        let op = self.ops.insert(Op { layout, state: State::Busy, reports: Reports::Nobody });
         match described {
-            Ok(()) => start(self, op),
-            Err(error) => self.finish(op, Err(error)),
+            Ok(()) => start(self, id),
+            Err(error) => self.fail(id, error),
         }
-        op
+        id
     }
 
-    /// Ends the operation. The device must be done with its memory.
-    #[inline]
-    pub(super) fn finish(&mut self, id: OpId, outcome: Result<Status>) {
+    /// Ends an operation whose outcome is written. The device must be done with its memory.
+    #[inline(always)]
+    fn end(&mut self, id: OpId) {
         let op = &mut self.ops[id];
-        debug_assert!(!matches!(op.state, State::Done(_)));
+        debug_assert!(op.state != State::Done);
         #[cfg(feature = "__testing")]
         op.layout.extents().for_each(|span| self.device.audit(span, false));
         op.layout.reset(false);
-        op.state = State::Done(outcome);
+        op.state = State::Done;
         self.ended += 1;
         self.news = true;
         match op.reports {
             Reports::Nobody => {}
-            Reports::Endpoint => self.finished.push_back(id),
-            Reports::Put(link, put) => self.on_notified(link, put, id),
+            Reports::Word(_) => self.completed.push_back(id),
+            _ => self.report_end(id),
         }
     }
 
+    #[inline(never)]
+    fn report_end(&mut self, id: OpId) {
+        match self.ops[id].reports {
+            Reports::Put(link, put) => self.on_notified(link, put, id),
+            _ => self.finished.push_back(id),
+        }
+    }
+
+    #[cold]
+    pub(super) fn fail(&mut self, id: OpId, error: Error) {
+        self.ops[id].error = Some(error.into());
+        self.end(id);
+    }
+
     #[inline(always)]
-    pub(super) fn finish_send(&mut self, id: OpId, label: Label) {
-        let len = self.ops[id].layout.len();
+    pub(super) fn succeed(&mut self, id: OpId, source: Peer, label: Label, len: usize) {
+        let op = &mut self.ops[id];
+        (op.source, op.label, op.len) = (source, label, len);
+        self.end(id);
+    }
+
+    #[inline(always)]
+    pub(super) fn finish_send(&mut self, id: OpId) {
+        let op = &mut self.ops[id];
+        (op.source, op.len) = (self.this, op.layout.len());
         self.counters.messages_sent += 1;
-        self.counters.bytes_sent += len as u64;
-        self.finish(id, Ok(Status::new(self.this(), label, len)));
+        self.counters.bytes_sent += op.len as u64;
+        self.end(id);
     }
 
     #[inline(always)]
     pub(super) fn finish_receive(&mut self, id: OpId, status: Status) {
         let capacity = self.ops[id].layout.len();
         self.counters.messages_received += 1;
-        self.counters.bytes_received += status.len.min(capacity) as u64;
-        self.finish(
-            id,
-            if status.len <= capacity {
-                Ok(status)
-            } else {
-                Err(Error::Truncated { status, capacity })
-            },
-        );
+        if status.len > capacity {
+            self.counters.bytes_received += capacity as u64;
+            return self.fail(id, Error::Truncated { status, capacity });
+        }
+        self.counters.bytes_received += status.len as u64;
+        self.succeed(id, status.source, status.label(), status.len);
     }
 
     /// Whether the operation has ended, collected or not.
     #[inline(always)]
     pub fn is_done(&self, id: OpId) -> bool {
-        self.ops.get(id).is_none_or(|op| matches!(op.state, State::Done(_)))
+        self.ops.get(id).is_none_or(|op| matches!(op.state, State::Done))
     }
 
     /// Forgets a finished operation and returns its outcome.
     #[inline(always)]
     pub fn collect(&mut self, id: OpId) -> Option<Result<Status>> {
-        if !self.is_done(id) {
-            return None;
-        }
-        let Op { layout, state: State::Done(outcome), .. } = self.ops.remove(id)? else {
-            return None;
-        };
-        if layout.has_allocation() && self.spare_layouts.len() < MAX_SPARE_LAYOUTS {
-            self.spare_layouts.push(layout);
-        }
-        Some(outcome)
+        matches!(self.ops.get(id)?.state, State::Done).then(|| self.ops.release(id).take_outcome())
+    }
+
+    /// [`Core::collect`] for one that has succeeded. Its result is small enough for registers.
+    #[inline(always)]
+    pub fn collect_success(&mut self, id: OpId) -> Option<Status> {
+        let op = self.ops.get(id)?;
+        let status =
+            (matches!(op.state, State::Done) && op.error.is_none()).then(|| op.status())?;
+        self.ops.release(id);
+        Some(status)
     }
 
     /// Has the operation put in [`Core::finished`] when it ends, or now if it has.
     pub fn watch(&mut self, id: OpId) {
-        let Some(op) = self.ops.get_mut(id) else { return };
-        op.reports = Reports::Endpoint;
-        if matches!(op.state, State::Done(_)) {
+        let Some(op) = self.ops.get(id) else { return };
+        if op.state == State::Done {
             self.finished.push_back(id);
             self.news = true;
         }
+        self.ops[id].reports = Reports::Endpoint;
+    }
+
+    /// Has an operation that was just begun come from [`Core::next_completion`] with `word`.
+    #[inline(always)]
+    pub fn complete_with(&mut self, id: OpId, word: u64) {
+        let op = &mut self.ops[id];
+        op.reports = Reports::Word(word);
+        if matches!(op.state, State::Done) {
+            self.completed.push_back(id);
+        }
+    }
+
+    #[inline(always)]
+    pub fn completions(&self) -> usize {
+        self.completed.len()
+    }
+
+    /// Collects the operation with a word that ended first.
+    #[inline(always)]
+    pub fn next_completion(&mut self) -> Option<(u64, Result<Status>)> {
+        let op = self.ops.release(self.completed.pop_front()?);
+        let Reports::Word(word) = op.reports else { unreachable!("only those with a word queue") };
+        Some((word, op.take_outcome()))
     }
 
     /// Ends a receive that has no message yet, and says whether it was one.
     pub fn cancel(&mut self, id: OpId) -> bool {
         let Some(&Op { state: State::Posted(place), .. }) = self.ops.get(id) else { return false };
         self.posted.remove(place);
-        self.finish(id, Err(Error::Cancelled));
+        self.fail(id, Error::Cancelled);
         true
+    }
+
+    /// Cancels one such receive that has this word.
+    pub fn cancel_word(&mut self, word: u64) -> bool {
+        let found = self.ops.iter().find(|(_, op)| {
+            matches!((op.state, op.reports), (State::Posted(_), Reports::Word(its)) if its == word)
+        });
+        found.map(|(id, _)| id).is_some_and(|id| self.cancel(id))
     }
 }

@@ -8,13 +8,12 @@
 use slotmap::{Key, KeyData, new_key_type};
 use smallvec::SmallVec;
 
-use super::operations::{Path, State};
+use super::operations::{Op, Path, State};
 use super::wire::{Record, Violation, Writer};
 use super::{Core, OpId};
 use crate::device::{Busy, Device, ExposureId, ExposureLimits, LinkId, PACKET};
 use crate::error::{Error, PeerError};
 use crate::memory::Cursor;
-use crate::message::Label;
 
 new_key_type! {
     pub(super) struct OutgoingId;
@@ -28,7 +27,6 @@ pub(super) const WINDOWS_PER_OFFER: usize = 1024;
 
 pub(super) struct Outgoing {
     op: OpId,
-    label: Label,
     link: LinkId,
     transfer: u32,
     stage: Stage,
@@ -77,7 +75,7 @@ pub(super) enum Streamed {
 impl<D: Device> Core<D> {
     /// Writes the message's first record.
     pub(super) fn start_outgoing(&mut self, link: LinkId, op: OpId, used: &mut usize) {
-        let State::Send { label, path, synchronous } = self.ops[op].state else {
+        let Op { state: State::Send { path, synchronous }, label, .. } = self.ops[op] else {
             unreachable!("only sends are queued")
         };
         let len = self.ops[op].layout.len();
@@ -92,7 +90,6 @@ impl<D: Device> Core<D> {
         let answer = !eager || synchronous || connection.peer_full;
         let id = self.outgoing.insert(Outgoing {
             op,
-            label,
             link,
             transfer,
             stage: Stage::Streaming,
@@ -292,7 +289,6 @@ impl<D: Device> Core<D> {
     fn finish_outgoing(&mut self, id: OutgoingId) {
         let Outgoing {
             op,
-            label,
             link,
             transfer,
             stage: Stage::Acknowledged { declined },
@@ -307,9 +303,9 @@ impl<D: Device> Core<D> {
         connection.outgoing.remove(&transfer);
         if declined {
             let error = self.peers[connection.peer].error(PeerError::Closed);
-            self.finish(op, Err(error));
+            self.fail(op, error);
         } else {
-            self.finish_send(op, label);
+            self.finish_send(op);
         }
     }
 
@@ -318,9 +314,9 @@ impl<D: Device> Core<D> {
         let Some(mut outgoing) = self.outgoing.remove(id) else { return };
         self.exposed.forget(&mut outgoing);
         if outgoing.stage == (Stage::Acknowledged { declined: false }) {
-            self.finish_send(outgoing.op, outgoing.label);
+            self.finish_send(outgoing.op);
         } else {
-            self.finish(outgoing.op, Err(error.clone()));
+            self.fail(outgoing.op, error.clone());
         }
     }
 }

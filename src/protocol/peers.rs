@@ -106,12 +106,19 @@ impl<D: Device> Core<D> {
         Peer { key, ..self.this }
     }
 
-    #[inline]
+    #[inline(always)]
+    pub(super) fn known(&self, peer: Peer) -> Option<&PeerState> {
+        self.peers.get(peer.key).filter(|state| peer.owner == self.this.owner && !state.leaving)
+    }
+
     pub(super) fn peer(&self, peer: Peer) -> Result<&PeerState> {
-        match self.peers.get(peer.key) {
-            Some(state) if peer.owner == self.this.owner && !state.leaving => Ok(state),
-            _ => Err(Error::UnknownPeer),
-        }
+        self.known(peer).ok_or(Error::UnknownPeer)
+    }
+
+    /// The link to a peer that is known and connected.
+    #[inline(always)]
+    pub(super) fn active_link(&self, peer: Peer) -> Option<LinkId> {
+        self.known(peer)?.handshake.active()
     }
 
     pub(super) fn find_or_add(&mut self, address: &Address) -> PeerKey {
@@ -142,7 +149,7 @@ impl<D: Device> Core<D> {
     }
 
     pub fn route(&self, peer: Peer) -> Option<Route> {
-        self.device.route(self.peer(peer).ok()?.handshake.active()?)
+        self.device.route(self.active_link(peer)?)
     }
 
     /// Fails what waits for the peer, and whatever is asked of it from now on.
@@ -153,7 +160,7 @@ impl<D: Device> Core<D> {
         let sends = std::mem::take(&mut peer.waiting);
         self.news = true;
         for op in sends.into_iter().chain(self.posted.drain(Some(key))) {
-            self.finish(op, Err(error.clone()));
+            self.fail(op, error.clone());
         }
     }
 

@@ -19,18 +19,16 @@ impl<D: Device> Core<D> {
             return self.device.retire(link, frame);
         };
         match connection.credits.recycle() {
-            Buffer::Repost => {
-                self.device.repost(link, frame);
-                connection.reposts += 1;
-            }
+            Buffer::Repost => connection.reposts += u16::from(self.device.repost(link, frame)),
             Buffer::Retire => {
                 self.device.retire(link, frame);
                 self.receive_buffers -= 1;
             }
         }
-        if connection.reposts >= connection.credits.window() / 2 {
+        if connection.credits.must_return() || connection.reposts >= connection.credits.window() / 2
+        {
             self.pump(link);
-        } else {
+        } else if connection.reposts > 0 || !connection.is_idle() {
             self.mark_dirty(link);
         }
     }
@@ -50,31 +48,61 @@ impl<D: Device> Core<D> {
     #[inline(always)]
     fn read_frame(&mut self, link: LinkId, frame: &[u8]) -> Result<(), Violation> {
         let (header, mut records) = Header::parse(frame)?;
-        if !self.connections.contains_key(link) && !self.on_first_record(link, records.take()?)? {
-            self.on_attempt_lost(link, super::Unreached::Lost(crate::device::Loss::Refused));
-            return Ok(());
-        }
-        let connection = &mut self.connections[link];
+        let connection = match self.connections.get_mut(link) {
+            Some(connection) => connection,
+            None => {
+                let Some(rest) = self.read_first_record(link, records)? else { return Ok(()) };
+                records = rest;
+                &mut self.connections[link]
+            }
+        };
         connection.credits.receive(header.credits)?;
         connection.peer_full = header.full;
         if let Some(farewell) = connection.farewell {
             return self.read_parting_records(link, records, farewell.said || farewell.heard);
         }
         connection.lively |= !records.is_empty();
+        let source = connection.peer;
         if header.hungry {
             self.on_hunger(link);
         }
         while !records.is_empty() {
-            match records.take()? {
-                Record::Eager { label, payload } => self.on_eager(link, label, payload),
-                Record::Goodbye => {
-                    self.on_goodbye(link);
-                    break;
-                }
-                record => self.on_record(link, record)?,
+            match records.take_eager() {
+                Some((label, payload)) => self.on_eager(source, label, payload),
+                None => records = self.read_record(link, records)?,
             }
         }
         Ok(())
+    }
+
+    /// Returns the other records, if the link has become a connection.
+    #[cold]
+    fn read_first_record<'a>(
+        &mut self,
+        link: LinkId,
+        mut records: Records<'a>,
+    ) -> Result<Option<Records<'a>>, Violation> {
+        let connected = self.on_first_record(link, records.take()?)?;
+        if !connected {
+            self.on_attempt_lost(link, super::Unreached::Lost(crate::device::Loss::Refused));
+        }
+        Ok(connected.then_some(records))
+    }
+
+    /// Deals with the next record, and returns those that are still to be read.
+    #[inline(never)]
+    fn read_record<'a>(
+        &mut self,
+        link: LinkId,
+        mut records: Records<'a>,
+    ) -> Result<Records<'a>, Violation> {
+        match records.take()? {
+            Record::Goodbye => {
+                self.on_goodbye(link);
+                Ok(Records::default())
+            }
+            record => self.on_record(link, record).map(|()| records),
+        }
     }
 
     /// A closing connection finishes its matched transfers and takes nothing new. Once a goodbye
@@ -112,7 +140,7 @@ impl<D: Device> Core<D> {
         Ok(())
     }
 
-    #[inline(never)]
+    #[inline]
     fn on_record(&mut self, link: LinkId, record: Record<'_>) -> Result<(), Violation> {
         match record {
             Record::Start { label, transfer, len, answer } => {

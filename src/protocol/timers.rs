@@ -24,8 +24,8 @@ pub(super) enum Timer {
 pub(super) struct Timers {
     order: BTreeSet<(Time, Timer)>,
     due: FxHashMap<Timer, Time>,
-    /// Whether one was set since the service last looked.
-    pub changed: bool,
+    /// Whether the service must run sooner than it last planned.
+    pub service_due: bool,
 }
 
 impl Timers {
@@ -33,7 +33,11 @@ impl Timers {
         self.clear(timer);
         self.due.insert(timer, at);
         self.order.insert((at, timer));
-        self.changed = true;
+        self.wake_service();
+    }
+
+    pub fn wake_service(&mut self) {
+        self.service_due = true;
     }
 
     pub fn clear(&mut self, timer: Timer) {

@@ -1,98 +1,13 @@
-//! The sending half of a connection: queueing sends and packing them into frames under credits.
+//! The sending half of a connection: packing what is queued into frames, under credits.
 
-use std::time::Duration;
-
+use super::Core;
 use super::connection::Control;
-use super::operations::{Path, Reports, State};
+use super::operations::Reports;
 use super::outgoing::Streamed;
 use super::wire::{Header, Record, Writer};
-use super::{Core, OpId};
-use crate::address::Peer;
 use crate::device::{Busy, Device, FRAME_SIZE, Lane, LinkId, PACKET};
-use crate::memory::Cursor;
-use crate::message::{Envelope, Label};
-use crate::settings::Protocol;
-
-/// Room for the records that share a frame.
-const RECORD_SPACE: usize = PACKET - Header::SIZE;
-/// How long a frame counts as in flight. Most are unsignalled, so nothing says when one has landed.
-const FLIGHT_TIME: Duration = Duration::from_micros(20);
 
 impl<D: Device> Core<D> {
-    /// Sends `op`. If `may_hold`, it may wait for the next progress call to share a frame.
-    #[inline]
-    pub fn send(&mut self, op: OpId, to: Peer, envelope: Envelope, may_hold: bool) {
-        let Envelope { label, synchronous, protocol } = envelope;
-        let len = self.ops[op].layout.len();
-        let path = match protocol.unwrap_or(self.settings.protocol) {
-            Protocol::Auto if len > self.settings.eager_limit => Path::ZeroCopy,
-            Protocol::ZeroCopy if len > 0 => Path::ZeroCopy,
-            _ => Path::Eager,
-        };
-        self.ops[op].state = State::Send { label, path, synchronous };
-        let link = match self.peer(to).map(|peer| peer.handshake.active()) {
-            Ok(Some(link)) => link,
-            Ok(None) if to == self.this => return self.send_to_self(op),
-            Ok(None) => return self.await_connection(op, to),
-            Err(error) => return self.finish(op, Err(error)),
-        };
-
-        let size = Record::eager_overhead(&label) + len;
-        let small = path == Path::Eager && size <= RECORD_SPACE / 2;
-        let may_hold = may_hold && small && self.settings.frame_sharing;
-        let connection = &mut self.connections[link];
-        let (round, lands) = connection.burst;
-        if may_hold && round == self.round && (connection.held > 0 || self.device.now() < lands) {
-            return self.hold(link, op, size);
-        }
-        if small && !synchronous && !connection.peer_full && self.send_alone(link, op, label) {
-            self.finish_send(op, label);
-        } else {
-            self.connections[link].queue.push_back(op);
-            self.pump(link);
-        }
-        if may_hold {
-            self.connections[link].burst = (self.round, self.device.now() + FLIGHT_TIME);
-        }
-    }
-
-    #[inline]
-    fn hold(&mut self, link: LinkId, op: OpId, size: usize) {
-        if self.connections[link].held + size > RECORD_SPACE {
-            self.pump(link);
-        }
-        let connection = &mut self.connections[link];
-        connection.queue.push_back(op);
-        connection.held += size;
-        self.holding = true;
-        self.mark_dirty(link);
-    }
-
-    /// The short way for a message with nothing ahead of it. Returns false if it must queue.
-    #[inline(always)]
-    fn send_alone(&mut self, link: LinkId, op: OpId, label: Label) -> bool {
-        let connection = &self.connections[link];
-        if !connection.is_idle()
-            || !connection.credits.may_send()
-            || self.device.open_frame(link, Lane::Data).is_err()
-        {
-            return false;
-        }
-        let mut used = Header::SIZE;
-        self.pack_whole(op, label, &mut used);
-        self.seal_frame(link, used, Lane::Data, false);
-        self.flush(link);
-        true
-    }
-
-    #[inline(always)]
-    fn pack_whole(&mut self, op: OpId, label: Label, used: &mut usize) {
-        let (layout, writer) = (&self.ops[op].layout, Writer { frame: self.device.frame(), used });
-        let payload = writer.write_with_room(Record::Eager { label, payload: &[] }, layout.len());
-        layout.gather(&mut Cursor::default(), payload);
-        self.counters.bytes_copied += layout.len() as u64;
-    }
-
     /// Spends a credit on the open frame and hands it to the device.
     #[inline(always)]
     pub(super) fn seal_frame(&mut self, link: LinkId, len: usize, lane: Lane, confirm: bool) {
@@ -112,18 +27,6 @@ impl<D: Device> Core<D> {
         let connection = &mut self.connections[link];
         (connection.held, connection.reposts) = (0, 0);
         self.device.flush(link);
-    }
-
-    /// Keeps `op` until the peer is connected, unless it has failed.
-    pub(super) fn await_connection(&mut self, op: OpId, to: Peer) {
-        let peer = &mut self.peers[to.key];
-        if let Some(error) = peer.failure.clone() {
-            return self.finish(op, Err(error));
-        }
-        peer.waiting.push_back(op);
-        if peer.dialing.is_none() {
-            self.dial_if_needed(to.key);
-        }
     }
 
     pub(super) fn send_control(&mut self, link: LinkId, control: Control) {
@@ -252,7 +155,7 @@ impl<D: Device> Core<D> {
 
     /// Whether senders must keep their payload. It leaves room for what their credits still allow.
     #[inline(always)]
-    fn is_full(&self) -> bool {
+    pub(super) fn is_full(&self) -> bool {
         let budget = self.settings.unexpected_budget;
         self.backlog.charged() + (self.receive_buffers * FRAME_SIZE).min(budget / 2) >= budget
     }
@@ -320,7 +223,6 @@ impl<D: Device> Core<D> {
         }
     }
 
-    #[inline]
     fn pack_queued(&mut self, link: LinkId, used: &mut usize) {
         loop {
             if let Some(id) = self.connections[link].announcing {
@@ -329,35 +231,51 @@ impl<D: Device> Core<D> {
                 }
                 self.connections[link].announcing = None;
             } else {
-                let connection = &mut self.connections[link];
-                let Some(&id) = connection.queue.front() else { return };
-                let op = &self.ops[id];
-                let State::Send { label, path, synchronous } = op.state else {
-                    unreachable!("only sends are queued")
-                };
-                let size = Record::eager_overhead(&label) + op.layout.len();
-                // A put's notification cannot wait for its match, since later accesses wait for it.
-                let welcome = !connection.peer_full || matches!(op.reports, Reports::Put(..));
-                let whole = path == Path::Eager
-                    && !synchronous
-                    && welcome
-                    && Header::SIZE + size <= FRAME_SIZE;
-                if *used > Header::SIZE
-                    && *used + if whole { size } else { Record::MAX_FIXED } > PACKET
-                {
+                let (packed, next_is_long) = self.pack_whole_messages(link, used);
+                for _ in 0..packed {
+                    let op = self.connections[link].queue.pop_front();
+                    self.finish_send(op.expect("it was just packed"));
+                }
+                if !next_is_long || *used + Record::MAX_FIXED > PACKET {
                     return;
                 }
-                connection.queue.pop_front();
-                if !whole {
-                    self.start_outgoing(link, id, used);
-                    continue;
-                }
-                self.pack_whole(id, label, used);
-                self.finish_send(id, label);
+                let op = self.connections[link].queue.pop_front();
+                self.start_outgoing(link, op.expect("it is next"), used);
+                continue;
             }
             if !self.settings.frame_sharing {
                 return;
             }
         }
+    }
+
+    /// Packs the first sends of the queue that are one record each, and leaves them there. Returns
+    /// how many, and whether it stopped at one that takes more.
+    #[inline(never)]
+    fn pack_whole_messages(&mut self, link: LinkId, used: &mut usize) -> (usize, bool) {
+        let (connection, frame) = (&self.connections[link], self.device.frame());
+        let most = if self.settings.frame_sharing { usize::MAX } else { 1 };
+        let (mut end, mut packed, mut bytes, mut next_is_long) = (*used, 0, 0, false);
+        for &id in connection.queue.iter().take(most) {
+            let op = &self.ops[id];
+            let (label, len) = (op.label, op.layout.len());
+            let size = Record::eager_overhead(&label) + len;
+            // A put's notification cannot wait for its match, since later accesses wait for it.
+            let welcome = !connection.peer_full || matches!(op.reports, Reports::Put(..));
+            if !(op.is_plain_send() && welcome && Header::SIZE + size <= FRAME_SIZE) {
+                next_is_long = true;
+                break;
+            }
+            if end + size > PACKET && end > Header::SIZE {
+                break;
+            }
+            let writer = Writer { frame, used: &mut end };
+            op.layout
+                .gather_all(writer.write_with_room(Record::Eager { label, payload: &[] }, len));
+            (packed, bytes) = (packed + 1, bytes + len);
+        }
+        *used = end;
+        self.counters.bytes_copied += bytes as u64;
+        (packed, next_is_long)
     }
 }

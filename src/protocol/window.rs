@@ -10,6 +10,7 @@ use crate::device::{Device, LinkId};
 impl<D: Device> Core<D> {
     /// Doubles the window of a peer that ran out of credits, up to its share. A window above its
     /// share shrinks, so that early senders cannot keep the pool from later ones.
+    #[inline(never)]
     pub(super) fn on_hunger(&mut self, link: LinkId) {
         let least = usize::from(MIN_WINDOW);
         let spare = self
@@ -27,6 +28,7 @@ impl<D: Device> Core<D> {
         let added = self.device.add_receives(link, target.saturating_sub(window).min(spare) as u16);
         connection.credits.grow(added);
         self.receive_buffers += usize::from(added);
+        self.mark_dirty(link);
     }
 
     /// A posted buffer cannot be taken back, so a quiet peer is asked to fill them.

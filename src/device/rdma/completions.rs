@@ -6,7 +6,7 @@ use super::link::{Held, decode};
 use crate::device::{Event, FRAME_SIZE, Frame, LinkId, Loss};
 
 impl<A: Adapter> Rdma<A> {
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn poll_batch(&mut self) -> bool {
         self.completions.clear();
         for rail in self.rails.iter_mut() {

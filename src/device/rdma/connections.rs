@@ -204,12 +204,7 @@ impl<A: Adapter> Rdma<A> {
                     self.rails[frame.nic].give_receive_buffer(frame.buffer)
                 }
                 Some(Event::Fetched { link, frame, .. }) if link == id => self.release(frame),
-                Some(mut event) => {
-                    if *event.link_mut() != id {
-                        self.events.push_back(event)
-                    }
-                }
-                None => {}
+                event => self.events.extend(event.and_then(|event| event.unless_on(id))),
             }
         }
     }

@@ -266,7 +266,7 @@ impl<A: Adapter> Device for Rdma<A> {
     }
 
     #[inline(always)]
-    fn repost(&mut self, link: LinkId, frame: Frame) {
+    fn repost(&mut self, link: LinkId, frame: Frame) -> bool {
         let (link, mut buffer) = (&mut self.links[link], frame.buffer);
         if buffer.spare
             && let Some(own) = link.resting.pop()
@@ -274,6 +274,7 @@ impl<A: Adapter> Device for Rdma<A> {
             self.rails[frame.nic].give_receive_buffer(std::mem::replace(&mut buffer, own));
         }
         link.stage_receive(buffer);
+        true
     }
 
     fn retire(&mut self, link: LinkId, frame: Frame) {
@@ -378,7 +379,7 @@ impl<A: Adapter> Device for Rdma<A> {
         if !self.losses.is_empty() {
             self.report_losses();
         }
-        found
+        found || !self.events.is_empty()
     }
 
     fn service(&mut self) {
@@ -393,6 +394,17 @@ impl<A: Adapter> Device for Rdma<A> {
     }
 
     #[inline(always)]
+    fn next_frame(&mut self) -> Option<(LinkId, Frame)> {
+        matches!(self.events.front()?, Event::Frame { .. }).then_some(())?;
+        let Event::Frame { link, frame } = self.events.pop_front()? else { return None };
+        Some((link, frame))
+    }
+
+    #[inline(always)]
+    fn has_events(&self) -> bool {
+        !self.events.is_empty()
+    }
+
     fn next_event(&mut self) -> Option<Event> {
         self.events.pop_front()
     }

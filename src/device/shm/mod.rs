@@ -287,9 +287,24 @@ impl Device for Shm {
 
     #[inline(always)]
     fn flush(&mut self, id: LinkId) {
-        if std::mem::take(&mut self.links[id].unannounced) {
-            self.announce(id);
+        let link = &mut self.links[id];
+        if std::mem::take(&mut link.unannounced) && link.must_ring() {
+            self.ring_bell(id);
         }
+    }
+
+    #[inline(always)]
+    fn send_at_once(&mut self, id: LinkId, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        self.open_frame = 0;
+        let link = &mut self.links[id];
+        if link.lost || link.outbound.send(len, &link.inbound, fill).is_err() {
+            return false;
+        }
+        self.counters.shm_frames += 1;
+        if link.must_ring() {
+            self.ring_bell(id);
+        }
+        true
     }
 
     fn hurry(&mut self, id: LinkId) {
@@ -308,8 +323,9 @@ impl Device for Shm {
     }
 
     #[inline(always)]
-    fn repost(&mut self, _: LinkId, frame: Frame) {
+    fn repost(&mut self, _: LinkId, frame: Frame) -> bool {
         self.landing = Some(frame.buffer);
+        false
     }
 
     fn retire(&mut self, link: LinkId, frame: Frame) {
@@ -332,7 +348,7 @@ impl Device for Shm {
     #[inline(always)]
     fn poll(&mut self) -> bool {
         self.start_pass();
-        false
+        self.find_frame().is_some() || self.has_events()
     }
 
     fn service(&mut self) {
@@ -341,8 +357,17 @@ impl Device for Shm {
     }
 
     #[inline(always)]
+    fn next_frame(&mut self) -> Option<(LinkId, Frame)> {
+        if self.events.is_empty() { self.take_frame() } else { None }
+    }
+
+    #[inline(always)]
+    fn has_events(&self) -> bool {
+        !self.events.is_empty()
+    }
+
     fn next_event(&mut self) -> Option<Event> {
-        if self.events.is_empty() { self.next_frame() } else { self.events.pop_front() }
+        self.events.pop_front()
     }
 
     fn arm(&mut self) {

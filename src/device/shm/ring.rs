@@ -126,19 +126,47 @@ impl Outbound {
     /// Hands the peer the first `len` bytes of the open frame.
     #[inline(always)]
     pub fn publish(&mut self, len: usize) {
-        let index = self.current.expect("a frame is open");
-        self.sent = self.sent.wrapping_add(1);
-        let cell = cell(self.sent);
         if len <= INLINE_SIZE {
+            let index = self.current.expect("a frame is open");
             let from = self.segment.bytes(buffer(index), INLINE_SIZE);
             // SAFETY: both ranges lie in the segment and apart, and nobody else writes it.
-            unsafe { copy_inline(from, self.segment.bytes(cell + STAMP, INLINE_SIZE), len) };
-        } else {
-            self.current = None;
-            self.lent.push_back((self.sent, index));
+            unsafe { copy_inline(from, self.next_inline(), len) };
         }
-        let stamp = u64::from(self.sent) << 32 | (len as u64) << 16 | u64::from(index);
-        self.segment.word(cell).store(stamp, Release);
+        self.stamp(len);
+    }
+
+    /// Has `fill` build a frame of `len` bytes where the peer will read it, and hands that over.
+    #[inline(always)]
+    pub fn send(
+        &mut self,
+        len: usize,
+        inbound: &Inbound,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Corrupt> {
+        assert!(len <= FRAME_SIZE);
+        let start = if len <= INLINE_SIZE { self.next_inline() } else { self.open(inbound)? };
+        // SAFETY: the bytes lie in the segment, which nobody else can write, and the peer reads them
+        // only once they are stamped.
+        fill(unsafe { std::slice::from_raw_parts_mut(start, len) });
+        self.stamp(len);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn next_inline(&self) -> *mut u8 {
+        self.segment.bytes(cell(self.sent.wrapping_add(1)) + STAMP, INLINE_SIZE)
+    }
+
+    #[inline(always)]
+    fn stamp(&mut self, len: usize) {
+        let number = self.sent.wrapping_add(1);
+        let index = if len > INLINE_SIZE { self.current.take() } else { None };
+        let stamp = u64::from(number) << 32 | (len as u64) << 16 | u64::from(index.unwrap_or(0));
+        self.segment.word(cell(number)).store(stamp, Release);
+        self.sent = number;
+        if let Some(index) = index {
+            self.lent.push_back((number, index));
+        }
     }
 }
 

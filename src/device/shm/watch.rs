@@ -21,7 +21,7 @@ const CHORE_POLLS: u32 = 256;
 const KEPT: usize = 2;
 
 impl Shm {
-    /// Starts a pass over the listed rings, which [`Shm::next_frame`] makes.
+    /// Starts a pass over the listed rings, which [`Shm::find_frame`] makes.
     #[inline(always)]
     pub(super) fn start_pass(&mut self) {
         (self.turn, self.batch) = (0, BATCH);
@@ -76,31 +76,14 @@ impl Shm {
         fence(Ordering::SeqCst);
     }
 
+    /// Moves the turn on to a ring that has a frame, and returns that frame's stamp.
     #[inline(always)]
-    pub(super) fn next_frame(&mut self) -> Option<Event> {
+    pub(super) fn find_frame(&mut self) -> Option<(LinkId, u64)> {
         while let Some(&id) = self.listed.get(self.turn) {
-            let link = &mut self.links[id];
+            let link = &self.links[id];
             match link.inbound.peek() {
-                Some(stamp) if self.batch > 0 => {
-                    self.batch -= 1;
-                    link.lively = true;
-                    if !link.watching && !self.bell.is_asleep() {
-                        link.set_watching(true);
-                    }
-                    let buffer = self.landing.take()?;
-                    // SAFETY: a bounce buffer holds a frame, and nobody else has this one.
-                    let taken = unsafe { link.inbound.take(stamp, buffer.start(), &link.outbound) };
-                    let Ok(len) = taken else {
-                        self.landing = Some(buffer);
-                        return Some(self.report_loss(id, Some(Loss::Corrupt)));
-                    };
-                    return Some(Event::Frame { link: id, frame: Frame { nic: 0, buffer, len } });
-                }
-                None if link.lost => return Some(self.report_loss(id, None)),
-                None if !link.watching => {
-                    link.listed = false;
-                    self.listed.swap_remove(self.turn);
-                }
+                Some(stamp) if self.batch > 0 => return Some((id, stamp)),
+                None if link.lost || !link.watching => self.dismiss(id),
                 _ => self.turn += 1,
             }
             self.batch = BATCH;
@@ -108,24 +91,35 @@ impl Shm {
         None
     }
 
-    #[cold]
-    fn report_loss(&mut self, id: LinkId, loss: Option<Loss>) -> Event {
-        self.turn += 1;
-        let loss = loss.or_else(|| self.channels[id].loss.clone());
-        Event::Lost { link: id, loss: loss.unwrap_or(Loss::Disconnected) }
-    }
-
-    /// Makes sure that the peer finds the frames just published.
-    #[inline(always)]
-    pub(super) fn announce(&mut self, id: LinkId) {
-        fence(Ordering::SeqCst);
-        if !self.links[id].inbound.is_watching() {
-            self.ring_bell(id);
+    /// Takes an empty ring off the list.
+    #[inline(never)]
+    fn dismiss(&mut self, id: LinkId) {
+        self.listed.swap_remove(self.turn);
+        self.links[id].listed = false;
+        if let Some(loss) = self.channels[id].loss.clone() {
+            self.events.push_back(Event::Lost { link: id, loss });
         }
     }
 
+    #[inline(always)]
+    pub(super) fn take_frame(&mut self) -> Option<(LinkId, Frame)> {
+        let (id, stamp) = self.find_frame()?;
+        let (link, buffer) = (&mut self.links[id], self.landing.as_ref()?);
+        // SAFETY: a bounce buffer holds a frame, and nobody else has this one.
+        let Ok(len) = (unsafe { link.inbound.take(stamp, buffer.start(), &link.outbound) }) else {
+            self.events.push_back(Event::Lost { link: id, loss: Loss::Corrupt });
+            return None;
+        };
+        self.batch -= 1;
+        link.lively = true;
+        if !link.watching && !self.bell.is_asleep() {
+            link.set_watching(true);
+        }
+        Some((id, Frame { nic: 0, buffer: self.landing.take()?, len }))
+    }
+
     #[inline(never)]
-    fn ring_bell(&mut self, id: LinkId) {
+    pub(super) fn ring_bell(&mut self, id: LinkId) {
         let link = &self.links[id];
         if link.bell.ring(link.number) {
             self.knock(id);
@@ -179,6 +173,13 @@ impl Shm {
 }
 
 impl Link {
+    /// Whether the peer would miss the frames just published.
+    #[inline(always)]
+    pub(super) fn must_ring(&self) -> bool {
+        fence(Ordering::SeqCst);
+        !self.inbound.is_watching()
+    }
+
     fn join(&mut self, listed: &mut Vec<LinkId>, id: LinkId) {
         if !std::mem::replace(&mut self.listed, true) {
             listed.push(id);

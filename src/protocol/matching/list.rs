@@ -4,9 +4,9 @@ use std::collections::hash_map::Entry;
 use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
-use slab::Slab;
 
-const NONE: u32 = u32::MAX;
+/// No entry has this place. In a queue it holds the links to the last and the first entries.
+const NONE: u32 = 0;
 
 /// The neighbours of an entry, or the last and first entries of a list.
 #[derive(Clone, Copy)]
@@ -18,79 +18,96 @@ struct Links {
 const UNLINKED: Links = Links { previous: NONE, next: NONE };
 
 struct Node<T> {
-    value: T,
+    value: Option<T>,
     serial: u64,
     links: Links,
 }
 
 /// Any entry can be removed in constant time by its place.
 pub(super) struct Queue<T> {
-    nodes: Slab<Node<T>>,
-    ends: Links,
+    nodes: Vec<Node<T>>,
+    /// The first node without a value, which links to the next.
+    free: u32,
+    len: usize,
     serials: u64,
 }
 
 impl<T> Default for Queue<T> {
     fn default() -> Self {
-        Self { nodes: Slab::new(), ends: UNLINKED, serials: 0 }
+        let mut queue = Self { nodes: Vec::new(), free: NONE, len: 0, serials: 0 };
+        queue.grow();
+        queue
     }
 }
 
 impl<T> Queue<T> {
+    #[inline(always)]
     pub fn len(&self) -> usize {
-        self.nodes.len()
+        self.len
     }
 
     pub fn get(&self, place: u32) -> &T {
-        &self.nodes[place as usize].value
+        self.nodes[place as usize].value.as_ref().expect("an entry has this place")
     }
 
     /// Earlier entries have lower serials.
+    #[inline(always)]
     pub fn serial(&self, place: u32) -> u64 {
         self.nodes[place as usize].serial
     }
 
-    fn links(&mut self, place: u32) -> &mut Links {
-        if place == NONE { &mut self.ends } else { &mut self.nodes[place as usize].links }
+    #[cold]
+    fn grow(&mut self) {
+        self.free = self.nodes.len() as u32;
+        self.nodes.push(Node { value: None, serial: 0, links: UNLINKED });
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, value: T) -> u32 {
-        let links = Links { previous: self.ends.previous, next: NONE };
-        let place = self.nodes.insert(Node { value, serial: self.serials, links }) as u32;
-        self.serials += 1;
-        self.links(links.previous).next = place;
-        self.ends.previous = place;
+        if self.free == NONE {
+            self.grow();
+        }
+        let (place, serial, nodes) = (self.free, self.serials, &mut self.nodes[..]);
+        let previous = std::mem::replace(&mut nodes[NONE as usize].links.previous, place);
+        nodes[previous as usize].links.next = place;
+        let node = &mut nodes[place as usize];
+        self.free = node.links.next;
+        *node = Node { value: Some(value), serial, links: Links { previous, next: NONE } };
+        (self.len, self.serials) = (self.len + 1, serial + 1);
         place
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, place: u32) -> T {
-        let Node { value, links, .. } = self.nodes.remove(place as usize);
-        self.links(links.previous).next = links.next;
-        self.links(links.next).previous = links.previous;
-        value
+        let nodes = &mut self.nodes[..];
+        let node = &mut nodes[place as usize];
+        let (value, Links { previous, next }) = (node.value.take(), node.links);
+        node.links.next = std::mem::replace(&mut self.free, place);
+        nodes[previous as usize].links.next = next;
+        nodes[next as usize].links.previous = previous;
+        self.len -= 1;
+        value.expect("an entry has this place")
     }
 
     /// Places and entries, oldest first.
-    #[inline]
+    #[inline(always)]
     pub fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
-        self.iter_from(self.ends.next)
+        self.iter_from(self.nodes[NONE as usize].links.next)
     }
 
-    #[inline]
+    #[inline(always)]
     fn iter_from(&self, mut place: u32) -> impl Iterator<Item = (u32, &T)> {
         std::iter::from_fn(move || {
-            let node = self.nodes.get(place as usize)?;
-            Some((std::mem::replace(&mut place, node.links.next), &node.value))
+            let node = &self.nodes[place as usize];
+            Some((std::mem::replace(&mut place, node.links.next), node.value.as_ref()?))
         })
     }
 
     /// The entries with this serial or a later one, oldest first.
     fn since(&self, serial: u64) -> impl Iterator<Item = (u32, &T)> {
-        let (mut first, mut place) = (NONE, self.ends.previous);
-        while let Some(node) = self.nodes.get(place as usize).filter(|node| node.serial >= serial) {
-            (first, place) = (place, node.links.previous);
+        let (mut first, mut place) = (NONE, self.nodes[NONE as usize].links.previous);
+        while place != NONE && self.serial(place) >= serial {
+            (first, place) = (place, self.nodes[place as usize].links.previous);
         }
         self.iter_from(first)
     }
@@ -119,7 +136,8 @@ impl<K: Hash + Eq> Index<K> {
             }
             let ends = self.ends.entry(key(value)).or_insert(UNLINKED);
             self.links[place as usize] = Links { previous: ends.previous, next: NONE };
-            self.links.get_mut(ends.previous as usize).unwrap_or(ends).next = place;
+            let previous = ends.previous;
+            entry(&mut self.links, previous, ends).next = place;
             ends.previous = place;
         }
         self.upto = queue.serials;
@@ -138,10 +156,15 @@ impl<K: Hash + Eq> Index<K> {
     pub fn remove(&mut self, key: K, place: u32) {
         let Entry::Occupied(mut ends) = self.ends.entry(key) else { return };
         let Links { previous, next } = self.links[place as usize];
-        self.links.get_mut(previous as usize).unwrap_or(ends.get_mut()).next = next;
-        self.links.get_mut(next as usize).unwrap_or(ends.get_mut()).previous = previous;
+        entry(&mut self.links, previous, ends.get_mut()).next = next;
+        entry(&mut self.links, next, ends.get_mut()).previous = previous;
         if ends.get().next == NONE {
             ends.remove();
         }
     }
+}
+
+/// The links of the entry at `place`, or of the list's ends if there is none.
+fn entry<'a>(links: &'a mut [Links], place: u32, ends: &'a mut Links) -> &'a mut Links {
+    if place == NONE { ends } else { &mut links[place as usize] }
 }

@@ -75,7 +75,7 @@ impl<T> Posted<T> {
     }
 
     /// Returns the receive's place, for [`Posted::remove`].
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, filter: &Filter, receive: T) -> u32 {
         self.queue.push((Key::of(filter), receive))
     }
@@ -83,18 +83,18 @@ impl<T> Posted<T> {
     /// Takes the oldest receive that accepts the message.
     #[inline(always)]
     pub fn take(&mut self, heading: Heading) -> Option<T> {
-        let early = self
-            .queue
-            .iter()
-            .take(SCAN)
-            .find(|(_, (key, _))| key.matches(heading))
-            .map(|(place, _)| place);
-        let place =
-            early.or_else(|| if self.queue.len() > SCAN { self.look_up(heading) } else { None })?;
+        let (oldest, (key, _)) = self.queue.iter().next()?;
+        let place = if key.matches(heading) { oldest } else { self.search(heading)? };
         Some(self.remove(place))
     }
 
     #[inline(never)]
+    fn search(&mut self, heading: Heading) -> Option<u32> {
+        let early = self.queue.iter().take(SCAN).find(|(_, (key, _))| key.matches(heading));
+        let early = early.map(|(place, _)| place);
+        early.or_else(|| if self.queue.len() > SCAN { self.look_up(heading) } else { None })
+    }
+
     fn look_up(&mut self, heading: Heading) -> Option<u32> {
         self.index.catch_up(&self.queue, |&(key, _)| {
             match self.shapes.iter_mut().find(|(shape, _)| *shape == key.shape) {
@@ -108,18 +108,22 @@ impl<T> Posted<T> {
         candidates.min_by_key(|&place| self.queue.serial(place))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, place: u32) -> T {
-        let indexed = self.index.covers(self.queue.serial(place));
-        let (key, receive) = self.queue.remove(place);
-        if indexed {
-            self.index.remove(key, place);
-            self.shapes.retain_mut(|(shape, count)| {
-                *count -= usize::from(*shape == key.shape);
-                *count > 0
-            });
+        if self.index.covers(self.queue.serial(place)) {
+            self.unindex(place);
         }
-        receive
+        self.queue.remove(place).1
+    }
+
+    #[inline(never)]
+    fn unindex(&mut self, place: u32) {
+        let key = self.queue.get(place).0;
+        self.index.remove(key, place);
+        self.shapes.retain_mut(|(shape, count)| {
+            *count -= usize::from(*shape == key.shape);
+            *count > 0
+        });
     }
 
     /// Takes the receives that name `source`, or all of them.
@@ -141,6 +145,11 @@ pub(super) struct Unexpected<T> {
 impl<T> Unexpected<T> {
     pub fn new() -> Self {
         Self { queue: Queue::default(), indexes: Vec::new() }
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.queue.len() == 0
     }
 
     pub fn push(&mut self, heading: Heading, message: T) {

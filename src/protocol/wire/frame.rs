@@ -285,7 +285,7 @@ impl<'a> Writer<'a> {
 }
 
 /// The records of a frame that have not been read yet.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Records<'a>(&'a [u8]);
 
 impl<'a> Records<'a> {
@@ -293,19 +293,34 @@ impl<'a> Records<'a> {
         self.0.is_empty()
     }
 
-    #[inline(always)]
     pub fn take(&mut self) -> Result<Record<'a>, Violation> {
         self.parse().ok_or("a malformed record")
     }
 
+    /// [`Records::take`] for the commonest record. It leaves any other, or one that is malformed.
     #[inline(always)]
-    fn parse(&mut self) -> Option<Record<'a>> {
+    pub fn take_eager(&mut self) -> Option<(Label, &'a [u8])> {
+        let (kind::EAGER, flags, mut body, rest) = self.split()? else { return None };
+        let label = body.label(flags)?;
+        self.0 = rest;
+        Some((label, body.rest()))
+    }
+
+    /// The next record's kind, flags and body, and what follows it.
+    #[inline(always)]
+    fn split(&self) -> Option<(u8, u8, Body<'a>, &'a [u8])> {
         let (&[kind, flags @ 0..8, low, high], rest) = self.0.split_first_chunk()? else {
             return None;
         };
         let (body, rest) = rest.split_at_checked(u16::from_le_bytes([low, high]).into())?;
+        Some((kind, flags, Body(body), rest))
+    }
+
+    #[inline]
+    fn parse(&mut self) -> Option<Record<'a>> {
+        let (kind, flags, mut body, rest) = self.split()?;
         self.0 = rest;
-        let (mut body, option) = (Body(body), flags & OPTION != 0);
+        let option = flags & OPTION != 0;
         let record = match kind {
             kind::EAGER => Record::Eager { label: body.label(flags)?, payload: body.rest() },
             kind::START => Record::Start {
