@@ -127,7 +127,8 @@ impl<D: Device> Core<D> {
             unread => {
                 incoming.resume = Some((window.position, unread.is_some()));
                 incoming.windows.clear();
-                if unread.is_some() {
+                // Where exposing takes nothing scarce, no limit is to blame.
+                if unread.is_some() && self.device.capabilities(link).limits.is_some() {
                     self.note_fallback();
                 }
             }

@@ -7,9 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use verbline::testing;
-use verbline::{
-    Atomic, DeviceError, Endpoint, Envelope, Error, Filter, Peer, Permission, Region, Request,
-};
+use verbline::{Atomic, Endpoint, Envelope, Filter, Peer, Permission, Region, Request};
 
 use crate::cluster::Cluster;
 use crate::pattern::{assert_same, pattern};
@@ -36,6 +34,8 @@ struct Model {
     /// Each with the bytes that it must hand back.
     transfers: Vec<(Request<Pieces>, Vec<u8>)>,
     adds: Vec<(usize, Request<()>)>,
+    /// The host that started each of those adds that went to another.
+    remote_adders: Vec<usize>,
 }
 
 impl Model {
@@ -78,12 +78,9 @@ impl Model {
                 self.transfers.push((get, lane.bytes[start..][..len].to_vec()));
             }
             11..14 => {
-                let before = cluster.at(from).counters().rdma_atomics;
-                self.adds
-                    .push((to, cluster.at(from).iatomic(peer, key.at(0), Atomic::FetchAdd(1))));
-                if from == to && cluster.at(from).counters().rdma_atomics > before {
-                    cluster.looped.push(from);
-                }
+                let add = cluster.at(from).iatomic(peer, key.at(0), Atomic::FetchAdd(1));
+                self.adds.push((to, add));
+                self.remote_adders.extend((from != to).then_some(from));
             }
             14..17 => {
                 self.lanes[from][to].active.push((id, len));
@@ -109,6 +106,7 @@ pub fn mixed(mut cluster: Cluster, count: u64) {
         lanes: (0..size).map(|_| (0..size).map(lane).collect()).collect(),
         transfers: Vec::new(),
         adds: Vec::new(),
+        remote_adders: Vec::new(),
     };
     let calls: Vec<_> = (0..size).map(|at| record_calls(cluster.at(at))).collect();
     for id in 0..count {
@@ -127,6 +125,12 @@ pub fn mixed(mut cluster: Cluster, count: u64) {
         found[to].push(add.wait().0.unwrap().data.unwrap());
     }
     for (to, mut found) in found.into_iter().enumerate() {
+        // Any further atomics were on its own region, for itself or for a peer whose adapter has none.
+        let (now, sent) =
+            (cluster.at(to).counters(), model.remote_adders.iter().filter(|&&from| from == to));
+        if now.rdma_atomics + now.emulated_atomics > sent.count() as u64 {
+            cluster.looped.push(to);
+        }
         found.sort_unstable();
         assert!(found.iter().copied().eq(0..found.len() as u64), "{to} gave out {found:?}");
         check_calls(&mut cluster, to, &calls[to], &model.lanes);
