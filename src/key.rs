@@ -114,7 +114,8 @@ pub struct Target<'a> {
 
 impl Target<'_> {
     /// Follows a put with an empty message, which the peer can receive only once the data is in
-    /// place. Among the sends to that peer it takes its turn when the last of the data has left.
+    /// place. Among the sends to that peer it takes its turn when the last of the data has left,
+    /// or on shared memory when it has landed.
     pub fn notify(mut self, envelope: impl Into<Envelope>) -> Self {
         self.notify = Some(envelope.into());
         self

@@ -1,4 +1,4 @@
-//! A userspace RDMA transport: tagged messages between processes, over verbs.
+//! A userspace RDMA transport: tagged messages between processes, over verbs and shared memory.
 //!
 //! Small messages are packed into registered buffers and sent under credits. Large ones are read
 //! by the receiver straight from the sender's memory. Start at [`Endpoint`].

@@ -59,7 +59,7 @@ impl Endpoint {
     /// Changes the word at `target` and returns its earlier value.
     ///
     /// It is atomic against every other call of this, by any peer or by the region's own endpoint,
-    /// and not against puts or [`Region::write`](super::Region::write). Where the adapter has no
+    /// and not against puts or [`Region::write`](super::Region::write). Where either adapter has no
     /// atomics, the region's endpoint does it when it next polls.
     pub fn atomic(&self, peer: Peer, target: Target<'_>, atomic: Atomic) -> Result<u64> {
         let status = self.shared.complete(|state| {
