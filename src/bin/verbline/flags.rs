@@ -14,7 +14,7 @@ use crate::{mpi, size};
 
 pub const DEFAULT_PORT: u16 = 18515;
 
-/// Measures bandwidth and latency over RDMA.
+/// Measures bandwidth and latency over RDMA or shared memory.
 ///
 /// Start `verbline bw` on one host and `verbline bw HOST` on another, or try `verbline bw --loopback`.
 #[derive(Parser)]
@@ -57,6 +57,9 @@ struct Flags {
     /// Be the process that --loopback starts
     #[arg(long, hide = true, conflicts_with_all = ["host", "loopback"])]
     loopback_server: bool,
+    /// What carries the traffic [default: auto, which is shared memory on one host and else verbs]
+    #[arg(long)]
+    transport: Option<Transport>,
     /// The RDMA device to use [default: the route decides]
     #[arg(short = 'd', long = "ib-dev", visible_alias = "device", value_parser = NonEmptyStringValueParser::new())]
     device: Option<String>,
@@ -70,19 +73,36 @@ struct Flags {
     client: ClientFlags,
 }
 
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Transport {
+    Auto,
+    Verbs,
+    Shm,
+}
+
+impl From<Transport> for verbline::Transport {
+    fn from(transport: Transport) -> Self {
+        match transport {
+            Transport::Auto => Self::Auto,
+            Transport::Verbs => Self::Verbs,
+            Transport::Shm => Self::Shm,
+        }
+    }
+}
+
 #[derive(Args, Default, PartialEq)]
 #[command(next_help_heading = "Chosen by the client")]
 struct ClientFlags {
     /// What to measure: tagged messages, or a one-sided operation [default: send]
     #[arg(long)]
     op: Option<Op>,
-    /// The message size, such as 65536, 64k or 64KiB [default: 64KiB for bw, 2 for lat]
+    /// The message size, such as 65536, 64k or 64KiB [default: 64KiB for bw, -a for bw --loopback, 2 for lat]
     #[arg(short, long, value_parser = size::parse)]
     size: Option<usize>,
     /// Run every power of two from 2 B to 8 MiB
     #[arg(short, long, conflicts_with = "size")]
     all: bool,
-    /// Messages or round trips per size [default: as many as fit in 1 s, or 0.5 s with -a]
+    /// Messages or round trips per size [default: as many as fit in 1 s, or less in a sweep]
     #[arg(short = 'n', long, value_parser = iterations)]
     iters: Option<u64>,
     /// Run each size for this long
@@ -157,6 +177,7 @@ pub enum Task {
 /// The command line of a measurement, understood.
 pub struct Invocation {
     pub role: Role,
+    pub transport: Option<Transport>,
     pub device: Option<String>,
     pub port: Option<u16>,
     pub timeout: Duration,
@@ -173,7 +194,17 @@ impl Invocation {
             Command::Lat { flags } => (Test::Lat, flags, StreamFlags::default()),
             Command::Mpi(command) => return Ok(Task::Mpi(command)),
         };
-        let Flags { host, once, loopback, loopback_server, device, port, timeout, client } = flags;
+        let Flags {
+            host,
+            once,
+            loopback,
+            loopback_server,
+            transport,
+            device,
+            port,
+            timeout,
+            client,
+        } = flags;
         let refuse = |mistake| Err(clap::Error::raw(ErrorKind::InvalidValue, mistake));
         let (host, port) = match host.as_deref().and_then(split_port) {
             Some((_, own)) if port.is_some_and(|port| port != own) => {
@@ -182,6 +213,11 @@ impl Invocation {
             Some((name, own)) => (Some(name.into()), Some(own)),
             None => (host, port),
         };
+        if transport == Some(Transport::Shm) && device.is_some() {
+            return refuse(
+                "--transport shm uses no RDMA device: drop -d, or use --transport verbs",
+            );
+        }
         if client.op.is_some_and(|op| op != Op::Send)
             && (stream.bidirectional || client.protocol.is_some())
         {
@@ -203,7 +239,17 @@ impl Invocation {
         };
         let style =
             if client.json { Style::Json } else { Style::Table { gigabits: client.report_gbits } };
-        Ok(Task::Measure(Self { role, device, port, timeout, style, test, client, stream }))
+        Ok(Task::Measure(Self {
+            role,
+            transport,
+            device,
+            port,
+            timeout,
+            style,
+            test,
+            client,
+            stream,
+        }))
     }
 
     pub fn has_client_flags(&self) -> bool {
@@ -213,6 +259,9 @@ impl Invocation {
     pub fn builder(&self) -> Builder {
         let is_unset = |variable| std::env::var_os(variable).is_none_or(|value| value.is_empty());
         let mut builder = Endpoint::builder();
+        if let Some(transport) = self.transport {
+            builder = builder.transport(transport.into());
+        }
         if let Some(device) = &self.device {
             builder = builder.device(device);
         }
@@ -229,16 +278,23 @@ impl Invocation {
     /// The plan that the flags ask for, where `settings` are the client endpoint's.
     pub fn plan(&self, settings: &[(&str, String)]) -> Plan {
         let flags = &self.client;
-        let sizes = match (flags.size, self.test) {
+        let loopback = matches!(self.role, Role::Client(Target::Loopback));
+        let sweep = || (1..=23).map(|shift| 1 << shift).collect();
+        let sizes: Vec<usize> = match (flags.size, self.test) {
             _ if flags.op == Some(Op::Atomic) => vec![8],
-            _ if flags.all => (1..=23).map(|shift| 1 << shift).collect(),
+            _ if flags.all => sweep(),
             (Some(size), _) => vec![size],
+            // A first look should show the whole curve. Against a host, perftest's habits hold.
+            (None, Test::Bw) if loopback => sweep(),
             (None, Test::Bw) => vec![65536],
             (None, Test::Lat) => vec![2],
         };
         // No one count suits both 2 B on an adapter and 8 MiB in an emulator.
-        let time =
-            flags.duration.unwrap_or(Duration::from_millis(if flags.all { 500 } else { 1000 }));
+        let time = flags.duration.unwrap_or(Duration::from_millis(match sizes.len() {
+            1 => 1000,
+            _ if loopback => 200,
+            _ => 500,
+        }));
         let setting = settings.iter().find(|(name, _)| *name == "protocol");
         let protocol = flags.protocol.or_else(|| Protocol::from_str(&setting?.1, false).ok());
         Plan {

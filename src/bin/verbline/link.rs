@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
-use verbline::{Endpoint, Envelope, Filter, Peer, Protocol, Request, Status};
+use verbline::{Endpoint, Envelope, Filter, Peer, Protocol, Request, Route, Status};
 
 use crate::plan::{Memory, Plan, Side};
 use crate::tally::Tally;
@@ -25,10 +25,10 @@ use crate::tally::Tally;
 /// The kinds of message. A change to the conversation changes these numbers, so that two versions
 /// of the tool refuse each other.
 pub mod tag {
-    const BASE: u64 = u64::from_be_bytes(*b"vltool1\0");
+    const BASE: u64 = u64::from_be_bytes(*b"vltool2\0");
     /// A [`Message`](super::Message), as JSON.
     pub const CONTROL: u64 = BASE;
-    /// What is measured. One with a data word ends the stream, and the word counts the others.
+    /// What is measured. The client's last one, and a stream's, has a data word that counts them.
     pub const PAYLOAD: u64 = BASE + 1;
     /// The receiver has the whole stream. The data word counts its messages.
     pub const RECEIPT: u64 = BASE + 2;
@@ -62,6 +62,10 @@ pub enum Message {
     Finish,
     Counted(Tally),
     Failed(String),
+}
+
+pub fn is_shared_memory(route: &Route) -> bool {
+    route.transport == "shm"
 }
 
 /// One side's view of the other. No wait on it is endless.
@@ -126,6 +130,7 @@ impl Link<'_> {
         self.endpoint.irecv(self.filter(tag), Vec::new())
     }
 
+    #[inline]
     pub fn await_done<B: Send>(&self, request: &Request<B>) -> Result<()> {
         if request.wait_timeout(self.patience) { Ok(()) } else { Err(self.silent()) }
     }
@@ -140,6 +145,7 @@ impl Link<'_> {
         Ok((result?, buffer))
     }
 
+    #[cold]
     pub fn silent(&self) -> Error {
         let cause = match self.side {
             Side::Client => "stopped or serving another client",

@@ -14,6 +14,7 @@ use nix::unistd::{getpid, getppid};
 use verbline::Address;
 
 use crate::flags::Invocation;
+use crate::plan::spelling;
 use crate::server::{self, Visit};
 
 /// How long the child gets to close its endpoint by itself.
@@ -32,6 +33,8 @@ impl LocalServer {
         );
         command.args(["bw", "--loopback-server"]).stdin(Stdio::null()).stdout(Stdio::piped());
         command.arg(format!("--timeout={}", invocation.timeout.as_secs_f64()));
+        command
+            .args(invocation.transport.map(|choice| format!("--transport={}", spelling(choice))));
         command.args(invocation.device.iter().map(|device| format!("--ib-dev={device}")));
         command.args(invocation.port.map(|port| format!("--port={port}")));
         let parent = getpid();

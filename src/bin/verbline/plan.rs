@@ -115,12 +115,11 @@ pub enum Limit {
 }
 
 impl Limit {
-    /// How many more messages may follow those `sent` in the time `elapsed`. The first always may.
-    pub fn remaining(self, sent: u64, elapsed: Duration) -> u64 {
+    /// Whether another message may follow those `sent` in the time `elapsed`. The first always may.
+    pub fn allows_more(self, sent: u64, elapsed: Duration) -> bool {
         match self {
-            Self::Iterations(count) => count - sent,
-            Self::Duration(time) if sent == 0 || elapsed < time => u64::MAX,
-            Self::Duration(_) => 0,
+            Self::Iterations(count) => sent < count,
+            Self::Duration(time) => sent == 0 || elapsed < time,
         }
     }
 }

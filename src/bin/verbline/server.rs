@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use verbline::{Counters, Endpoint, Filter};
 
 use crate::flags::{DEFAULT_PORT, Invocation};
-use crate::link::{Link, Message, tag};
+use crate::link::{Link, Message, is_shared_memory, tag};
 use crate::measure::Bench;
 use crate::plan::{Plan, Side, spelling};
 use crate::say;
@@ -19,9 +19,7 @@ pub enum Visit {
 
 pub fn run(invocation: &Invocation, once: bool) -> Result<()> {
     let endpoint = invocation.builder().port(invocation.port.unwrap_or(DEFAULT_PORT)).open()?;
-    let address = endpoint.address();
-    let hosts: Vec<_> = address.sockets().iter().map(|socket| socket.ip().to_string()).collect();
-    say(format_args!("listening on port {} of {}", address.sockets()[0].port(), hosts.join(", ")));
+    say(listening(&endpoint));
     if invocation.has_client_flags() {
         say(
             "the client chooses what to measure and prints the results, so those flags are ignored here",
@@ -34,6 +32,20 @@ pub fn run(invocation: &Invocation, once: bool) -> Result<()> {
             Visit::Client(Err(error)) | Visit::Stranger(error) => say(format_args!("{error:#}")),
         }
     }
+}
+
+/// Says where clients can reach the endpoint, and over what.
+fn listening(endpoint: &Endpoint) -> String {
+    let (address, transports) = (endpoint.address(), endpoint.transports());
+    let port = address.sockets()[0].port();
+    if !transports.contains(&"verbs") {
+        return format!(
+            "listening on port {port} over shared memory only: no other host or user can connect"
+        );
+    }
+    let hosts: Vec<_> = address.sockets().iter().map(|socket| socket.ip().to_string()).collect();
+    let local = if transports.contains(&"shm") { ", and over shared memory" } else { "" };
+    format!("listening on port {port} of {} over verbs{local}", hosts.join(", "))
 }
 
 /// Sleeps until a peer speaks, serves it and lets it go. An error is the endpoint's own.
@@ -52,11 +64,12 @@ pub fn serve_next(
     let dropped = |error| link.abandon(error).context(format!("dropped the client at {label}"));
     let visit = match greeting {
         Ok(Message::Hello(plan)) => {
-            let device = endpoint
-                .route(link.peer)
-                .map(|route| format!(" on {}", route.device))
-                .unwrap_or_default();
-            announce(format!("serving {} to {label}{device}", spelling(plan.test)));
+            let path = match endpoint.route(link.peer) {
+                Some(route) if is_shared_memory(&route) => " over shared memory".into(),
+                Some(route) => format!(" over {} on {}", route.transport, route.device),
+                None => String::new(),
+            };
+            announce(format!("serving {} to {label}{path}", spelling(plan.test)));
             Visit::Client(follow(link, &plan, &before).map_err(dropped))
         }
         Ok(_) => Visit::Stranger(dropped(link.confused())),

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use verbline::{Endpoint, PoolBuffer, RecvBuffer, SendBuffer};
 
-use crate::plan::{Memory, Op, Plan, Side, Test};
+use crate::link::{Link, is_shared_memory};
+use crate::plan::{Memory, Op, Plan, Protocol, Side, Test};
 use crate::size;
 
 const MIB: usize = 1 << 20;
@@ -15,6 +16,11 @@ const DEFAULT_DEPTH: usize = 128;
 /// The buffer bytes for one direction, most wanted first. Even the last covers the bandwidth-delay
 /// product of a fast fabric.
 const BUDGETS: [usize; 5] = [16 * MIB, 8 * MIB, 4 * MIB, 2 * MIB, MIB];
+/// What a stream without `--verify` writes to, in turn. More would measure cache misses, which
+/// perftest and its like avoid by aiming every transfer at one buffer. An adapter needs enough to
+/// stay busy while a buffer is posted again, and shared memory only what one poll can deliver.
+const ADAPTER_TARGET: usize = 2 * MIB;
+const LOCAL_TARGET: usize = MIB / 2;
 /// Lockable memory to leave to the library, whose credit windows grow during a run.
 const HEADROOM: usize = 2 * MIB;
 /// Messages above this size get one buffer per direction, where others get two at least.
@@ -114,13 +120,17 @@ pub struct Supply<'a> {
     pub memory: Memory,
     plan: &'a Plan,
     side: Side,
+    /// Whether the peer is reached over shared memory.
+    local: bool,
     budget: usize,
 }
 
 impl<'a> Supply<'a> {
     /// Takes the largest pool that can be locked, else the heap, unless the plan says which.
-    pub fn choose(endpoint: &Endpoint, plan: &'a Plan, side: Side) -> Result<Self> {
-        let heap = Self { memory: Memory::Heap, plan, side, budget: BUDGETS[0] };
+    pub fn choose(link: Link, plan: &'a Plan) -> Result<Self> {
+        let Link { endpoint, peer, side, .. } = link;
+        let local = endpoint.route(peer).as_ref().is_some_and(is_shared_memory);
+        let heap = Self { memory: Memory::Heap, plan, side, local, budget: BUDGETS[0] };
         if plan.memory == Some(Memory::Heap) {
             return Ok(heap);
         }
@@ -145,6 +155,18 @@ impl<'a> Supply<'a> {
         self.plan.sizes.iter().map(|&size| self.depths(size).buffer_bytes(size)).max().unwrap_or(0)
     }
 
+    /// The most buffers that a stream's receives, or its gets, take turns with.
+    fn targets(&self, size: usize) -> usize {
+        let Plan { op, verify, depth, protocol, .. } = *self.plan;
+        match (verify, self.local && op == Op::Send, depth) {
+            // The receiver fetches a large message itself, so a second buffer would only wait.
+            (false, true, _) if protocol != Protocol::Eager => (LOCAL_TARGET / size.max(1)).max(1),
+            (false, true, _) => fitting(LOCAL_TARGET, size),
+            (false, false, None) => fitting(ADAPTER_TARGET, size),
+            _ => usize::MAX,
+        }
+    }
+
     pub fn depths(&self, size: usize) -> Depths {
         let plan = self.plan;
         let affordable = fitting(self.budget, size);
@@ -154,13 +176,14 @@ impl<'a> Supply<'a> {
             Test::Bw => {
                 let sends = plan.depth.unwrap_or(DEFAULT_DEPTH.min(fitting(BUDGETS[0], size)));
                 // Small messages share frames, so one poll can deliver thousands of them.
-                (sends, (2 * sends).max((MIB / 2 / size.max(1)).min(4096)))
+                let receives = (2 * sends).max((MIB / 2 / size.max(1)).min(4096));
+                (sends, receives.min(self.targets(size)))
             }
         };
         if plan.op != Op::Send {
             // Every get has its own buffer. So does every put, and its slot, under `--verify`.
             let own = plan.op == Op::Get || plan.op == Op::Put && plan.verify;
-            let sends = if own { sends.min(affordable) } else { sends };
+            let sends = if own { sends.min(affordable).min(self.targets(size)) } else { sends };
             return match self.side {
                 Side::Client => {
                     Depths { sends, send_buffers: if own { sends } else { 1 }, receives: 0 }
@@ -191,13 +214,14 @@ mod tests {
     use crate::flags::{Invocation, Task};
 
     fn depths(flags: &str, side: Side) -> Depths {
-        let line = format!("verbline bw {flags}");
+        let (line, local) = (format!("verbline bw {flags}"), flags.contains("shm"));
         let Ok(Task::Measure(invocation)) = Invocation::parse(line.split(' ').map(Into::into))
         else {
             panic!("`{line}` starts no measurement");
         };
         let plan = invocation.plan(&[]);
-        Supply { memory: Memory::Heap, plan: &plan, side, budget: BUDGETS[0] }.depths(plan.sizes[0])
+        Supply { memory: Memory::Heap, plan: &plan, side, local, budget: BUDGETS[0] }
+            .depths(plan.sizes[0])
     }
 
     #[test]
@@ -206,6 +230,14 @@ mod tests {
             depths("-s 8M -t 500", Side::Client),
             Depths { sends: 500, send_buffers: 1, receives: 0 }
         );
+    }
+
+    #[test]
+    fn an_unverified_stream_writes_to_few_large_buffers() {
+        let receives = |flags| depths(flags, Side::Server).receives;
+        assert_eq!(["-s 64k", "-s 1M", "-s 1M -t 8"].map(receives), [32, 2, 16]);
+        assert_eq!(["-s 64k --transport shm", "-s 1M -t 8 --transport shm"].map(receives), [8, 1]);
+        assert_eq!(depths("-s 1M --op get", Side::Client).send_buffers, 2);
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 mod buffers;
 mod one_sided;
+mod pace;
 mod pattern;
 mod ping_pong;
 mod queues;
@@ -40,7 +41,7 @@ pub struct Bench<'a> {
 
 impl<'a> Bench<'a> {
     pub fn new(link: Link<'a>, plan: &'a Plan) -> Result<Self> {
-        Ok(Self { link, plan, supply: Supply::choose(link.endpoint, plan, link.side)? })
+        Ok(Self { link, plan, supply: Supply::choose(link, plan)? })
     }
 
     pub fn memory(&self) -> Memory {
@@ -81,7 +82,7 @@ impl<'a> Bench<'a> {
         link.send(&Message::Next)?;
         let Message::Ready = link.receive()? else { return Err(link.confused()) };
         let (elapsed, latency) = match self.plan.test {
-            Test::Bw => (stream::run(link, self.plan, &mut outbox, &mut inbox)?, None),
+            Test::Bw => (stream::run(link, self.plan, size, &mut outbox, &mut inbox)?, None),
             Test::Lat => {
                 let (elapsed, latency) =
                     ping_pong::ping(link, self.plan.limit, &mut outbox, &mut inbox)?;
@@ -104,7 +105,7 @@ impl<'a> Bench<'a> {
         let (link, mut outbox, mut inbox) = self.prepare::<B>(size)?;
         link.send(&Message::Ready)?;
         match self.plan.test {
-            Test::Bw => stream::run(link, self.plan, &mut outbox, &mut inbox).map(drop),
+            Test::Bw => stream::run(link, self.plan, size, &mut outbox, &mut inbox).map(drop),
             Test::Lat => ping_pong::pong(&mut outbox, &mut inbox),
         }
     }

@@ -11,10 +11,14 @@ use verbline::{Atomic, Permission, Region, RemoteKey, Request};
 
 use super::Measurement;
 use super::buffers::{Buffer, Depths};
+use super::pace::Pace;
 use super::pattern::Pattern;
 use super::ping_pong::Times;
 use crate::link::{Link, Message};
 use crate::plan::{Op, Plan, Side, Test};
+
+/// The server sees none of the traffic, and must not take the client for dead.
+const REPORT_INTERVAL: Duration = Duration::from_millis(250);
 
 enum Pending<B: Buffer> {
     Put(Request<B::Shared>),
@@ -28,6 +32,8 @@ struct Initiator<'a, B: Buffer> {
     key: RemoteKey,
     size: usize,
     slots: u64,
+    /// The slot of the next operation.
+    slot: u64,
     pattern: Option<Pattern>,
     sources: Vec<B::Shared>,
     sinks: Vec<B>,
@@ -66,6 +72,7 @@ pub fn lead<B: Buffer>(
         key,
         size,
         slots,
+        slot: 0,
         pattern,
         sources,
         sinks,
@@ -75,20 +82,23 @@ pub fn lead<B: Buffer>(
 
     let mut times = Times::whole();
     let start = Instant::now();
-    let (mut now, mut last_report) = (start, start);
-    while plan.limit.remaining(initiator.posted, now - start) > 0 {
+    let mut pace = Pace::new(plan.limit, size, start);
+    let (mut now, mut next_report) = (start, REPORT_INTERVAL);
+    while pace.allows_more(initiator.posted) {
         initiator.post();
         if initiator.in_flight.len() == depths.sends {
             initiator.finish_oldest()?;
         }
-        let before = std::mem::replace(&mut now, Instant::now());
-        times.record(now - before);
-        let pass_ended = pattern.is_some() && initiator.posted.is_multiple_of(slots);
-        // The server sees none of the traffic, and must not take the client for dead.
-        if pass_ended || pattern.is_none() && now - last_report > Duration::from_millis(250) {
+        if plan.test == Test::Lat {
+            let before = std::mem::replace(&mut now, Instant::now());
+            times.record(now - before);
+        }
+        let due =
+            if pattern.is_some() { initiator.slot == 0 } else { pace.elapsed() > next_report };
+        if due {
             initiator.report(false)?;
             now = Instant::now();
-            last_report = now;
+            next_report = now - start + REPORT_INTERVAL;
         }
     }
     initiator.settle()?;
@@ -109,7 +119,8 @@ pub fn lead<B: Buffer>(
 impl<B: Buffer> Initiator<'_, B> {
     fn post(&mut self) {
         let Link { endpoint, peer, .. } = self.link;
-        let target = self.key.at((self.posted % self.slots) as usize * self.size);
+        let target = self.key.at(self.slot as usize * self.size);
+        self.slot = if self.slot + 1 == self.slots { 0 } else { self.slot + 1 };
         let pending = if let Some(mut source) = self.sources.pop() {
             if let Some(pattern) = self.pattern {
                 pattern.fill(

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use hdrhistogram::Histogram;
 use serde::Serialize;
 
@@ -60,7 +60,8 @@ impl Times {
     }
 }
 
-/// The client's part. Each round trip runs from one send to the next, as perftest times it.
+/// The client's part. Each round trip runs from one send to the next, as perftest times it. Only
+/// the clock is read between an answer and the next question: the rest is done while that travels.
 pub fn ping<B: Buffer>(
     link: Link,
     limit: Limit,
@@ -68,33 +69,37 @@ pub fn ping<B: Buffer>(
     inbox: &mut Inbox<B>,
 ) -> Result<(Duration, Latency)> {
     let mut round_trips = Times::halved();
+    let mut more = limit.allows_more(1, Duration::ZERO);
     let start = Instant::now();
-    let mut last = start;
-    let mut answer = None;
-    while limit.remaining(outbox.sent(), last - start) > 0 {
-        outbox.post(1);
-        // The last answer is dealt with while this question travels.
-        answer.map_or(Ok(()), |answer| inbox.recycle(answer))?;
+    let mut asked = start;
+    outbox.post(!more);
+    loop {
+        let more_after_next = limit.allows_more(outbox.sent() + 1, asked - start);
+        outbox.finish_oldest()?;
         inbox.await_arrival()?;
-        answer = Some(inbox.take()?.ok_or_else(|| link.confused())?);
-        outbox.drain()?;
-        let now = Instant::now();
-        round_trips.record(now - last);
-        last = now;
+        let answered = Instant::now();
+        if more {
+            outbox.post(!more_after_next);
+        }
+        round_trips.record(answered - asked);
+        ensure!(inbox.take()?, link.confused());
+        if !more {
+            return Ok((answered - start, round_trips.latency()));
+        }
+        (asked, more) = (answered, more_after_next);
     }
-    answer.map_or(Ok(()), |answer| inbox.recycle(answer))?;
-    link.complete(outbox.end())?;
-    Ok((last - start, round_trips.latency()))
 }
 
-/// The server's part. It answers first, and does its chores while the answer travels.
+/// The server's part. It answers first, and looks at the question while the answer travels.
 pub fn pong<B: Buffer>(outbox: &mut Outbox<B>, inbox: &mut Inbox<B>) -> Result<()> {
     loop {
         inbox.await_arrival()?;
-        let Some(question) = inbox.take()? else { return Ok(()) };
-        outbox.post(1);
-        inbox.recycle(question)?;
-        outbox.drain()?;
+        outbox.post(false);
+        let more = inbox.take()?;
+        outbox.finish_oldest()?;
+        if !more {
+            return Ok(());
+        }
     }
 }
 

@@ -10,31 +10,33 @@ use anyhow::{Result, ensure};
 use verbline::Request;
 
 use super::buffers::Buffer;
+use super::pace::Pace;
 use super::queues::{Inbox, Outbox};
 use crate::link::{Link, tag};
-use crate::plan::{Limit, Plan, Side};
+use crate::plan::{Plan, Side};
 
 /// Runs this end's part, and returns the time until both directions were delivered.
 pub fn run<B: Buffer>(
     link: Link,
     plan: &Plan,
+    size: usize,
     outbox: &mut Outbox<B>,
     inbox: &mut Inbox<B>,
 ) -> Result<Duration> {
     let receipt = plan.sends(link.side).then(|| link.expect_signal(tag::RECEIPT));
     let start = start_clock(link, plan)?;
-    let mut stream =
-        Stream { link, limit: plan.limit, start, outbox, inbox, signals: Vec::with_capacity(2) };
+    let pace = Pace::new(plan.limit, size, start);
+    let mut stream = Stream { link, pace, outbox, inbox, our_receipt: None };
     stream.run(plan.sends(link.side), plan.receives(link.side))?;
 
-    let Stream { outbox, signals, .. } = stream;
+    let Stream { outbox, our_receipt, .. } = stream;
     outbox.drain()?;
     if let Some(receipt) = receipt {
         let confirmed = link.complete(receipt)?.data;
         ensure!(confirmed == Some(outbox.sent()), link.confused());
     }
     let elapsed = start.elapsed();
-    signals.into_iter().try_for_each(|signal| link.complete(signal).map(drop))?;
+    our_receipt.map(|receipt| link.complete(receipt)).transpose()?;
     Ok(elapsed)
 }
 
@@ -52,12 +54,11 @@ fn start_clock(link: Link, plan: &Plan) -> Result<Instant> {
 
 struct Stream<'a, 'o, 'i, B: Buffer> {
     link: Link<'a>,
-    limit: Limit,
-    start: Instant,
+    pace: Pace,
     outbox: &'a mut Outbox<'o, B>,
     inbox: &'a mut Inbox<'i, B>,
-    /// The end mark and the receipt. Waiting for one at once would stall the other direction.
-    signals: Vec<Request<&'static [u8]>>,
+    /// Waiting for it at once would stall the other direction.
+    our_receipt: Option<Request<&'static [u8]>>,
 }
 
 impl<B: Buffer> Stream<'_, '_, '_, B> {
@@ -68,7 +69,7 @@ impl<B: Buffer> Stream<'_, '_, '_, B> {
             receiving = receiving && self.receive_more()?;
             match (sending, receiving) {
                 (true, true) => self.await_either()?,
-                (true, false) => self.outbox.await_oldest()?,
+                (true, false) => self.outbox.finish_oldest()?,
                 (false, true) => self.inbox.await_arrival()?,
                 (false, false) => return Ok(()),
             }
@@ -78,38 +79,41 @@ impl<B: Buffer> Stream<'_, '_, '_, B> {
     /// Refills the send window, and says whether more will follow.
     fn send_more(&mut self) -> Result<bool> {
         self.outbox.reap()?;
-        let sent = self.outbox.sent();
-        let remaining = self.limit.remaining(sent, self.start.elapsed());
-        self.outbox.post(remaining);
-        let more = self.outbox.sent() - sent < remaining;
-        if !more {
-            self.signals.push(self.outbox.end());
+        while self.outbox.has_room() {
+            let more = self.pace.allows_more(self.outbox.sent() + 1);
+            self.outbox.post(!more);
+            if !more {
+                return Ok(false);
+            }
         }
-        Ok(more)
+        Ok(true)
     }
 
     /// Handles what has arrived, and says whether more will follow.
     fn receive_more(&mut self) -> Result<bool> {
-        while self.inbox.has_arrival() {
-            let Some(message) = self.inbox.take()? else {
-                self.signals.push(self.link.signal(tag::RECEIPT, self.inbox.received()));
-                return Ok(false);
-            };
-            self.inbox.recycle(message)?;
+        while let count @ 1.. = self.inbox.arrivals() {
+            for _ in 0..count {
+                if !self.inbox.take()? {
+                    self.our_receipt = Some(self.link.signal(tag::RECEIPT, self.inbox.received()));
+                    return Ok(false);
+                }
+            }
         }
         Ok(true)
     }
 
     /// Polls, because `wait_any` takes requests of one buffer type and these have two.
     fn await_either(&mut self) -> Result<()> {
-        let start = Instant::now();
+        let mut idle_since = None;
         loop {
             let busy = self.link.endpoint.progress();
-            if self.outbox.reap()? || self.inbox.has_arrival() {
+            self.outbox.reap()?;
+            if self.outbox.has_room() || self.inbox.arrivals() > 0 {
                 return Ok(());
             }
-            ensure!(start.elapsed() < self.link.patience, self.link.silent());
             if !busy {
+                let silence = idle_since.get_or_insert_with(Instant::now).elapsed();
+                ensure!(silence < self.link.patience, self.link.silent());
                 // SoftRoCE's kernel worker, or the peer, may need this core.
                 thread::yield_now();
             }

@@ -34,6 +34,8 @@ struct Run<'a> {
     bidirectional: bool,
     protocol: Protocol,
     exposure: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    single_copy: Option<bool>,
     memory: Memory,
     server_memory: Memory,
     settings: BTreeMap<&'static str, &'a str>,
@@ -50,6 +52,7 @@ impl<'a> From<&'a Setup> for Run<'a> {
             bidirectional: setup.plan.bidirectional,
             protocol: setup.plan.protocol,
             exposure: setup.route.exposure.map_or("none".into(), |exposure| exposure.to_string()),
+            single_copy: setup.single_copy(),
             memory: setup.client_memory,
             server_memory: setup.server_memory,
             settings: setup.settings.iter().map(|(name, value)| (*name, value.as_str())).collect(),

@@ -9,8 +9,9 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use verbline::Route;
 
+use crate::link::is_shared_memory;
 use crate::measure::{Latency, Measurement};
-use crate::plan::{Memory, Plan};
+use crate::plan::{Memory, Plan, Protocol};
 use crate::tally::Tally;
 
 #[derive(Clone, Copy)]
@@ -29,6 +30,14 @@ pub struct Setup {
     pub client_memory: Memory,
     pub server_memory: Memory,
     pub settings: Vec<(&'static str, String)>,
+}
+
+impl Setup {
+    /// On shared memory, whether large messages are copied once and not twice.
+    pub fn single_copy(&self) -> Option<bool> {
+        is_shared_memory(&self.route)
+            .then_some(self.route.reads_in_flight > 0 && self.plan.protocol != Protocol::Eager)
+    }
 }
 
 /// One size's result. The field names are those of the JSON.

@@ -19,6 +19,18 @@ pub fn banner(setup: &Setup, gigabits: bool) -> String {
         Protocol::Auto => format!("auto (eager up to {})", setting("eager_limit")),
         forced => spelling(forced),
     };
+    let transport = match setup.single_copy() {
+        Some(true) => "shared memory, single copy for large messages".into(),
+        Some(false) => "shared memory, double copy for large messages".into(),
+        None => format!(
+            "{} on {}, exposure {}, inline up to {} B, {} reads in flight",
+            route.transport,
+            route.device,
+            route.exposure.map_or("none".into(), |exposure| exposure.to_string()),
+            route.inline_size,
+            route.reads_in_flight
+        ),
+    };
     let length = match plan.limit {
         Limit::Iterations(count) => format!("{count} {iteration}"),
         Limit::Duration(time) => format!("{} s", time.as_secs_f64()),
@@ -43,14 +55,7 @@ pub fn banner(setup: &Setup, gigabits: bool) -> String {
     };
     [
         format!("Verbline {}: {title} {server}", env!("CARGO_PKG_VERSION")),
-        format!(
-            "device    {} ({}), exposure {}, inline up to {} B, {} reads in flight",
-            route.device,
-            route.transport,
-            route.exposure.map_or("none".into(), |exposure| exposure.to_string()),
-            route.inline_size,
-            route.reads_in_flight
-        ),
+        format!("transport {transport}"),
         match plan.op {
             Op::Send => format!(
                 "protocol  {protocol}, frame sharing {}",
