@@ -10,10 +10,12 @@ use nix::sys::signal::Signal;
 use crate::process::{Device, Outcome, TOOL, is_root, run};
 use crate::{DeviceTests, tests};
 
-pub const TESTS: DeviceTests = tests![
+pub const VERBS_TESTS: DeviceTests = tests![
     an_unknown_device_lists_the_real_ones,
     a_locked_memory_limit_of_64_kib_is_named,
     a_locked_memory_limit_of_8_mib_is_enough,
+];
+pub const TESTS: DeviceTests = tests![
     a_port_in_use_is_named,
     an_unknown_host_is_named,
     an_absent_server_is_named,
@@ -64,7 +66,7 @@ fn no_device_says_how_to_add_one(_: &Device) {
     let hide =
         "for place in /dev/infiniband /sys/class/infiniband*; do mount -t tmpfs none $place; done";
     let tool = PublicCopy::new();
-    for arguments in ["bw", "lat --loopback"] {
+    for arguments in ["bw --transport verbs", "lat --loopback --transport verbs"] {
         tool.run_with_mounts(hide, arguments).failed(1, &["no RDMA device", "rdma link add"]);
     }
 }
@@ -76,18 +78,18 @@ fn no_permission_names_the_file(_: &Device) {
             "mount -t tmpfs none /dev/shm; cp -a /dev/infiniband /dev/shm; chmod 600 /dev/shm/infiniband/{file}*; \
              mount --bind /dev/shm/infiniband /dev/infiniband"
         );
-        tool.run_with_mounts(&forbid, "bw --loopback")
+        tool.run_with_mounts(&forbid, "bw --loopback --transport verbs")
             .failed(1, &["no permission", &format!("/dev/infiniband/{file}"), "chmod"]);
     }
 }
 
 fn an_unknown_device_lists_the_real_ones(device: &Device) {
-    run(&mut crate::process::tool("bw -d mlx9_9")).failed(1, &["mlx9_9", &device.0]);
+    run(&mut crate::process::tool("bw -d mlx9_9")).failed(1, &["mlx9_9", device.name()]);
 }
 
 fn a_locked_memory_limit_of_64_kib_is_named(device: &Device) {
     let outcome = PublicCopy::new()
-        .run(&["prlimit", "--memlock=65536"], &format!("bw --loopback -d {}", device.0));
+        .run(&["prlimit", "--memlock=65536"], &format!("bw --loopback -s 64k {}", device.flags()));
     outcome.failed(1, &["locked-memory limit of 64 KiB", "needed", "ulimit -l"]);
 }
 
@@ -96,10 +98,12 @@ fn a_locked_memory_limit_of_8_mib_is_enough(device: &Device) {
     let limited = |arguments| {
         tool.run(
             &["prlimit", "--memlock=8388608"],
-            &format!("bw --loopback --json -d {} {arguments}", device.0),
+            &format!("bw --loopback --json {} {arguments}", device.flags()),
         )
     };
-    for (arguments, memory) in [("-n 200 -b --verify", "pool"), ("-s 8M -n 3 --verify", "heap")] {
+    for (arguments, memory) in
+        [("-s 64k -n 200 -b --verify", "pool"), ("-s 8M -n 3 --verify", "heap")]
+    {
         let document = limited(arguments).succeeded().json();
         assert!(document["verified"] == true && document["memory"] == memory, "{document}");
     }

@@ -19,6 +19,8 @@ fn perftest_flags_and_size_spellings_are_accepted() {
         "bw host --all --duration=0.5 --bidirectional --tx-depth=512 --port=65535 --protocol eager",
         "lat host --size=2 --iters=1000 --protocol auto --memory pool",
         "bw --once",
+        "bw --transport verbs",
+        "bw --loopback --transport=auto",
         "lat --loopback -D 3",
     ];
     for arguments in sizes.iter().map(String::as_str).chain(others) {
@@ -48,6 +50,8 @@ fn a_bad_flag_gets_one_line_that_names_it() {
         ("bw host -p 0", &["port 0", "server's port"]),
         ("bw host:7 -p 8", &["HOST", "--port"]),
         ("bw --protocol fast", &["fast", "auto, eager, zero-copy"]),
+        ("bw --transport tcp", &["tcp", "auto, verbs, shm"]),
+        ("bw --transport shm -d rxe0", &["drop -d", "--transport verbs"]),
         ("bw -n 5 -D 5", &["--iters", "--duration"]),
         ("bw -a -s 8", &["--all", "--size"]),
         ("bw host --once", &["HOST", "--once"]),

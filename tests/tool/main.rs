@@ -1,6 +1,7 @@
 //! The `verbline` binary, run as a user runs it.
 //!
-//! Tests named `verbs::...` need the device that `RDMA_TEST_DEVICE` names. After each of them the
+//! Most tests run twice, with each transport forced. Those named `shm::...` run anywhere. Those
+//! named `verbs::...` need the device that `RDMA_TEST_DEVICE` names, and after each of them the
 //! kernel must hold nothing that it did not hold before.
 
 mod bad_input;
@@ -12,6 +13,7 @@ mod process;
 mod relay;
 mod reporting;
 mod serving;
+mod transports;
 
 use std::sync::Mutex;
 
@@ -33,11 +35,13 @@ type Lack = fn(&Device) -> Option<&'static str>;
 
 fn main() -> std::process::ExitCode {
     let mut arguments = Arguments::from_args();
-    let device = std::env::var("RDMA_TEST_DEVICE").ok().filter(|name| !name.is_empty()).map(Device);
+    let device = std::env::var("RDMA_TEST_DEVICE").ok().filter(|name| !name.is_empty());
     if device.is_some() {
         // The leak check looks at the whole device.
         arguments.test_threads = Some(1);
     }
+    // The longer tests only wait, so they need no core each.
+    arguments.test_threads.get_or_insert(6);
 
     let mut trials = Vec::new();
     for &(name, test) in flags::TESTS {
@@ -50,19 +54,44 @@ fn main() -> std::process::ExitCode {
     let root: Lack =
         |_| (!process::is_root()).then_some("hiding a device from one process needs root");
     let ipv6: Lack = |device| {
-        let lacking = !kernel::is_softroce(&device.0)
+        let lacking = !kernel::is_softroce(device.name())
             && !device.serve("").hosts.iter().any(|host| host.is_ipv6());
         lacking.then_some("the adapter has no IPv6 address")
     };
+    let bare: Lack = |_| {
+        let found = std::fs::read_dir("/sys/class/infiniband").is_ok_and(|list| list.count() > 0);
+        found.then_some("this machine has an RDMA device")
+    };
+    let reading: Lack =
+        |_| (!transports::can_read_each_other()).then_some("the kernel forbids process_vm_readv");
+    let both = [measuring::TESTS, reporting::TESTS, serving::TESTS, bad_input::TESTS]
+        .map(|tests| (tests, nothing));
+
     let groups = [
-        (measuring::TESTS, nothing),
+        (measuring::READING_TESTS, reading),
+        (transports::SHM_TESTS, nothing),
+        (transports::NO_DEVICE_TESTS, bare),
+    ];
+    for (tests, lack) in both.into_iter().chain(groups) {
+        for &(name, test) in tests {
+            trials.push(Trial::ignorable_test(format!("shm::{name}"), move || {
+                if let Some(reason) = lack(&Device::Shm) {
+                    return Ok(Completion::ignored_with(reason));
+                }
+                test(&Device::Shm);
+                Ok(Completion::Completed)
+            }));
+        }
+    }
+    let groups = [
+        (measuring::READING_TESTS, nothing),
+        (measuring::VERBS_TESTS, nothing),
         (measuring::IPV6_TESTS, ipv6),
-        (reporting::TESTS, nothing),
-        (serving::TESTS, nothing),
-        (bad_input::TESTS, nothing),
+        (transports::VERBS_TESTS, nothing),
+        (bad_input::VERBS_TESTS, nothing),
         (bad_input::ROOT_TESTS, root),
     ];
-    for (tests, lack) in groups {
+    for (tests, lack) in both.into_iter().chain(groups) {
         for &(name, test) in tests {
             let device = device.clone();
             trials.push(Trial::ignorable_test(format!("verbs::{name}"), move || {
@@ -73,15 +102,12 @@ fn main() -> std::process::ExitCode {
     libtest_mimic::run(&arguments, trials).exit_code()
 }
 
-fn on_device(device: Option<Device>, lack: Lack, test: fn(&Device)) -> Completion {
-    let Some(device) = device else {
+fn on_device(name: Option<String>, lack: Lack, test: fn(&Device)) -> Completion {
+    let Some(name) = name else {
         return Completion::ignored_with("RDMA_TEST_DEVICE names no device");
     };
-    assert!(
-        kernel::has_device(&device.0),
-        "RDMA_TEST_DEVICE names {}, which does not exist",
-        device.0
-    );
+    assert!(kernel::has_device(&name), "RDMA_TEST_DEVICE names {name}, which does not exist");
+    let device = Device::Verbs(name);
     if let Some(reason) = lack(&device) {
         return Completion::ignored_with(reason);
     }
@@ -91,7 +117,7 @@ fn on_device(device: Option<Device>, lack: Lack, test: fn(&Device)) -> Completio
     let baseline = kept.unwrap_or_else(|| {
         // librdmacm keeps each device open from its first use on, and some tests use one here.
         device.builder().open().unwrap().close().unwrap();
-        Baseline::take(&device.0)
+        Baseline::take(device.name())
     });
     test(&device);
     baseline.assert_clean();

@@ -9,21 +9,27 @@ use crate::{DeviceTests, tests};
 pub const TESTS: DeviceTests = tests![
     a_verified_sweep_has_every_size_from_2_bytes_to_8_mib,
     the_eager_protocol_copies_a_large_message,
+    sends_are_batched_to_the_chosen_depth,
+    empty_and_odd_sizes_are_verified,
+    a_bidirectional_run_reports_the_sum,
+    puts_and_gets_are_verified_and_use_an_adapter_if_any,
+    atomics_are_counted_and_checked,
+    a_duration_is_kept_to,
+    a_count_is_kept_to_at_any_depth,
+    latency_is_half_a_round_trip,
+    bytes_count_when_the_receiver_has_them,
+    verify_catches_one_wrong_byte_in_either_direction,
+];
+/// These need one process to read another's memory, which a kernel may forbid on shared memory.
+pub const READING_TESTS: DeviceTests = tests![
     the_zero_copy_protocol_reads_a_small_message,
     the_auto_protocol_chooses_by_size,
     a_protocol_set_at_the_client_reaches_the_server,
-    sends_are_batched_to_the_chosen_depth,
-    empty_and_odd_sizes_are_verified,
-    heap_buffers_are_registered_and_pool_buffers_are_not,
-    a_bidirectional_run_reports_the_sum,
-    puts_and_gets_are_verified_and_use_the_adapter,
-    atomics_are_counted_and_checked,
-    a_reused_heap_buffer_is_registered_once,
-    a_duration_is_kept_to,
-    latency_is_half_a_round_trip,
     a_latency_sweep_is_verified_on_both_paths,
-    bytes_count_when_the_receiver_has_them,
-    verify_catches_one_wrong_byte_in_either_direction,
+];
+pub const VERBS_TESTS: DeviceTests = tests![
+    heap_buffers_are_registered_and_pool_buffers_are_not,
+    a_reused_heap_buffer_is_registered_once,
 ];
 pub const IPV6_TESTS: DeviceTests = tests![a_server_is_reached_over_ipv6];
 
@@ -31,18 +37,25 @@ fn column(document: &Value, name: &str) -> Vec<f64> {
     document["results"].as_array().unwrap().iter().map(|row| number(&row[name])).collect()
 }
 
-fn counter(document: &Value, name: &str) -> f64 {
+pub fn counter(document: &Value, name: &str) -> f64 {
     number(&document["counters"][name])
 }
 
-/// Transfers opened to a reader, in whichever way the device allows.
+/// Transfers opened to a reader, in whichever way the device allows. Shared memory opens nothing,
+/// so there it is the transfers read.
 fn exposures(document: &Value) -> f64 {
     assert_eq!(counter(document, "window_binds"), counter(document, "window_invalidations"));
     assert_eq!(counter(document, "regions_exposed"), counter(document, "regions_revoked"));
-    counter(document, "window_binds") + counter(document, "regions_exposed")
+    counter(document, "window_binds")
+        + counter(document, "regions_exposed")
+        + counter(document, "shm_reads")
 }
 
-fn sweep() -> Vec<f64> {
+fn reads(document: &Value) -> f64 {
+    counter(document, "rdma_reads") + counter(document, "shm_reads")
+}
+
+pub fn sweep() -> Vec<f64> {
     (1..=23).map(|shift| f64::from(1 << shift)).collect()
 }
 
@@ -54,12 +67,16 @@ fn a_verified_sweep_has_every_size_from_2_bytes_to_8_mib(device: &Device) {
     assert!(counter(&document, "bytes_received") >= 3.0 * sweep().iter().sum::<f64>());
 }
 
-fn puts_and_gets_are_verified_and_use_the_adapter(device: &Device) {
+fn puts_and_gets_are_verified_and_use_an_adapter_if_any(device: &Device) {
     for (op, done, work) in [("put", "puts", "rdma_writes"), ("get", "gets", "rdma_reads")] {
         for run in ["bw -s 100 -t 4", "bw -s 256k -t 3", "lat -s 0"] {
             let document = device.measure(&format!("{run} -n 10 --op {op} --verify"));
             assert_eq!((&document["op"], &document["verified"]), (&json!(op), &json!(true)));
-            let pieces = if column(&document, "size") == [0.0] { 0.0 } else { 10.0 };
+            let pieces = if *device == Device::Shm || column(&document, "size") == [0.0] {
+                0.0
+            } else {
+                10.0
+            };
             assert_eq!((counter(&document, done), counter(&document, work)), (10.0, pieces));
         }
     }
@@ -79,20 +96,20 @@ fn a_reused_heap_buffer_is_registered_once(device: &Device) {
 
 fn the_eager_protocol_copies_a_large_message(device: &Device) {
     let document = device.measure("bw -s 256k -n 8 --protocol eager --verify");
-    assert_eq!((exposures(&document), counter(&document, "rdma_reads")), (0.0, 0.0));
+    assert_eq!((exposures(&document), reads(&document)), (0.0, 0.0));
     // Packed at one end and unpacked at the other, so this needs both ends' counters.
     assert!(counter(&document, "bytes_copied") >= f64::from(2 * 8 * (256 << 10)));
 }
 
 fn the_zero_copy_protocol_reads_a_small_message(device: &Device) {
     let document = device.measure("bw -s 1k -n 50 --protocol zero-copy --verify");
-    assert_eq!((exposures(&document), counter(&document, "rdma_reads")), (50.0, 50.0));
+    assert_eq!((exposures(&document), reads(&document)), (50.0, 50.0));
 }
 
 fn the_auto_protocol_chooses_by_size(device: &Device) {
     assert_eq!(exposures(&device.measure("bw -s 1k -n 5 --protocol auto")), 0.0);
     let large = device.measure("bw -s 1M -n 5");
-    assert!(exposures(&large) >= 5.0 && counter(&large, "rdma_reads") >= 5.0, "{large}");
+    assert!(exposures(&large) >= 5.0 && reads(&large) >= 5.0, "{large}");
     assert!(counter(&large, "bytes_copied") < 65536.0, "{large}");
 }
 
@@ -158,11 +175,20 @@ fn a_bidirectional_run_reports_the_sum(device: &Device) {
 
 fn a_duration_is_kept_to(device: &Device) {
     // Longer than the default, so that ignoring the flag shows.
-    for test in ["bw -s 4k", "bw -b -s 64k", "lat"] {
-        let document = device.measure(&format!("{test} -D 1.5 --verify"));
+    for test in ["bw -s 4k", "bw -b -s 64k", "lat", "bw -s 8 --op put"] {
+        let document = device.measure(&format!("{test} -D 1.2 --verify"));
         let row = &document["results"][0];
-        assert!(number(&row["seconds"]) >= 1.5, "{row}");
-        assert!(counter(&document, "messages_received") >= number(&row["messages"]), "{document}");
+        assert!(number(&row["seconds"]) >= 1.2, "{row}");
+        let delivered = counter(&document, "messages_received") + counter(&document, "puts");
+        assert!(delivered >= number(&row["messages"]), "{document}");
+    }
+}
+
+fn a_count_is_kept_to_at_any_depth(device: &Device) {
+    for (run, count) in [("bw -t 1", 257), ("bw -t 7", 300), ("bw -b -t 200", 1), ("lat", 2)] {
+        let document = device.measure(&format!("{run} -s 8 -n {count}"));
+        assert_eq!(column(&document, "iterations"), [f64::from(count)], "{run}");
+        assert!(counter(&document, "messages_received") >= column(&document, "messages")[0]);
     }
 }
 

@@ -1,7 +1,7 @@
 //! Running the tool, with a deadline on every wait, and reading what it prints.
 
 use std::io::{BufRead, BufReader, Read};
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::os::unix::fs::MetadataExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
-use verbline::{Builder, Endpoint};
+use verbline::{Builder, Endpoint, Transport};
 
 pub const TOOL: &str = env!("CARGO_BIN_EXE_verbline");
 /// Only a hang takes this long, even in a busy emulator.
@@ -25,6 +25,7 @@ pub fn is_root() -> bool {
 pub fn tool(arguments: &str) -> Command {
     let mut command = Command::new(TOOL);
     command.args(arguments.split_whitespace()).env_remove("RUST_LOG");
+    command.env_remove("VERBLINE_TRANSPORT").env_remove("VERBLINE_DEVICE");
     command
 }
 
@@ -32,13 +33,35 @@ pub fn run(command: &mut Command) -> Outcome {
     Process::start(command).finish()
 }
 
-/// The name of the device under test.
-#[derive(Clone)]
-pub struct Device(pub String);
+/// The device under test.
+#[derive(Clone, PartialEq)]
+pub enum Device {
+    Verbs(String),
+    Shm,
+}
 
 impl Device {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Verbs(name) => name,
+            Self::Shm => "shm",
+        }
+    }
+
+    pub fn transport(&self) -> &'static str {
+        if *self == Self::Shm { "shm" } else { "verbs" }
+    }
+
+    /// The flags that leave the tool no other way.
+    pub fn flags(&self) -> String {
+        match self {
+            Self::Verbs(name) => format!("--transport verbs -d {name}"),
+            Self::Shm => "--transport shm".into(),
+        }
+    }
+
     pub fn tool(&self, arguments: &str) -> Command {
-        tool(&format!("{arguments} -d {}", self.0))
+        tool(&format!("{arguments} {}", self.flags()))
     }
 
     pub fn run(&self, arguments: &str) -> Outcome {
@@ -52,18 +75,14 @@ impl Device {
 
     /// A server that is listening on a free port.
     pub fn serve(&self, arguments: &str) -> Server {
-        let process = Process::start(&mut self.tool(&format!("bw -p 0 {arguments}")));
-        let line = process.await_stderr("");
-        let listening = line
-            .strip_prefix("verbline: listening on port ")
-            .and_then(|rest| rest.split_once(" of "));
-        let (port, hosts) = listening.unwrap_or_else(|| panic!("the server said: {line}"));
-        let hosts = hosts.split(", ").map(|host| host.parse().unwrap()).collect();
-        Server { process, hosts, port: port.parse().unwrap(), device: self.clone() }
+        Server::start(&mut self.tool(&format!("bw -p 0 {arguments}")), self)
     }
 
     pub fn builder(&self) -> Builder {
-        Endpoint::builder().device(&self.0)
+        match self {
+            Self::Verbs(name) => Endpoint::builder().transport(Transport::Verbs).device(name),
+            Self::Shm => Endpoint::builder().transport(Transport::Shm),
+        }
     }
 
     /// The argument that makes a client connect to this endpoint.
@@ -74,12 +93,31 @@ impl Device {
 
 pub struct Server {
     pub process: Process,
+    /// The line in which it said where it listens.
+    pub greeting: String,
     pub hosts: Vec<IpAddr>,
     pub port: u16,
     device: Device,
 }
 
 impl Server {
+    /// Runs `command`, whose clients will use `device`, until it listens.
+    pub fn start(command: &mut Command, device: &Device) -> Self {
+        let process = Process::start(command);
+        let greeting = process.await_stderr("");
+        let place = greeting
+            .strip_prefix("verbline: listening on port ")
+            .and_then(|rest| Some(rest.split_once(" over ")?.0))
+            .unwrap_or_else(|| panic!("the server said: {greeting}"));
+        let (port, hosts) = match place.split_once(" of ") {
+            Some((port, hosts)) => {
+                (port, hosts.split(", ").map(|host| host.parse().unwrap()).collect())
+            }
+            None => (place, vec![Ipv4Addr::LOCALHOST.into()]),
+        };
+        Self { process, hosts, port: port.parse().unwrap(), greeting, device: device.clone() }
+    }
+
     pub fn client(&self, arguments: &str) -> Command {
         self.device.tool(&format!("{arguments} {} -p {}", self.hosts[0], self.port))
     }

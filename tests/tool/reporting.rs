@@ -1,18 +1,21 @@
 //! What the client prints, for people and for programs.
 
 use std::collections::BTreeSet;
+use std::io::Write;
 
 use nix::sys::signal::Signal;
 use serde_json::json;
 use verbline::Counters;
 
-use crate::process::{Device, Process, assert_near, number, run};
+use crate::measuring::sweep;
+use crate::process::{Device, Outcome, Process, assert_near, number, run};
 use crate::{DeviceTests, tests};
 
 pub const TESTS: DeviceTests = tests![
     the_document_has_its_promised_shape,
     a_sweep_with_warnings_gives_one_document,
     a_table_names_the_device_settings_and_units,
+    a_bandwidth_run_sweeps_by_default_only_with_loopback,
     rows_appear_as_they_finish,
     a_closed_pipe_ends_the_run_quietly,
     a_full_disk_is_an_error,
@@ -22,7 +25,10 @@ fn the_document_has_its_promised_shape(device: &Device) {
     let document = device.measure("bw -s 64KiB -n 20");
     let fields =
         ["format", "transport", "device", "verified", "error"].map(|name| document[name].clone());
-    assert_eq!(fields, [json!(1), json!("verbs"), json!(device.0), json!(false), json!(null)]);
+    assert_eq!(
+        fields,
+        [json!(1), json!(device.transport()), json!(device.name()), json!(false), json!(null)]
+    );
 
     let [row] = &document["results"].as_array().unwrap()[..] else {
         panic!("not one row: {document}")
@@ -59,16 +65,31 @@ fn a_table_names_the_device_settings_and_units(device: &Device) {
         let [row] = &outcome.rows()[..] else { panic!("not one row: {text}") };
         row.clone()
     };
+    let transport = match device {
+        Device::Verbs(name) => format!("transport verbs on {name}, exposure"),
+        Device::Shm => "transport shared memory, ".into(),
+    };
     let row = table(
-        "bw --verify --memory heap",
-        &[&device.0, "verbs", "auto", "heap here", "MiB/s", "verified: every byte of 30"],
+        "bw -s 64k --verify --memory heap",
+        &[&transport, "auto", "heap here", "MiB/s", "verified: every byte of 30"],
     );
     assert_eq!(row[..2], [65536.0, 30.0]);
     assert_near(row[3], row[4] / 16.0, 0.06);
-    let row = table("bw --report_gbits --protocol eager", &["Gbit/s", "eager", "verification off"]);
+    let row = table(
+        "bw -s 64k --report_gbits --protocol eager",
+        &["Gbit/s", "eager", "verification off"],
+    );
     assert_near(row[3], row[4] * 524_288e-9, 0.06);
     let row = table("lat", &["half round trips", "median (us)"]);
     assert!(row.len() == 7 && row[2..].is_sorted(), "{row:?}");
+}
+
+fn a_bandwidth_run_sweeps_by_default_only_with_loopback(device: &Device) {
+    let sizes = |outcome: Outcome| -> Vec<_> {
+        outcome.succeeded().rows().iter().map(|row| row[0]).collect()
+    };
+    assert_eq!(sizes(device.run("bw --loopback -n 1")), sweep());
+    assert_eq!(sizes(run(&mut device.serve("").client("bw -n 1"))), [65536.0]);
 }
 
 fn rows_appear_as_they_finish(device: &Device) {
@@ -80,8 +101,12 @@ fn rows_appear_as_they_finish(device: &Device) {
 }
 
 fn a_closed_pipe_ends_the_run_quietly(device: &Device) {
-    for arguments in ["bw --loopback -a", "bw --loopback -n 5 --json"] {
-        let (_, writer) = std::io::pipe().unwrap();
+    for arguments in ["bw --loopback -a", "bw --loopback -s 8 -n 5 --json"] {
+        let (_, mut writer) = std::io::pipe().unwrap();
+        // A process that another test is starting holds the reader until its exec.
+        while writer.write(b" ").is_ok() {
+            std::thread::yield_now();
+        }
         let outcome = Process::start_with(&mut device.tool(arguments), writer.into()).finish();
         assert!(outcome.code == Some(141) && outcome.stderr.is_empty(), "{outcome:#?}");
     }
@@ -89,6 +114,7 @@ fn a_closed_pipe_ends_the_run_quietly(device: &Device) {
 
 fn a_full_disk_is_an_error(device: &Device) {
     let full = std::fs::File::options().write(true).open("/dev/full").unwrap();
-    let client = Process::start_with(&mut device.tool("bw --loopback -n 5 --json"), full.into());
+    let client =
+        Process::start_with(&mut device.tool("bw --loopback -s 8 -n 5 --json"), full.into());
     client.finish().failed(1, &["standard output", "No space left"]);
 }
