@@ -1,9 +1,9 @@
 //! The block size from which a strided message is faster read in place than packed, which is what
-//! `in_place_size` should be.
+//! `in_place_size` should be. It is measured on verbs.
 
 use std::time::Instant;
 
-use verbline::{Endpoint, Stride, Strided};
+use verbline::{Endpoint, Stride, Strided, Transport};
 
 const MESSAGE: usize = 1 << 20;
 const BLOCKS: [usize; 7] = [2 << 10, 4 << 10, 8 << 10, 16 << 10, 32 << 10, 64 << 10, 256 << 10];
@@ -30,7 +30,8 @@ fn transfer(
 }
 
 fn main() -> verbline::Result<()> {
-    let open = |size: usize| Endpoint::builder().in_place_size(size).open();
+    let open =
+        |size: usize| Endpoint::builder().transport(Transport::Verbs).in_place_size(size).open();
     let pairs = [[open(WAYS[0])?, open(WAYS[0])?], [open(WAYS[1])?, open(WAYS[1])?]];
     println!("{:>10} {:>15} {:>17}", "block (B)", "packed (MiB/s)", "in place (MiB/s)");
     for block in BLOCKS {

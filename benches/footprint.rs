@@ -8,7 +8,7 @@ use std::process::Command;
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use verbline::{Address, Endpoint, Filter, Peer};
+use verbline::{Address, Endpoint, Filter, Peer, Transport};
 
 /// The connections after each step.
 const STEPS: [usize; 3] = [16, 64, 256];
@@ -21,6 +21,11 @@ fn main() -> Result<(), Box<dyn Error>> {
         Some(hub) => be_peers(&hub),
         None => be_hub(),
     }
+}
+
+/// Shared memory would otherwise carry these connections, and it pins nothing.
+fn open() -> verbline::Result<Endpoint> {
+    Endpoint::builder().transport(Transport::Verbs).open()
 }
 
 fn send_burst(endpoint: &Endpoint, peer: Peer) -> verbline::Result<()> {
@@ -38,7 +43,7 @@ fn be_peers(hub: &Address) -> Result<(), Box<dyn Error>> {
     let mut endpoints = Vec::new();
     for step in STEPS {
         while endpoints.len() < step {
-            let endpoint = Endpoint::open()?;
+            let endpoint = open()?;
             send_burst(&endpoint, endpoint.add_peer(hub)?)?;
             receive_burst(&endpoint)?;
             endpoints.push(endpoint);
@@ -49,7 +54,7 @@ fn be_peers(hub: &Address) -> Result<(), Box<dyn Error>> {
 }
 
 fn be_hub() -> Result<(), Box<dyn Error>> {
-    let hub = Endpoint::open()?;
+    let hub = open()?;
     let base = pinned()?;
     println!("base: {} KiB", base >> 10);
     let mut child = Command::new(env::current_exe()?).arg(hub.address().to_string()).spawn()?;

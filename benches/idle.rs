@@ -1,15 +1,16 @@
-//! The processor time of a process that waits for a message from a connected, silent peer.
+//! The processor time of a process that waits for a message from a silent peer, on verbs.
 
 use std::error::Error;
 use std::time::Duration;
 
 use nix::time::ClockId;
-use verbline::Endpoint;
+use verbline::{Endpoint, Transport};
 
 const WAIT: Duration = Duration::from_secs(10);
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let (waiter, peer) = (Endpoint::open()?, Endpoint::open()?);
+    let open = || Endpoint::builder().transport(Transport::Verbs).open();
+    let (waiter, peer) = (open()?, open()?);
     peer.send(peer.add_peer(&waiter.address())?, 0, &[])?;
     waiter.recv(0, &mut [])?;
 
