@@ -64,25 +64,29 @@ fn a_server_with_only_shared_memory_says_so(device: &Device) {
 }
 
 fn a_single_copy_is_reported_only_where_it_happens(device: &Device) {
-    let cases = [("auto", "1"), ("auto", "0"), ("zero-copy", "0"), ("eager", "1")];
-    for (protocol, allowed) in cases {
+    let cases = [
+        ("--protocol auto", "1"),
+        ("--protocol auto", "0"),
+        ("--protocol zero-copy", "0"),
+        ("--protocol eager", "1"),
+        ("--op put", "1"),
+        ("--op get", "1"),
+    ];
+    for case @ (flags, allowed) in cases {
         let measure = |style| {
-            let mut command = device
-                .tool(&format!("bw --loopback -s 1M -n 5 --verify --protocol {protocol} {style}"));
+            let mut command =
+                device.tool(&format!("bw --loopback -s 1M -n 5 --verify {flags} {style}"));
             let outcome = run(command.env("VERBLINE_SINGLE_COPY", allowed)).succeeded();
             assert!(outcome.stderr.is_empty(), "{outcome:#?}");
             outcome
         };
         let document = measure("--json").json();
         let single = document["single_copy"].as_bool().unwrap();
-        if (protocol, allowed) != cases[0] || can_read_each_other() {
-            assert_eq!(single, (protocol, allowed) == cases[0], "{document}");
+        if case != cases[0] || can_read_each_other() {
+            assert_eq!(single, case == cases[0], "{document}");
         }
-        if single {
-            assert!(counter(&document, "shm_reads") >= 5.0, "{document}");
-        } else {
-            assert!(counter(&document, "bytes_copied") >= f64::from(10 << 20), "{document}");
-        }
+        let reads = counter(&document, "shm_reads");
+        assert_eq!((reads >= 5.0, reads == 0.0), (single, !single), "{document}");
         let table = measure("").stdout.join("\n");
         let copies = if single { "single" } else { "double" };
         assert!(table.contains(&format!("shared memory, {copies} copy")), "{table}");

@@ -11,7 +11,7 @@ use verbline::Route;
 
 use crate::link::is_shared_memory;
 use crate::measure::{Latency, Measurement};
-use crate::plan::{Memory, Plan, Protocol};
+use crate::plan::{Memory, Op, Plan, Protocol};
 use crate::tally::Tally;
 
 #[derive(Clone, Copy)]
@@ -35,8 +35,9 @@ pub struct Setup {
 impl Setup {
     /// On shared memory, whether large messages are copied once and not twice.
     pub fn single_copy(&self) -> Option<bool> {
-        is_shared_memory(&self.route)
-            .then_some(self.route.reads_in_flight > 0 && self.plan.protocol != Protocol::Eager)
+        // Puts and gets always go through the rings.
+        let read = self.plan.op == Op::Send && self.plan.protocol != Protocol::Eager;
+        is_shared_memory(&self.route).then_some(read && self.route.reads_in_flight > 0)
     }
 }
 
