@@ -4,15 +4,16 @@
 //! out of `main`. It happens at the process's exit, or a little later if the process goes on.
 
 use std::net::{TcpStream, ToSocketAddrs};
-use std::os::fd::{AsFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::socket::{getsockopt, sockopt};
+use nix::sys::stat::fstat;
 
 use super::LauncherError;
 use super::pmi::{PATIENCE, Pmi, write_line};
@@ -28,9 +29,6 @@ struct Duty {
     socket: OwnedFd,
     origin: Origin,
     rank: u32,
-    /// Hydra ends a job as soon as a rank exits unfinished, with that rank's status and last
-    /// output. An abort would lose both. Slurm lets the other ranks wait for ever.
-    exit_suffices: bool,
     done: AtomicBool,
 }
 
@@ -59,14 +57,9 @@ impl Launcher {
             Start::Descriptor { rank, size, .. } => (rank, size),
             Start::Port { id, .. } => pmi.introduce(id)?,
         };
-        let is_hydra = pmi.init()?.starts_with("kvs_");
-        let duty = DUTY.get_or_init(|| Duty {
-            socket,
-            origin: Origin::here(),
-            rank,
-            exit_suffices: is_hydra,
-            done: false.into(),
-        });
+        pmi.init()?;
+        let duty =
+            DUTY.get_or_init(|| Duty { socket, origin: Origin::here(), rank, done: false.into() });
         // SAFETY: the hook is a function of this library that takes no lock but standard error's.
         unsafe { libc::atexit(at_exit) };
         Ok(Self { pmi, rank, size, duty })
@@ -88,10 +81,10 @@ impl Drop for Launcher {
         }
         let later = thread::Builder::new().name("verbline-abort".into()).spawn(|| {
             thread::sleep(GRACE);
-            duty.end_job(true);
+            duty.end_job();
         });
         if later.is_err() {
-            duty.end_job(true);
+            duty.end_job();
         }
     }
 }
@@ -101,7 +94,9 @@ impl Duty {
         !self.origin.is_inherited() && !self.done.load(Ordering::Relaxed)
     }
 
-    fn end_job(&self, abort: bool) {
+    /// An exit alone is not enough. Slurm would let the other ranks wait for ever, and hydra would
+    /// kill them and could then report success.
+    fn end_job(&self) {
         if self.origin.is_inherited() || self.done.swap(true, Ordering::Relaxed) {
             return;
         }
@@ -109,15 +104,28 @@ impl Duty {
         crate::say(format_args!(
             "verbline: rank {rank} left before `Job::close` was done, which ends the job"
         ));
-        if abort {
-            let _ = write_line(self.socket.as_fd(), "cmd=abort exitcode=1\n");
+        // Hydra drops the output that it has not read when the abort arrives.
+        let deadline = Instant::now() + GRACE;
+        while (is_unread(io::stdout()) || is_unread(io::stderr())) && Instant::now() < deadline {
+            thread::sleep(Duration::from_millis(1));
         }
+        let _ = write_line(self.socket.as_fd(), "cmd=abort exitcode=1\n");
     }
+}
+
+/// Whether `stream` is a pipe that still holds something.
+fn is_unread(stream: impl AsFd) -> bool {
+    let is_pipe = fstat(&stream).is_ok_and(|file| file.st_mode & libc::S_IFMT == libc::S_IFIFO);
+    let mut len: libc::c_int = 0;
+    // SAFETY: the call writes one `int`, and `len` is one.
+    is_pipe
+        && unsafe { libc::ioctl(stream.as_fd().as_raw_fd(), libc::FIONREAD, &raw mut len) } == 0
+        && len > 0
 }
 
 extern "C" fn at_exit() {
     if let Some(duty) = DUTY.get() {
-        duty.end_job(!duty.exit_suffices);
+        duty.end_job();
     }
 }
 

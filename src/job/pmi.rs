@@ -82,15 +82,15 @@ impl Pmi {
         Ok((rank, size))
     }
 
-    /// Agrees on the version, and returns the name of the job's key-value space.
-    pub fn init(&mut self) -> Result<&str> {
+    /// Agrees on the version, and learns the name of the job's key-value space.
+    pub fn init(&mut self) -> Result<()> {
         self.call("init", " pmi_version=1 pmi_subversion=1", "response_to_init", |reply| {
             (reply.get("pmi_version")? == "1").then_some(())
         })?;
         self.space = self.call("get_my_kvsname", "", "my_kvsname", |reply| {
             reply.get("kvsname").map(String::from)
         })?;
-        Ok(&self.space)
+        Ok(())
     }
 
     /// Publishes `value`. Any rank can get it after the next fence.
@@ -218,7 +218,7 @@ mod tests {
               cmd=get_result rc=0 value=00ff\ncmd=finalize_ack rc=0\n",
         );
         assert_eq!(pmi.introduce(3), Ok((3, 4)));
-        assert_eq!(pmi.init(), Ok("7.0"));
+        assert_eq!(pmi.init(), Ok(()));
         assert_eq!((pmi.put("a", b" \n="), pmi.fence(None)), (Ok(()), Ok(())));
         assert_eq!(pmi.get("b", |bytes| Some(bytes.to_vec())), Ok(vec![0, 255]));
         assert_eq!(pmi.finalize(), Ok(()));
