@@ -246,7 +246,8 @@ impl Fabric {
         let has_room = |&listener: &ProcessId| {
             let process = &self.processes[listener];
             let waiting = process.events.iter().filter(|e| matches!(e, CmEvent::Request { .. }));
-            process.listening.contains(&to) && waiting.count() < machine.backlog
+            let fits = process.events.len() < machine.backlog || waiting.count() < machine.backlog;
+            process.listening.contains(&to) && fits
         };
         let Some(process) = machine.listeners.get(&to.port()).copied().filter(has_room) else {
             return self.lose_later(from, Loss::Refused);

@@ -65,8 +65,8 @@ pub(super) struct QueuePair {
     retired: u64,
     pub completed: u64,
     pub started: u64,
-    /// The copy of each inline send or write, by slot.
-    inline: Vec<u8>,
+    /// The copies of the inline sends and writes that have not left, end to end.
+    pub inline: VecDeque<u8>,
     reads: u8,
     pub receives: VecDeque<Receive>,
     /// Posted receives, and those whose completion has not been polled.
@@ -77,6 +77,15 @@ pub(super) struct QueuePair {
     pub failed: bool,
 }
 
+/// A queue has room for a `few` until it needs more, and then for the `most` that it can hold. So
+/// a million quiet links fit in memory, and a busy one soon stops allocating.
+fn make_room<T>(queue: &mut VecDeque<T>, more: usize, few: usize, most: u32) {
+    let needed = queue.len() + more;
+    if needed > queue.capacity() {
+        queue.reserve_exact(if needed <= few { few } else { most as usize } - queue.len());
+    }
+}
+
 impl QueuePair {
     pub fn posted(&self) -> u64 {
         self.retired + self.slots.len() as u64
@@ -84,11 +93,6 @@ impl QueuePair {
 
     pub fn slot(&mut self, sequence: u64) -> &mut Slot {
         &mut self.slots[(sequence - self.retired) as usize]
-    }
-
-    pub fn inline_copy(&mut self, sequence: u64) -> &mut [u8] {
-        let size = self.sizes.inline as usize;
-        &mut self.inline[(sequence % u64::from(self.sizes.sends)) as usize * size..][..size]
     }
 
     fn retire_before(&mut self, sequence: u64, memory: &mut Memory) {
@@ -131,13 +135,13 @@ impl Fabric {
         link.queue_pair = Some(QueuePair {
             cq,
             sizes,
-            slots: VecDeque::with_capacity(sizes.sends as usize),
+            slots: VecDeque::new(),
             retired: 0,
             completed: 0,
             started: 0,
-            inline: vec![0; (sizes.sends * sizes.inline) as usize],
+            inline: VecDeque::new(),
             reads: 0,
-            receives: VecDeque::with_capacity(sizes.receives as usize),
+            receives: VecDeque::new(),
             receive_slots: 0,
             unplaced: VecDeque::new(),
             has_received: false,
@@ -167,11 +171,12 @@ impl Fabric {
         let (region, reach) = match work.verb {
             Verb::Send { from: Segment { span, .. }, inline: true }
             | Verb::Write { from: Segment { span, .. }, inline: true, .. } => {
-                let copy = queue.inline_copy(queue.posted());
-                assert!(span.len <= copy.len(), "an inline send is above the granted size");
-                let from = ptr::with_exposed_provenance(span.start);
-                // SAFETY: the caller keeps the span valid, and the copy is ours and long enough.
-                unsafe { ptr::copy_nonoverlapping(from, copy.as_mut_ptr(), span.len) };
+                let QueueSizes { sends, inline, .. } = queue.sizes;
+                assert!(span.len <= inline as usize, "an inline send is above the granted size");
+                make_room(&mut queue.inline, span.len, 128, sends * inline);
+                let from = ptr::with_exposed_provenance::<u8>(span.start);
+                // SAFETY: the caller keeps the span valid during the call.
+                queue.inline.extend(unsafe { std::slice::from_raw_parts(from, span.len) });
                 (None, None)
             }
             Verb::Send { from, inline: false } => {
@@ -202,6 +207,7 @@ impl Fabric {
         region.into_iter().for_each(|region| memory.hold(region));
         let reach = reach.map(|(span, through)| memory.loans.reach(span, through));
         let idle = queue.started == queue.posted();
+        make_room(&mut queue.slots, 1, 4, queue.sizes.sends);
         queue.slots.push_back(Slot { work, due, done: false, retries: 0, found: 0, reach, region });
         if queue.failed {
             self.fail(end, None);
@@ -218,6 +224,7 @@ impl Fabric {
         let queue = self.queue_pair(end);
         assert!(queue.receive_slots < queue.sizes.receives, "the receive queue is full");
         queue.receive_slots += 1;
+        make_room(&mut queue.receives, 1, 4, queue.sizes.receives);
         queue.receives.push_back(Receive { id, span: segment.span, region });
         if queue.failed {
             self.fail(end, None);
@@ -253,6 +260,7 @@ impl Fabric {
         let Some(queue) = self.link(end).queue_pair.as_mut() else { return };
         let (unfinished, receives) = (queue.completed..queue.posted(), queue.receives.len());
         (queue.failed, queue.completed, queue.started) = (true, unfinished.end, unfinished.end);
+        queue.inline.clear();
         for sequence in unfinished {
             let id = self.queue_pair(end).slot(sequence).work.id;
             let outcome = Err(cause.take().unwrap_or(FLUSHED));

@@ -73,7 +73,8 @@ impl Fabric {
                 };
                 let mut span = from.span;
                 if inline {
-                    span = Span::new(self.queue_pair(end).inline_copy(sequence).as_ptr(), span.len);
+                    let copies = self.queue_pair(end).inline.make_contiguous();
+                    span = Span::new(copies[..span.len].as_ptr(), span.len);
                 }
                 let early = self.processes[end.process].abilities.iwarp;
                 match work.verb {
@@ -87,6 +88,9 @@ impl Fabric {
                     }
                     _ if self.place_all(peer) => self.receive(peer, span),
                     _ => return,
+                }
+                if inline {
+                    self.queue_pair(end).inline.drain(..span.len);
                 }
                 if work.signalled && peer != end {
                     let at = self.now + self.delay(2_000);
