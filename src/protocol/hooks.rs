@@ -13,6 +13,10 @@ impl<D: Device> Core<D> {
         self.peers[peer.key].handshake.active().expect("the peer is connected")
     }
 
+    pub fn stop_ticks(&mut self) {
+        self.next_tick = self.device.now() + std::time::Duration::from_secs(24 * 3600);
+    }
+
     pub fn set_wire_version(&mut self, version: u8) {
         self.version = version;
     }

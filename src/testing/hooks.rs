@@ -22,6 +22,11 @@ impl Drop for Paused {
     }
 }
 
+/// Stops the service's periodic poll, which would make up for a lost wake-up.
+pub fn stop_ticks(endpoint: &Endpoint) {
+    endpoint.shared.lock().core.stop_ticks();
+}
+
 /// Makes the endpoint claim, and insist on, another wire version.
 pub fn set_wire_version(endpoint: &Endpoint, version: u8) {
     endpoint.shared.lock().core.set_wire_version(version);

@@ -20,7 +20,7 @@ pub fn word(owner: &Endpoint) -> Region {
     owner.expose(8, Permission::ReadWrite).unwrap()
 }
 
-fn value(word: &Region) -> u64 {
+pub fn value(word: &Region) -> u64 {
     let mut bytes = [0; 8];
     word.read(0, &mut bytes).unwrap();
     u64::from_ne_bytes(bytes)

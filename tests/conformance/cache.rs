@@ -288,28 +288,12 @@ fn buffers_used_once_keep_the_cache_within_its_budgets(w: &World) {
     }
 }
 
-/// Makes `userfaultfd` fail in this thread and in those that it starts, as container runtimes do.
-fn forbid_userfaultfd() {
-    let step = |code: u32, k, jf| libc::sock_filter { code: code as u16, jt: 0, jf, k };
-    let mut steps = [
-        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, libc::SYS_userfaultfd as u32, 1),
-        step(libc::BPF_RET, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32, 0),
-        step(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
-    ];
-    let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
-    nix::sys::prctl::set_no_new_privs().unwrap();
-    let mode = libc::c_ulong::from(libc::SECCOMP_MODE_FILTER);
-    // SAFETY: the kernel only reads the program.
-    assert_eq!(unsafe { libc::prctl(libc::PR_SET_SECCOMP, mode, &program) }, 0);
-}
-
 fn transfers_are_correct_where_userfaultfd_is_forbidden(w: &World) {
     if !w.is_child() {
         w.run_in_child(&[]);
         return;
     }
-    forbid_userfaultfd();
+    crate::seccomp::forbid(libc::SYS_userfaultfd);
     assert!(!can_watch());
     memory_mapped_where_a_buffer_was_is_registered_anew(w);
     a_reused_vec_is_registered_once(w);

@@ -24,6 +24,7 @@ pub struct Case {
     verbs: Verbs,
     shm: bool,
     large: bool,
+    as_root: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -51,6 +52,7 @@ impl Case {
             verbs: Verbs::Always,
             shm: true,
             large: false,
+            as_root: false,
         }
     }
 
@@ -62,6 +64,16 @@ impl Case {
     /// Is about what only an adapter has: queues, windows, pinned memory or the registration cache.
     pub const fn hardware(self) -> Self {
         Self { shm: false, ..self }
+    }
+
+    /// Is about shared memory alone.
+    pub const fn local(self) -> Self {
+        Self { verbs: Verbs::Never, ..self.real() }
+    }
+
+    /// Is about shared memory, and runs its own processes as two users.
+    pub const fn as_root(self) -> Self {
+        Self { as_root: true, ..self.local() }
     }
 
     /// Moves large messages, so on shared memory it runs again with the double copy.
@@ -79,7 +91,7 @@ impl Case {
         Self { verbs: Verbs::InGuest, shm: false, ..self }
     }
 
-    /// Takes minutes on SoftRoCE.
+    /// Takes minutes on SoftRoCE, and seconds on shared memory.
     pub const fn long(self) -> Self {
         Self { verbs: Verbs::WhenLong, ..self }
     }
@@ -105,6 +117,12 @@ impl Case {
     fn shm_trial(self, prefix: &str, medium: Medium) -> Trial {
         let name = format!("{prefix}::{}", self.name);
         Trial::ignorable_test(name.clone(), move || {
+            if self.as_root && !nix::unistd::geteuid().is_root() {
+                return Ok(Completion::ignored_with("only root can run a process as another user"));
+            }
+            if self.verbs == Verbs::WhenLong && !is_long_run() {
+                return Ok(Completion::ignored_with("takes seconds: set RDMA_TEST_LONG=1"));
+            }
             if std::env::var_os(ALONE).is_some() {
                 self.run_on_shm(&World::real(medium, name));
             } else {
@@ -116,7 +134,7 @@ impl Case {
 
     fn run_on_shm(self, world: &World) {
         // A blocking call that hangs has no deadline of its own.
-        nix::unistd::alarm::set(120);
+        nix::unistd::alarm::set(if is_long_run() { 1800 } else { 120 });
         heap::count_all_threads();
         let before = leaks::held();
         (self.rule)(world);

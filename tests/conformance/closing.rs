@@ -228,7 +228,7 @@ fn connecting_and_parting_leaves_memory_and_descriptors_flat(w: &World) {
 fn opening_and_closing_leaves_memory_and_descriptors_flat(w: &World) {
     let server = w.open(patient().progress_thread(true));
     let socket = server.address().sockets()[0];
-    assert_flat(w, w.amount(300, 30), &server, || {
+    assert_flat(w, w.scale(300, 30), &server, || {
         let client = w.try_open_beside(socket, patient()).unwrap();
         let handle = server.peer(&client);
         w.transfer(&client, &server, 50 * KIB);

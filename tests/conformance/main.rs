@@ -13,7 +13,10 @@ mod pattern;
 
 mod case;
 mod heap;
+mod other;
 mod pages;
+mod seccomp;
+mod warnings;
 mod world;
 
 mod active;
@@ -26,6 +29,7 @@ mod credits;
 mod failures;
 mod layouts;
 mod limits;
+mod local;
 mod matching;
 mod messages;
 mod one_sided;
@@ -64,6 +68,12 @@ fn main() -> std::process::ExitCode {
         failures::CASES,
         layouts::CASES,
         limits::CASES,
+        local::deaths::CASES,
+        local::host::CASES,
+        local::mixed::CASES,
+        local::paths::CASES,
+        local::single_copy::CASES,
+        local::wake_ups::CASES,
         matching::CASES,
         messages::CASES,
         one_sided::CASES,

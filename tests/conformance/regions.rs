@@ -18,6 +18,8 @@ pub const CASES: &[Case] = &[
     case!(an_impossible_region_is_refused),
     case!(a_key_survives_its_bytes_and_damaged_bytes_are_refused).seeds(1),
     case!(an_access_after_revocation_fails_and_changes_nothing),
+    case!(a_put_to_a_revoked_region_never_notifies),
+    case!(a_put_revoked_half_way_never_notifies).local(),
     case!(a_region_is_still_once_it_is_revoked_under_puts).seeds(10),
     case!(dropped_accesses_finish_and_free_their_buffers),
     case!(leaked_regions_and_accesses_do_not_stop_a_close),
@@ -194,6 +196,30 @@ fn an_access_after_revocation_fails_and_changes_nothing(w: &World) {
         w.idle(ms(300));
         round_trip(w, &a, a.peer(&b), &filled(&b, 0, 100).0, 1);
     }
+}
+
+fn a_put_to_a_revoked_region_never_notifies(w: &World) {
+    for len in [8, 5000, 300 * KIB] {
+        let (a, b) = w.connected(Endpoint::builder());
+        let (region, key) = filled(&b, 0, len);
+        region.revoke();
+        let put = w.wait(a.iput(a.peer(&b), key.at(0).notify(1), pattern(1, len))).0;
+        assert!(put.is_err() || w.profile() == Some(Profile::Iwarp));
+        w.idle(ms(50));
+        assert_eq!(b.probe(1, Some(Duration::ZERO)), Ok(None));
+    }
+}
+
+fn a_put_revoked_half_way_never_notifies(w: &World) {
+    let (a, b) = w.connected(Endpoint::builder());
+    let (peer, (region, key)) = (a.peer(&b), filled(&b, 0, MIB));
+    let _paused = [&a, &b].map(|node| testing::pause_service(node));
+    let put = a.iput(peer, key.at(0).notify(1), pattern(1, MIB));
+    w.until(|| contents(&region)[..8] == pattern(1, 8));
+    region.revoke();
+    assert_eq!(w.wait(put).0, Err(AccessError::Revoked.into()));
+    w.transfer(&a, &b, 8);
+    assert_eq!(b.probe(1, Some(Duration::ZERO)), Ok(None));
 }
 
 fn a_region_is_still_once_it_is_revoked_under_puts(w: &World) {

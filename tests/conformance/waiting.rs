@@ -139,7 +139,7 @@ fn requests_are_futures_on_tokio(w: &World) {
 }
 
 /// Polls `future` only when it has been woken.
-fn block_on(future: impl Future<Output = ()>) {
+pub fn block_on(future: impl Future<Output = ()>) {
     struct Bell(mpsc::Sender<()>);
     impl Wake for Bell {
         fn wake(self: Arc<Self>) {

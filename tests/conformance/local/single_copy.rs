@@ -1,0 +1,206 @@
+//! Reading a peer's memory: where the kernel forbids it, and when the sender goes meanwhile.
+
+use std::thread;
+
+use nix::libc;
+use nix::sys::prctl::set_dumpable;
+
+use crate::other::{self, Other, ping};
+use crate::prelude::*;
+use crate::seccomp;
+use crate::warnings::Warnings;
+
+pub const CASES: &[Case] = &[
+    case!(two_processes_read_each_others_large_messages).local(),
+    case!(a_filtered_reader_gets_the_double_copy).local(),
+    case!(a_reader_filtered_after_connecting_gets_the_double_copy).local(),
+    case!(an_undumpable_sender_uses_the_double_copy).local(),
+    case!(a_sender_undumpable_after_connecting_uses_the_double_copy).local(),
+    case!(a_process_whose_main_thread_has_ended_still_sends).local(),
+    case!(the_double_copy_is_pipelined).local(),
+    case!(memory_is_not_read_once_its_link_has_closed).local(),
+    case!(a_link_that_closes_under_a_read_yields_no_wrong_bytes).local(),
+    case!(a_sender_killed_under_a_read_yields_no_wrong_bytes).local().large(),
+];
+
+const LEN: usize = 3 * MIB + 5;
+
+/// Checks that the peer reads our message in place, and whether we read its answer so.
+#[track_caller]
+fn assert_ping(a: &Node, peer: Peer, we_read: bool) {
+    let before = a.counters();
+    ping(a, peer, before.messages_sent, LEN);
+    let after = a.counters();
+    let found = (after.shm_reads > before.shm_reads, after.bytes_copied - before.bytes_copied);
+    assert_eq!(found, (we_read, if we_read { 0 } else { LEN as u64 }));
+    assert_eq!(a.route(peer).unwrap().reads_in_flight, usize::from(we_read));
+}
+
+fn two_processes_read_each_others_large_messages(w: &World) {
+    if other::role().is_some() {
+        return other::echo(&other::join(w, Endpoint::builder()).0);
+    }
+    let (a, other) = (w.open(Endpoint::builder()), Other::start(w, "echo"));
+    assert_ping(&a, other.meet(&a), true);
+}
+
+/// Checks the double copy from `peer`, which must bring no advice about pinned memory.
+fn assert_falls_back(a: &Node, peer: Peer, warnings: &Warnings) {
+    (0..2).for_each(|_| assert_ping(a, peer, false));
+    assert_eq!(warnings.so_far(), [""; 0]);
+    assert_eq!(a.counters().connections, 1);
+}
+
+fn filtered(w: &World, from_the_start: bool) {
+    if other::role().is_some() {
+        return other::echo(&other::join(w, Endpoint::builder()).0);
+    }
+    let (warnings, other) = (Warnings::collect(), Other::start(w, "echo"));
+    if from_the_start {
+        seccomp::forbid(libc::SYS_process_vm_readv);
+    }
+    let a = w.open(Endpoint::builder());
+    let peer = other.meet(&a);
+    if !from_the_start {
+        assert_ping(&a, peer, true);
+        seccomp::forbid(libc::SYS_process_vm_readv);
+    }
+    assert_falls_back(&a, peer, warnings);
+}
+
+fn a_filtered_reader_gets_the_double_copy(w: &World) {
+    filtered(w, true);
+}
+
+fn a_reader_filtered_after_connecting_gets_the_double_copy(w: &World) {
+    filtered(w, false);
+}
+
+fn undumpable(w: &World, from_the_start: bool) {
+    if other::role().is_some() {
+        other::become_ordinary_user();
+        set_dumpable(!from_the_start).unwrap();
+        let (b, _) = other::join(w, Endpoint::builder());
+        b.set_handler(1, |_| set_dumpable(false).unwrap());
+        return other::echo(&b);
+    }
+    let (warnings, other) = (Warnings::collect(), Other::start(w, "echo"));
+    other::become_ordinary_user();
+    let a = w.open(Endpoint::builder());
+    let peer = other.meet(&a);
+    if !from_the_start {
+        assert_ping(&a, peer, true);
+        a.send_active(peer, 1, &[], &[]).unwrap();
+        (0..2).for_each(|id| ping(&a, peer, id, 8));
+    }
+    assert_falls_back(&a, peer, warnings);
+}
+
+fn an_undumpable_sender_uses_the_double_copy(w: &World) {
+    undumpable(w, true);
+}
+
+fn a_sender_undumpable_after_connecting_uses_the_double_copy(w: &World) {
+    undumpable(w, false);
+}
+
+/// The kernel then answers a read as if the process were gone.
+fn a_process_whose_main_thread_has_ended_still_sends(w: &World) {
+    if other::role().is_some() {
+        let (b, first) = other::join(w, Endpoint::builder());
+        b.recv(Filter::new(1).source(first), &mut []).unwrap();
+        let b = b.detach();
+        thread::spawn(move || other::echo(&b));
+        // SAFETY: the other thread borrows nothing from this one.
+        unsafe { libc::syscall(libc::SYS_exit, 0) };
+        unreachable!();
+    }
+    let warnings = Warnings::collect();
+    let (a, other) = (w.open(Endpoint::builder()), Other::start(w, "echo"));
+    let (peer, status) = (other.meet(&a), format!("/proc/{}/status", other.id()));
+    a.send(peer, 1, &[]).unwrap();
+    w.until(|| std::fs::read_to_string(&status).unwrap().contains("State:\tZ"));
+    // Long enough for the process to be inspected.
+    w.pass(ms(600));
+    (0..2).for_each(|id| ping(&a, peer, id, LEN));
+    assert_eq!(warnings.so_far(), [""; 0]);
+}
+
+fn the_double_copy_is_pipelined(w: &World) {
+    let (a, b) = w.connected(Endpoint::builder().single_copy(false));
+    let _paused = [&a, &b].map(|node| testing::pause_service(node));
+    let (receive, mut most) = (b.irecv(1, vec![0; LEN]), 0);
+    let send = a.isend(a.peer(&b), 1, pattern(1, LEN));
+    w.until(|| {
+        a.progress();
+        most = most.max(a.counters().bytes_copied - b.counters().bytes_copied);
+        receive.is_done()
+    });
+    assert!((32 * KIB..MIB).contains(&(most as usize)), "at most {most} bytes were on their way");
+    w.expect(receive, 1, LEN);
+    w.finish([send]);
+}
+
+fn memory_is_not_read_once_its_link_has_closed(w: &World) {
+    let (a, b) = w.connected(Endpoint::builder());
+    let (address, send) = (a.address(), a.isend(a.peer(&b), 1, pattern(1, 100 * KIB)));
+    w.until(|| b.counters().unexpected_messages == 1);
+    // The receiver hears nothing of the end before it reads.
+    let _paused = testing::pause_service(&b);
+    testing::crash(a.detach());
+    let mut reused = send.wait().1;
+    reused.fill(0xee);
+    let (result, _) = w.wait(b.irecv(1, vec![0; 100 * KIB]));
+    assert_eq!(cause(result, &address), PeerError::Disconnected);
+    std::hint::black_box(reused);
+}
+
+/// Receives message 1 again and again, until its sender has gone.
+fn receive_until_lost(at: &Endpoint, from: Peer, len: usize) {
+    let (address, expected) = (at.peer_address(from).unwrap(), pattern(1, len));
+    loop {
+        let (result, bytes) = at.irecv(Filter::new(1).source(from), vec![0; len]).wait();
+        if result.is_err() {
+            return assert_eq!(cause(result, &address), PeerError::Disconnected);
+        }
+        assert_same(&bytes, &expected);
+    }
+}
+
+fn a_link_that_closes_under_a_read_yields_no_wrong_bytes(w: &World) {
+    for round in 0..40 {
+        let (a, b) = w.pair(Endpoint::builder());
+        w.transfer(&a, &b, 0);
+        let sends = [(); 4].map(|()| a.isend(a.peer(&b), 1, pattern(1, MIB)));
+        w.until(|| b.counters().unexpected_messages == 4);
+        let (from, b) = (b.peer(&a), &*b);
+        thread::scope(|scope| {
+            scope.spawn(|| receive_until_lost(b, from, MIB));
+            w.pass(Duration::from_micros(50 * round));
+            testing::crash(a.detach());
+            let mut reused = sends.map(|send| send.wait().1);
+            reused.iter_mut().for_each(|bytes| bytes.fill(0xee));
+            std::hint::black_box(reused);
+        });
+    }
+}
+
+fn a_sender_killed_under_a_read_yields_no_wrong_bytes(w: &World) {
+    if other::role().is_some() {
+        let (bytes, (b, first)) = (pattern(1, LEN), other::join(w, Endpoint::builder()));
+        loop {
+            b.send(first, 1, &bytes).unwrap();
+        }
+    }
+    let a = w.open(Endpoint::builder());
+    for round in 0..10 {
+        let other = Other::start(w, "send");
+        let (peer, a) = (other.meet(&a), &*a);
+        a.probe(Filter::new(1).source(peer), None).unwrap();
+        thread::scope(|scope| {
+            scope.spawn(|| receive_until_lost(a, peer, LEN));
+            w.pass(Duration::from_micros(700 * round));
+            other.kill();
+        });
+    }
+}
