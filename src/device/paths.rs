@@ -90,6 +90,9 @@ impl Paths {
                 sockets.push(socket);
             }
             (paths.shm, local) = (Some(shm.into()), Some(place));
+        } else if !sockets.iter().any(|socket| socket.ip().is_loopback()) {
+            // A domain that nobody is in tells peers on this host not to try shared memory.
+            local = Some(Local { domain: 0, port: 0 });
         }
         Ok((paths, Listening { sockets, local }))
     }

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::sys::epoll::{EpollEvent, EpollFlags, EpollTimeout};
-use nix::sys::signal::kill;
 use nix::unistd::Pid;
 use slotmap::{Key, KeyData};
 
@@ -14,7 +13,7 @@ use super::bell::Bell;
 use super::ring::{Inbound, Outbound};
 use super::single_copy::Process;
 use super::socket::{Offer, Socket};
-use super::{Link, Shm};
+use super::{Link, Shm, host};
 use crate::device::{Device, Event, Greeting, LinkId, Loss};
 use crate::error::DeviceError;
 use crate::time::Time;
@@ -25,6 +24,8 @@ pub(super) const ALARM: u64 = 1;
 
 /// How often every link is looked at.
 const INSPECTION: Duration = Duration::from_millis(400);
+/// Processes that one inspection asks the kernel about. The endpoint is locked meanwhile.
+const PROCESSES_PER_INSPECTION: usize = 32;
 /// How long a connector may take to make its request.
 const REQUEST_TIME: Duration = Duration::from_secs(10);
 
@@ -32,6 +33,8 @@ const REQUEST_TIME: Duration = Duration::from_secs(10);
 pub(super) struct Channel {
     pub socket: Socket,
     pid: Pid,
+    /// Inspections to go before the next looks at that process.
+    respite: usize,
     stage: Stage,
     /// Why it has ended. That is reported once its frames have been.
     pub loss: Option<Loss>,
@@ -88,7 +91,7 @@ impl Shm {
             return Err(Loss::Refused);
         };
         let stage = Stage::Silent(self.now());
-        let id = self.channels.insert(Channel { socket, pid, stage, loss: None });
+        let id = self.channels.insert(Channel { socket, pid, respite: 0, stage, loss: None });
         self.numbered.resize(self.numbered.len().max(number(id) + 1), LinkId::null());
         self.numbered[number(id)] = id;
         let event = EpollEvent::new(EpollFlags::EPOLLIN, id.data().as_ffi());
@@ -167,7 +170,8 @@ impl Shm {
                 Err(Errno::ECONNABORTED | Errno::EINTR) => {}
                 Err(Errno::EAGAIN) => return,
                 Err(errno) => {
-                    return log::warn!("{}", DeviceError::system("accept a local peer", errno));
+                    log::warn!("{}", DeviceError::system("accept a local peer", errno));
+                    return self.listener.refuse_waiting();
                 }
             }
         }
@@ -217,9 +221,10 @@ impl Shm {
             return;
         }
         self.next_inspection = now + INSPECTION;
+        let (respite, mut asked) = (self.links.len() / PROCESSES_PER_INSPECTION, 0);
         for number in 0..self.numbered.len() {
             let id = self.numbered[number];
-            let Some(channel) = self.channels.get(id) else { continue };
+            let Some(channel) = self.channels.get_mut(id) else { continue };
             let link = self.links.get(id);
             if matches!(channel.stage, Stage::Silent(since) if now.since(since) > REQUEST_TIME) {
                 self.close(id);
@@ -227,11 +232,13 @@ impl Shm {
                 self.lose(id, Loss::Corrupt);
             } else if link.is_some_and(|link| link.inbound.peek().is_some()) {
                 self.list(id);
-            } else if link.is_some()
-                && channel.pid.as_raw() != 0
-                && kill(channel.pid, None) == Err(Errno::ESRCH)
-            {
-                self.lose(id, Loss::Disconnected);
+            } else if channel.respite > 0 {
+                channel.respite -= 1;
+            } else if link.is_some() && asked < PROCESSES_PER_INSPECTION {
+                (channel.respite, asked) = (respite, asked + 1);
+                if host::has_ended(channel.pid) {
+                    self.lose(id, Loss::Disconnected);
+                }
             }
         }
     }

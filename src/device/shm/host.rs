@@ -1,11 +1,15 @@
-//! Which peers shared memory can reach, and the port that they find us at.
+//! Which peers shared memory can reach, the port that they find us at, and whether they live.
 
 use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{AsFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::MetadataExt;
 
 use nix::errno::Errno;
 use nix::ifaddrs::getifaddrs;
-use nix::unistd::geteuid;
+use nix::libc;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::kill;
+use nix::unistd::{Pid, geteuid};
 
 use super::socket::Socket;
 use crate::device::ip_of;
@@ -23,6 +27,20 @@ pub(super) fn domain() -> Result<u64, DeviceError> {
     // A kernel without namespaces has no such file.
     let network = std::fs::metadata("/proc/thread-self/ns/net").map_or(0, |file| file.ino());
     Ok(boot ^ network.rotate_left(32) ^ u64::from(geteuid().as_raw()))
+}
+
+/// Whether the process has ended. A signal would still find one that its parent has not reaped.
+pub(super) fn has_ended(pid: Pid) -> bool {
+    // The process is in another PID namespace.
+    if pid.as_raw() == 0 {
+        return false;
+    }
+    // SAFETY: the call takes only numbers.
+    let opened = Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), 0) });
+    let Ok(fd) = opened else { return kill(pid, None) == Err(Errno::ESRCH) };
+    // SAFETY: the descriptor is new, and nobody else owns it.
+    let fd = unsafe { OwnedFd::from_raw_fd(fd as RawFd) };
+    poll(&mut [PollFd::new(fd.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
 }
 
 /// The IP addresses of this host.

@@ -25,9 +25,12 @@ pub(super) struct Process {
 }
 
 enum Unread {
-    /// The link is closed or the process is gone, so the bytes may be anything.
+    /// The link is closed or the process is another, so the bytes may be anything.
     Stale,
+    /// These bytes cannot be read, as those of a device's memory cannot.
     Refused,
+    /// No bytes can. That is also the answer once the process, or only its main thread, has ended.
+    Forbidden,
 }
 
 impl Process {
@@ -70,8 +73,9 @@ impl Process {
             }
             Ok(len) if len as usize != into.len + 8 => Err(Unread::Refused),
             Ok(_) if seen == self.generation => Ok(()),
-            Ok(_) | Err(Errno::ESRCH) => Err(Unread::Stale),
-            Err(_) => Err(Unread::Refused),
+            Ok(_) => Err(Unread::Stale),
+            Err(Errno::EFAULT | Errno::ENOMEM) => Err(Unread::Refused),
+            Err(_) => Err(Unread::Forbidden),
         }
     }
 }
@@ -109,6 +113,12 @@ impl Shm {
                 Ok(into.len)
             }
             Err(Unread::Refused) => Err(Busy::Shared),
+            Err(Unread::Forbidden) => {
+                let link = &mut self.links[id];
+                link.process.readable = false;
+                link.outbound.set_reads(false);
+                Err(Busy::Shared)
+            }
             Err(Unread::Stale) => {
                 self.lose(id, Loss::Disconnected);
                 Err(Busy::Link)
