@@ -1,6 +1,7 @@
 /* Runs each test in a process of its own: all of them, or those whose name has the argument in it. */
 #include "harness.h"
 
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
@@ -14,10 +15,17 @@ static int test_count;
 static struct node *nodes[MAX_NODES];
 
 __thread long allocations;
+__thread void (*in_malloc)(void);
 void *__libc_malloc(size_t), *__libc_calloc(size_t, size_t), *__libc_realloc(void *, size_t);
-void *malloc(size_t size) { return allocations++, __libc_malloc(size); }
 void *calloc(size_t count, size_t size) { return allocations++, __libc_calloc(count, size); }
 void *realloc(void *old, size_t size) { return allocations++, __libc_realloc(old, size); }
+
+void *malloc(size_t size) {
+    void (*hook)(void) = in_malloc;
+    in_malloc = NULL;
+    if (hook) hook();
+    return allocations++, __libc_malloc(size);
+}
 
 void expect_equal(long long found, long long wanted, const char *what, const char *file, int line) {
     if (found == wanted) return;
@@ -187,7 +195,7 @@ void signal_stranger(const struct stranger *stranger, int signal) {
 
 /* What a test writes to standard error is shown only if it fails, since many provoke warnings. */
 static bool passes(void (*run)(void)) {
-    FILE *log = tmpfile();
+    FILE *log = fdopen(memfd_create("log", 0), "w+");
     int status;
     fflush(stdout);
     pid_t child = fork();

@@ -109,3 +109,5 @@ void signal_stranger(const struct stranger *stranger, int signal);
 
 /* How often this thread has called the allocator. */
 extern __thread long allocations;
+/* If set, the next `malloc` of this thread calls it, once. */
+extern __thread void (*in_malloc)(void);

@@ -263,3 +263,16 @@ TEST(bad_arguments_are_refused_and_post_nothing) {
     QUIET(a);
     CHECK(fi_cntr_read(a->counter) == 0 && fi_cntr_readerr(a->counter) == 0);
 }
+
+static ssize_t reentered;
+static void reenter(void) { reentered = fi_trecv(shared[0]->ep, NULL, 0, NULL, ANY, 1, 0, ID(2)); }
+
+/* A call from inside another panics. The first receive allocates, which gives a way in. */
+TEST(a_panic_comes_back_as_an_error) {
+    struct node *a = shared[0] = OPEN(.threading = FI_THREAD_DOMAIN);
+    in_malloc = reenter;
+    OK(fi_trecv(a->ep, NULL, 0, NULL, ANY, 1, 0, ID(1)));
+    EQ(reentered, -FI_EOTHER);
+    OK(fi_tinject(a->ep, NULL, 0, insert(a, a->name), 1));
+    NEXT(a, 1);
+}

@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 use slab::Slab;
 use verbline::raw::Completion;
-use verbline::{Address, Claim, Endpoint};
+use verbline::{Claim, Endpoint};
 
 use self::access::Accesses;
 pub use self::access::{Access, Action};
@@ -114,10 +114,6 @@ impl Engine {
             drain_deadline: None,
             domain,
         }
-    }
-
-    pub fn address(&self) -> Address {
-        self.core.address()
     }
 
     #[inline(always)]

@@ -100,7 +100,7 @@ impl Cq {
         // SAFETY: the caller's promise is the same one.
         let taken = unsafe { self.take(into, count, sources) };
         drop(entered);
-        if should_yield {
+        if should_yield && taken.is_err() {
             std::thread::yield_now();
         }
         taken

@@ -19,6 +19,8 @@ pub struct Ep {
     pub engine: RefCell<Engine>,
     domain: Arc<Object<Domain>>,
     caps: u64,
+    /// Kept apart from the engine, since any thread may ask for it at any time.
+    name: [u8; av::NAME_SIZE],
 }
 
 impl Class for Ep {
@@ -52,8 +54,9 @@ impl Ep {
         if caps & (FI_REMOTE_READ | FI_REMOTE_WRITE) != 0 {
             domain.registry().add_endpoint(&core)?;
         }
+        let name = av::encode(&core.address());
         let engine = Engine::new(core, domain.clone(), caps, tx_flags, rx_flags);
-        Ok(Self { engine: engine.into(), domain, caps })
+        Ok(Self { engine: engine.into(), domain, caps, name })
     }
 
     fn check_binding(&self, engine: &Engine, domain: &Arc<Object<Domain>>) -> Result {
@@ -204,7 +207,6 @@ entry_points! {
     }
 
     fn name(handle: *mut fid, name: *mut c_void, len: *mut usize) -> c_int {
-        let address = Object::<Ep>::at(handle).with(|engine| engine.address());
-        copy_out(&av::encode(&address), name.cast(), len)?.then_some(()).ok_or(FI_ETOOSMALL as c_int)
+        copy_out(&Object::<Ep>::at(handle).name, name.cast(), len)?.then_some(()).ok_or(FI_ETOOSMALL as c_int)
     }
 }
