@@ -32,23 +32,26 @@ const WITNESSES: &[(&str, &str)] = &[
 const VERSION_ROOM: usize = 8192;
 const NO_OFI: &str = "without mtl ofi";
 
-/// Fails if the command has an MPI that cannot use the provider.
-pub fn check(command: &[OsString]) -> Result<()> {
+/// Fails if the command has an MPI that cannot use the provider. Says whether that is known of the
+/// program's own MPI, and not only guessed.
+pub fn check(command: &[OsString]) -> Result<bool> {
     let programs: Vec<_> = command.iter().filter_map(|word| find_program(word)).collect();
     let mut libraries = linked_mpis(&programs);
+    let mut is_known = !libraries.is_empty();
     // An interpreter loads its MPI later, so the launcher's is the best guess.
-    if libraries.is_empty() {
-        libraries = linked_mpis(
-            &programs.iter().filter_map(|program| witness(program)).collect::<Vec<_>>(),
-        );
+    if !is_known {
+        let witnesses: Vec<_> = programs.iter().filter_map(|program| witness(program)).collect();
+        libraries = linked_mpis(&witnesses);
     }
     for library in libraries {
-        // One that loads only with its program's search path is left to the variables.
-        if let Ok(description) = trial::ask(&library, describe) {
-            judge(&library, &description)?;
+        // Debian's configuration file excludes the component, and the job will overrule that too.
+        match trial::ask(&library, &[("OMPI_MCA_mtl", "ofi")], describe) {
+            Ok(description) => judge(&library, &description)?,
+            // It may load only with its program's search path.
+            Err(_) => is_known = false,
         }
     }
-    Ok(())
+    Ok(is_known)
 }
 
 /// The compiled program that a launcher would run for this word.
@@ -98,10 +101,8 @@ fn describe(library: &Loaded) -> Result<String> {
     };
     let mut text = CStr::from_bytes_until_nul(&text)?.to_string_lossy().into_owned();
     if text.starts_with("Open MPI") {
-        // SAFETY: the signatures are the standard's, and a trial has one thread.
+        // SAFETY: the signatures are the standard's.
         let found = unsafe {
-            // Debian's configuration file excludes the component, and the job will overrule that too.
-            env::set_var("OMPI_MCA_mtl", "ofi");
             ensure!(library.function::<StartTools>(c"MPI_T_init_thread")?(0, &mut number) == 0);
             let find = library.function::<FindVariable>(c"MPI_T_cvar_get_index")?;
             find(c"mtl_ofi_priority".as_ptr(), &mut number) == 0

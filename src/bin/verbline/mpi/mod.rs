@@ -54,9 +54,8 @@ pub fn run(command: &Command) -> ExitCode {
 /// The variables for `command`, unless it is known to miss the provider even with them.
 fn prepare(command: &[OsString]) -> Result<Vec<Variable>> {
     let provider = provider::find()?;
-    let variables = variables::choose(provider::search_path(&provider)?);
     arguments::check(command, &provider)?;
-    library::check(command)?;
+    let variables = variables::choose(provider::search_path(&provider)?, library::check(command)?);
     if let overruled @ [_, ..] = &variables::overruled(&variables)[..] {
         say(format_args!(
             "warning: overruling {}, or the ranks could miss Verbline: unset to silence this",

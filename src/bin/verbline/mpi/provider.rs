@@ -21,7 +21,7 @@ pub fn find() -> Result<PathBuf> {
     let file = directory.join(INSTALLED);
     // SAFETY: the function is not called.
     let entry = |library: &trial::Loaded| unsafe { library.function::<fn()>(c"fi_prov_ini") };
-    if let Err(error) = trial::ask(&file, |library| entry(library).map(|_| String::new())) {
+    if let Err(error) = trial::ask(&file, &[], |library| entry(library).map(|_| String::new())) {
         let (file, reason) = (file.display(), error.to_string());
         let reason = reason.trim_start_matches(&format!("{file}: "));
         bail!(

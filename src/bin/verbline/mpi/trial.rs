@@ -23,6 +23,14 @@ impl Loaded {
         let path = CString::new(path.as_os_str().as_bytes())?;
         // SAFETY: the path is a C string, and the library's initialisers run in a process of their own.
         let handle = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_NOW | libc::RTLD_GLOBAL) };
+        // An MPI with its own libibverbs cannot load beside the system's, which this tool has. A new
+        // namespace is only the second choice, as Open MPI cannot load its plug-ins into one.
+        #[cfg(target_env = "gnu")]
+        let handle = match handle.is_null() {
+            // SAFETY: as above.
+            true => unsafe { libc::dlmopen(libc::LM_ID_NEWLM, path.as_ptr(), libc::RTLD_NOW) },
+            false => handle,
+        };
         if handle.is_null() {
             // SAFETY: after a failure, `dlerror` returns a C string.
             bail!("{}", unsafe { CStr::from_ptr(libc::dlerror()) }.to_string_lossy());
@@ -43,14 +51,21 @@ impl Loaded {
     }
 }
 
-/// What `question` makes of the library at `path`. Call this only while there is one thread.
-pub fn ask(path: &Path, question: impl FnOnce(&Loaded) -> Result<String>) -> Result<String> {
+/// What `question` makes of the library at `path`, loaded with these variables set. Call this only
+/// while there is one thread.
+pub fn ask(
+    path: &Path,
+    variables: &[(&str, &str)],
+    question: impl FnOnce(&Loaded) -> Result<String>,
+) -> Result<String> {
     let (mut reader, mut writer) = io::pipe().context("cannot make a pipe")?;
     // SAFETY: no other thread exists, so the child inherits no held lock.
     let ForkResult::Parent { child } = unsafe { fork() }.context("cannot start a process")? else {
         if let Ok(null) = File::options().write(true).open("/dev/null") {
             let _ = (dup2_stdout(&null), dup2_stderr(&null));
         }
+        // SAFETY: the child has one thread.
+        variables.iter().for_each(|(name, value)| unsafe { std::env::set_var(name, value) });
         let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
         nix::unistd::alarm::set(PATIENCE_SECONDS);
         let _ = match Loaded::open(path).and_then(|library| question(&library)) {

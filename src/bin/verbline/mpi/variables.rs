@@ -18,6 +18,8 @@ const SELECTION: &[(&str, &str)] = &[
     // because to include a component that was not built is an error.
     ("OMPI_MCA_btl", "^tcp,sm,vader,smcuda,openib,uct,usnic,ugni,portals4"),
     ("OMPI_MCA_osc", "^ucx,portals4"),
+    // Version 4.1 then sends one-sided calls as messages. Its compare-and-swap on libfabric crashes.
+    ("OMPI_MCA_osc_rdma_mtls", "ofi"),
     ("OMPI_MCA_coll_hcoll_enable", "0"),
     ("OMPI_MCA_coll_ucc_enable", "0"),
 ];
@@ -35,10 +37,13 @@ const UNDOING: &[(&str, &str)] = &[
 const FORWARD_BY_NAME: &str = "OMPI_MCA_mca_base_env_list_internal";
 const FORWARD_BY_PATTERN: &str = "PMIX_MCA_pmdl_ompi_include_envars";
 
+/// An MPICH that has only UCX ignores the selection. With no transport it fails, and UCX names this.
+const NO_UCX: (&str, &str) = ("UCX_TLS", "this_MPI_cannot_use_Verbline");
+
 pub const PROVIDER_PATH: &str = "FI_PROVIDER_PATH";
 
-/// Everything to set.
-pub fn choose(provider_path: OsString) -> Vec<Variable> {
+/// Everything to set. A program may use UCX for itself, so that stays if its MPI has been checked.
+pub fn choose(provider_path: OsString, mpi_is_checked: bool) -> Vec<Variable> {
     let undoing = UNDOING.iter().filter(|(name, _)| env::var_os(name).is_some());
     let settle = |&(name, ours): &(&'static str, &str)| {
         let theirs = env::var(name).ok().filter(|theirs| !conflicts(name, theirs));
@@ -56,6 +61,7 @@ pub fn choose(provider_path: OsString) -> Vec<Variable> {
         extend_list(FORWARD_BY_NAME, ";", names),
         extend_list(FORWARD_BY_PATTERN, ",", ["OMPI_*", "OPAL_*", "FI_*", "VERBLINE_*"]),
     ]);
+    variables.extend((!mpi_is_checked).then(|| (NO_UCX.0, NO_UCX.1.into())));
     variables
 }
 
@@ -89,10 +95,10 @@ pub fn conflicts(name: &str, value: &str) -> bool {
 
 /// The user's variables that `variables` overrule, each as `NAME=VALUE`.
 pub fn overruled(variables: &[Variable]) -> Vec<String> {
-    let describe = |(name, _): &Variable| {
-        let theirs = env::var_os(name)?;
+    let describe = |(name, ours): &Variable| {
+        let theirs = env::var_os(name).filter(|theirs| !theirs.is_empty() && theirs != ours)?;
         let theirs = theirs.to_string_lossy();
-        (!theirs.is_empty() && conflicts(name, &theirs)).then(|| format!("{name}={theirs}"))
+        (*name == NO_UCX.0 || conflicts(name, &theirs)).then(|| format!("{name}={theirs}"))
     };
     variables.iter().filter_map(describe).collect()
 }
