@@ -1,0 +1,86 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2154 # ci/mpi sets work, verbline and mpis.
+# Runs the cases of the C files here, each as a job of its own, and judges Verbline's counters.
+
+build_cases() {
+  local source rpath=()
+  [ "$1" = openmpi4 ] || rpath=("-Wl,-rpath,${prefixes[$1]}/lib")
+  for source in tests/mpi/*.[ch] tests/mpi "${prefixes[$1]}/bin"; do
+    [ "$work/cases-$1" -nt "$source" ] || {
+      MPICH_CC=gcc OMPI_CC=gcc "$(mpi_program "$1" mpicc)" -O1 -g -pthread -Wall -Wextra -Werror "${rpath[@]}" \
+        tests/mpi/*.c -o "$work/cases-$1"
+      return
+    }
+  done
+}
+
+# What `verbline exec` would set if it chose libfabric's own provider.
+stock=(env FI_PROVIDER='tcp;ofi_rxm' FI_TCP_IFACE=lo MPIR_CVAR_CH4_NETMOD=ofi MPIR_CVAR_NOLOCAL=1 OMPI_MCA_pml=cm
+  OMPI_MCA_mtl=ofi OMPI_MCA_mtl_ofi_provider_include='tcp;ofi_rxm' 'OMPI_MCA_btl=self,ofi' OMPI_MCA_osc=^ucx
+  OMPI_MCA_osc_rdma_mtls=ofi)
+
+# run_case MPI CASE PATH: PATH is shm, verbs or stock.
+run_case() {
+  local mpi=$1 name=$2 selection=(env "VERBLINE_TRANSPORT=$3" "$verbline" exec --) rank=(env)
+  [ "$3" != stock ] || selection=("${stock[@]}")
+  if [[ $name == a_shared_window_* && $mpi == mpich ]]; then
+    # Under `verbline exec` MPICH takes each rank for a node. This is the manual's way round that.
+    rank+=(-u MPIR_CVAR_NOLOCAL TEST_RANKS_PER_NODE=2)
+    [ -n "$two_hosts" ] || selection=(env MPIR_CVAR_NUM_CLIQUES=2 "${selection[@]}")
+  else
+    rank+=("TEST_RANKS_PER_NODE=$((${two_hosts:-0} ? 2 : 4))")
+  fi
+  launch "$mpi" 4 "${selection[@]}" LAUNCHER "${rank[@]}" "$work/cases-$mpi" "$name"
+}
+
+# objection MPI CASE PATH LOG: prints why the job does not count as a pass on Verbline, if so.
+objection() {
+  local log=$4 each=32 frames
+  if [ "$(grep -ac '^rank [0-3] passed' "$log")" != 4 ]; then
+    echo 'some rank did not pass'
+  elif [ "$3" = stock ]; then
+    return
+  elif (($(busy_endpoints "$log" 1) < 4)) || ! carried_by "$3" "$log"; then
+    echo "the counters do not show every rank's traffic on $3"
+  elif [[ $2 == spawned_* ]] && (($(busy_endpoints "$log" 1) != 6)); then
+    echo 'the spawned processes did not use Verbline'
+  elif [[ $2 == puts_and_gets_* ]]; then
+    # Within a host, Open MPI reaches a window that it allocated through its own shared memory.
+    [[ $2 != *allocated* || $1 == mpich ]] || each=$((${two_hosts:-0} ? 16 : 0))
+    if [ "$1" = openmpi4 ]; then
+      # A quarter of the operations are large.
+      (($(counter bytes_received "$log") >= each * 300000 / 4)) || echo 'the windows were not carried as messages'
+    elif (($(counter puts "$log") < each || $(counter gets "$log") < each)); then
+      echo "of $each each, only $(counter puts "$log") puts and $(counter gets "$log") gets were Verbline's"
+    fi
+  elif [[ $2 == a_stream_of_sends_* ]]; then
+    frames=$(grep -aoP 'messages_received=4\d{3} .* frames_sent=\K\d+' "$log") || frames=
+    [[ $frames =~ ^[0-9]+$ ]] && ((frames < 400)) || echo "the receiver of 4000 messages sent ${frames:-unknown} frames"
+  fi
+}
+
+# run_cases PATH
+run_cases() {
+  local path=$1 mpi name names log cause started passed=0 failed=0
+  for mpi in "${mpis[@]}"; do
+    names=$("$work/cases-$mpi" | grep -E "${TEST_CASES:-.}") || die "TEST_CASES matches no case"
+    for name in $names; do
+      log=$work/$mpi-$path-$name.log started=$SECONDS
+      if run_case "$mpi" "$name" "$path" &> "$log"; then
+        cause=$(objection "$mpi" "$name" "$path" "$log")
+      else
+        cause="exit status $?"
+      fi
+      if [ -z "$cause" ]; then
+        echo "test $mpi::$name ... ok ($((SECONDS - started)) s)"
+        passed=$((passed + 1))
+      else
+        echo "test $mpi::$name ... FAILED: $cause; see $log"
+        grep -av 'verbline stats:' "$log" | head -n 12 || true
+        failed=$((failed + 1))
+      fi
+    done
+  done
+  echo "test result: $( ((failed)) && echo FAILED || echo ok). $passed passed; $failed failed; on $path"
+  [ "$failed" = 0 ]
+}

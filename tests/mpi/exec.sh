@@ -1,0 +1,224 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2154 # ci/mpi sets work and verbline.
+# shellcheck disable=SC2016 # Many commands here are for another shell to expand.
+# Tests of `verbline exec` and `verbline env`. Each function named exec_* is one.
+
+small_case=groups_split_join_and_merge
+
+# ends STATUS COMMAND...: runs it, and leaves what it wrote in $out and $err.
+ends() {
+  local status=0
+  "${@:2}" > "$out" 2> "$err" || status=$?
+  [ "$status" = "$1" ] || fail "status $status, not $1, from: ${*:2}"
+}
+
+fail() {
+  cat "$out" "$err" >&2
+  die "$@"
+}
+
+# says PHRASE...: the tool wrote one line, which has each of them.
+says() {
+  local line phrase
+  line=$(grep -a '^verbline: ' "$err") || true
+  [[ -n $line && $line != *$'\n'* ]] || fail "the tool did not write exactly one line"
+  for phrase; do [[ $line == *"$phrase"* ]] || fail "the line lacks \`$phrase\`"; done
+}
+
+# refused COMMAND...: it fails with nothing but one line.
+refused() {
+  ends 1 "$@"
+  [[ ! -s $out && $(wc -l < "$err") = 1 ]] || fail "something ran: $*"
+}
+
+ran_on_verbline() {
+  if [ "$(busy_endpoints "$err" 1)" != 4 ] || ! carried_by shm "$err"; then fail "Verbline did not carry the job"; fi
+}
+
+# copy_tool DIRECTORY: a link would not do, since the tool looks beside its own file.
+copy_tool() {
+  mkdir -p "$1"
+  ln "$verbline" "$1/"
+}
+
+exec_exit_status_and_signals_pass_through() {
+  ends 0 "$verbline" exec -- true
+  [ ! -s "$err" ] || fail "a run with nothing wrong is not silent"
+  ends 42 "$verbline" exec sh -c 'exit 42'
+  ends 7 launch mpich 2 "$verbline" exec -- LAUNCHER sh -c 'exit 7'
+  ends 143 "$verbline" exec -- sh -c 'kill -TERM $$'
+  # Rust ignores SIGPIPE, and the job must not inherit that.
+  ends 141 "$verbline" exec -- sh -c 'kill -PIPE $$'
+
+  mkfifo "$scratch/ready"
+  "$verbline" exec -- sh -c 'trap "exit 9" USR1; echo > "$0"; for i in $(seq 300); do sleep 0.1; done' "$scratch/ready" &
+  ends 0 timeout 30 cat "$scratch/ready"
+  kill -USR1 $!
+  ends 9 wait $!
+}
+
+exec_arguments_and_input_arrive_unchanged() {
+  ends 0 "$verbline" exec -- sh -c 'printf "[%s]" "$@"; cat' sh '' 'a b' --help -- $'\xff' <<< input
+  [ "$(< "$out")" = $'[][a b][--help][--][\xff]input' ] || fail "they were changed"
+}
+
+exec_a_command_that_cannot_run_gets_a_shells_status() {
+  ends 127 "$verbline" exec -- no-such-launcher
+  says no-such-launcher PATH
+  ends 126 "$verbline" exec -- /etc/passwd
+  says /etc/passwd 'cannot be run'
+  ends 2 "$verbline" exec
+  says COMMAND
+}
+
+exec_an_mpich_without_libfabric_is_refused() {
+  # By the launcher, when the program says nothing.
+  refused "$verbline" exec -- mpiexec.mpich -n 2 echo ran
+  says libmpich ch4:ucx ch4:ofi
+  # By the program, whatever the launcher.
+  refused "$verbline" exec -- "$(mpi_program mpich mpiexec)" -n 1 /usr/bin/mpichversion
+  says libmpich ch4:ucx
+  # And a program's own MPI outranks the launcher's.
+  ends 0 env VERBLINE_STATS=1 timeout 60 "$verbline" exec -- mpiexec.mpich -n 1 "${prefixes[mpich]}/bin/mpichversion"
+}
+
+exec_an_mpich_hidden_in_a_script_fails_rather_than_take_ucx() {
+  local mpi
+  echo 'int MPI_Init(void *, void *), MPI_Finalize(void); int main(void) { return MPI_Init(0, 0) || MPI_Finalize(); }' \
+    | gcc -x c - -l:libmpich.so.12 -o "$scratch/app"
+  ends 0 env UCX_TLS=self "$scratch/app"
+  if UCX_TLS=self "$verbline" exec -- sh -c "exec '$scratch/app'" > "$out" 2> "$err"; then fail "it ran"; fi
+  says UCX_TLS=self
+  grep -q this_MPI_cannot_use_Verbline "$out" "$err" || fail "it failed for another reason"
+  # A program whose MPI has been checked keeps UCX for its own use.
+  for mpi in "${!prefixes[@]}"; do
+    ends 0 env UCX_TLS=self "$verbline" exec -- sh -c 'echo "$UCX_TLS"' "$work/cases-$mpi"
+    [[ $(< "$out") == self && ! -s $err ]] || fail "UCX_TLS was overruled under $mpi"
+  done
+}
+
+exec_an_open_mpi_without_libfabric_is_refused() {
+  # Debian's components are files, so a directory can lack them.
+  refused env "OMPI_MCA_mca_base_component_path=$scratch" "$verbline" exec -- mpiexec.openmpi -n 1 echo ran
+  says 'without mtl ofi' --with-ofi
+}
+
+exec_other_mpis_are_judged_by_their_version_text() {
+  build() {
+    echo "int MPI_Get_library_version(char *text, int *len) { __builtin_strcpy(text, \"$1\"); return 0; }" \
+      | gcc -x c - -shared -fPIC -o "$scratch/libmpi.so"
+    echo 'int main(void) { return 5; }' | gcc -x c - -Wl,--no-as-needed,-rpath,"$scratch" -L"$scratch" -lmpi -o "$scratch/app"
+  }
+  build 'MPICH Version: 3.4\nMPICH Device:\tch3:nemesis\n'
+  refused "$verbline" exec -- "$scratch/app"
+  says ch3:nemesis ch4:ofi
+  build 'Some other MPI'
+  ends 5 "$verbline" exec -- "$scratch/app"
+  says warning 'neither MPICH nor Open MPI' VERBLINE_STATS
+}
+
+exec_a_missing_or_broken_provider_is_refused() {
+  local provider=$scratch/lib/libfabric/libverbline-fi.so whole=$work/prefix/lib/libfabric/libverbline-fi.so
+  copy_tool "$scratch/bin"
+  refused "$scratch/bin/verbline" exec -- echo ran
+  says "$provider" missing scripts/install
+  ends 0 env "FI_PROVIDER_PATH=/nowhere:${whole%/*}" "$scratch/bin/verbline" exec -- printenv FI_PROVIDER_PATH
+  [ "$(< "$out")" = "${whole%/*}:/nowhere" ] || fail "the user's path was not used"
+
+  mkdir -p "${provider%/*}"
+  echo text > "$provider"
+  refused "$scratch/bin/verbline" exec -- echo ran
+  says "$provider" 'will not load' scripts/install
+  head -c 100000 "$whole" > "$provider"
+  refused "$scratch/bin/verbline" exec -- echo ran
+  says "$provider" 'will not load'
+  gcc -shared -x c /dev/null -o "$provider"
+  refused "$scratch/bin/verbline" exec -- echo ran
+  says fi_prov_ini
+}
+
+exec_the_provider_is_found_in_a_cargo_target_directory() {
+  copy_tool "$scratch/release"
+  touch "$scratch/release/.cargo-lock"
+  refused "$scratch/release/verbline" exec -- echo ran
+  says 'cargo build --release --package verbline-fi'
+  ln "$work/prefix/lib/libfabric/libverbline-fi.so" "$scratch/release/libverbline_fi.so"
+  ends 0 launch mpich 4 "$scratch/release/verbline" exec -- LAUNCHER "$work/cases-mpich" "$small_case"
+  ran_on_verbline
+}
+
+exec_conflicting_variables_are_overruled_aloud() {
+  # The first and the last are what conda's activation sets while it builds a package.
+  local mpi theirs=(FI_PROVIDER=tcp MPIR_CVAR_CH4_NETMOD=ucx MPIR_CVAR_NOLOCAL=0 HYDRA_ENV=none
+    OMPI_MCA_opal_common_ofi_provider_include=tcp OMPI_MCA_pml=ob1)
+  for mpi in "${!prefixes[@]}"; do
+    ends 0 launch "$mpi" 4 env "${theirs[@]}" "$verbline" exec -- LAUNCHER "$work/cases-$mpi" "$small_case"
+    says warning unset "${theirs[@]}"
+    ran_on_verbline
+  done
+}
+
+exec_conflicting_flags_are_refused() {
+  local flags
+  for flags in '--mca pml ob1' '-mca btl self,tcp' '-genv FI_PROVIDER tcp' '-env MPIR_CVAR_NOLOCAL 0' FI_PROVIDER=tcp \
+    FI_PROVIDER_PATH=/nowhere -genvnone -envlist; do
+    # shellcheck disable=SC2086 # Several words.
+    refused "$verbline" exec -- echo -n 2 $flags ./app
+    says "\`$flags\`" remove
+  done
+  refused "$verbline" exec -- srun --export=NONE ./app
+  says --export=NONE
+  refused "$verbline" exec -- srun --export ALL,FI_PROVIDER=tcp ./app
+  says FI_PROVIDER=tcp
+  ends 0 "$verbline" exec -- echo --mca pml cm --mca btl self -x FI_LOG_LEVEL=warn -genv A B ./app --export=none --mca pml
+}
+
+exec_open_mpi_4_passes_the_variables_to_another_host_beside_the_users() {
+  # The other host is this one, with no environment. The solver's run shows the same of Open MPI 5.
+  printf '%s\n' '#!/bin/sh' 'shift' 'exec env -i PATH=/usr/bin:/bin HOME=/ sh -c "$*"' > "$scratch/shell"
+  chmod +x "$scratch/shell"
+  ends 0 env KEPT=1 LEFT=1 VERBLINE_EAGER_LIMIT=1k timeout 60 "$verbline" exec -- mpiexec.openmpi -n 1 --host 127.0.0.2 \
+    --mca oob_tcp_if_include lo --mca plm_rsh_agent "$scratch/shell" -x KEPT \
+    sh -c 'echo "$KEPT,$LEFT,$VERBLINE_EAGER_LIMIT,$FI_PROVIDER,$FI_PROVIDER_PATH"'
+  [ "$(< "$out")" = "1,,1k,verbline,$work/prefix/lib/libfabric" ] || fail "the rank has other variables"
+}
+
+exec_env_prints_what_exec_sets_from_any_prefix() {
+  local prefix=$scratch/$'a b\'"$(false)`\\\n;*' set
+  copy_tool "$prefix/bin"
+  cp -rl "$work/prefix/lib" "$prefix/"
+  set=$(env -i PATH=/usr/bin:/bin "$prefix/bin/verbline" exec -- sh -c 'env | sort | grep -v ^_=')
+  ends 0 env -i PATH=/usr/bin:/bin sh -c 'eval "$("$0" env true)" && env | sort | grep -v ^_=' "$prefix/bin/verbline"
+  [ "$(< "$out")" = "$set" ] || fail "exec sets: $set"
+  ends 0 sh -c 'eval "$("$0" env true)" && test -f "$FI_PROVIDER_PATH/libverbline-fi.so"' "$prefix/bin/verbline"
+}
+
+exec_env_runs_a_job_script_on_verbline() {
+  local mpi
+  for mpi in mpich openmpi; do
+    # The second shows that a script may do it twice.
+    ends 0 launch "$mpi" 4 sh -c 'eval "$("$0" env -- "$1")" && eval "$("$0" env -- "$1")" && "$@"' "$verbline" \
+      LAUNCHER "$work/cases-$mpi" "$small_case"
+    ran_on_verbline
+    ! grep -q '^verbline: ' "$err" || fail "it warned of its own variables"
+  done
+}
+
+exec_env_makes_eval_fail_when_the_mpi_cannot_be_used() {
+  ln -s /usr/bin/mpiexec.mpich "$scratch/mpiexec"
+  refused env "PATH=$scratch:$PATH" sh -c 'eval "$("$0" env)" && echo ran' "$verbline"
+  says ch4:ucx
+}
+
+run_exec_tests() {
+  local name passed=0 scratch=$work/scratch out=$work/out err=$work/err
+  export VERBLINE_TRANSPORT=shm
+  for name in $(compgen -A function exec_); do
+    echo "test $name"
+    rm -rf "$scratch"
+    mkdir "$scratch"
+    "$name" || fail "$name failed"
+    passed=$((passed + 1))
+  done
+  echo "test result: ok. $passed passed"
+}

@@ -1,0 +1,76 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2154 # ci/mpi sets work and mpis.
+# Starts a job under each MPI, on this host or across two guests.
+
+declare -A prefixes
+prefixes[mpich]=$(mpich_prefix)
+prefixes[openmpi]=$(openmpi_prefix)
+prefixes[openmpi4]=/usr
+
+# Debian's plain names belong to whichever MPI its alternatives prefer.
+mpi_program() { if [ "$1" = openmpi4 ]; then echo "/usr/bin/$2.openmpi"; else echo "${prefixes[$1]}/bin/$2"; fi; }
+
+# Ranks outnumber the cores, so each MPI is told to give way when idle.
+export MPIR_CVAR_CH4_PROGRESS_THROTTLE=1 MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT=16 \
+  OMPI_MCA_mpi_yield_when_idle=1 OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+relay=$work/relay
+two_hosts=
+
+# launch MPI RANKS WORD...: runs the words, with that MPI's launcher in place of the word LAUNCHER.
+launch() {
+  local mpi=$1 ranks=$2 word command=() launcher hosts="192.0.2.1:$(($2 / 2)),192.0.2.2:$(($2 / 2))" limit=60
+  launcher=("$(mpi_program "$mpi" mpiexec)" -n "$ranks")
+  [ "$mpi" = mpich ] || launcher+=(--oversubscribe --bind-to none)
+  if [ -n "$two_hosts" ]; then
+    limit=300
+    case $mpi in
+      mpich) launcher+=(-launcher rsh -launcher-exec "$relay/shell" -localhost 192.0.2.1 -hosts "$hosts") ;;
+      openmpi) launcher+=(--prtemca plm_ssh_agent "$relay/shell" --host "$hosts") ;;
+      openmpi4) launcher+=(--mca plm_rsh_agent "$relay/shell" --host "$hosts") ;;
+    esac
+  fi
+  for word in "${@:3}"; do
+    if [ "$word" = LAUNCHER ]; then command+=("${launcher[@]}"); else command+=("$word"); fi
+  done
+  VERBLINE_STATS=1 timeout --kill-after 5 "$limit" "${command[@]}" < /dev/null
+}
+
+# busy_endpoints LOG MESSAGES: how many endpoints received at least so many.
+busy_endpoints() {
+  { grep -aoP 'verbline stats:.* messages_received=\K\d+' "$1" || true; } | awk -v least="$2" '$1 >= least' | wc -l
+}
+
+# across_guests FUNCTION ARGUMENT...: runs it in the first of two guests, and its jobs on both.
+across_guests() {
+  rm -rf "$relay"
+  mkdir -p "$relay"
+  # Guests have no ssh. In its place a launcher runs this, which leaves the command for the other.
+  cat > "$relay/shell" << 'END'
+#!/bin/sh
+shift
+printf '%s\n' "$*" > "$0.$$.new" && mv "$0.$$.new" "$0.$$.command"
+END
+  chmod +x "$relay/shell"
+  local stage="RXE_CACHE=${cache@Q} ci/mpi" cases=${TEST_CASES:-} chosen=${mpis[*]}
+  scripts/softroce "TEST_MPIS=${chosen@Q} TEST_CASES=${cases@Q} $stage --first ${*@Q}" "$stage --second"
+}
+
+first_guest() {
+  two_hosts=1
+  trap ': > "$relay/finished"' EXIT
+  "$@"
+}
+
+# As under ssh, a command inherits no variable, so its ranks have only what their MPI passes on.
+second_guest() {
+  local file command
+  until [ -e "$relay/finished" ]; do
+    for file in "$relay"/*.command; do
+      [ -e "$file" ] || continue
+      command=$(< "$file")
+      rm "$file"
+      env -i PATH=/usr/bin:/bin HOME="$HOME" TMPDIR="$TMPDIR" bash -c "$command" &
+    done
+    sleep 0.5
+  done
+}

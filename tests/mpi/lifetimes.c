@@ -1,0 +1,75 @@
+// Processes that come late, meet through a port, or leave early.
+
+#include <unistd.h>
+
+#include "check.h"
+
+// Every rank of each side swaps a message of each size with every rank of the other.
+static void talk_across(MPI_Comm between) {
+    int me, remote;
+    MPI_Comm_rank(between, &me);
+    MPI_Comm_remote_size(between, &remote);
+    char *out = pattern(me, LARGE), *in = malloc(LARGE);
+    for (int i = 0; i < COUNT(sizes); i++) {
+        MPI_Request sends[RANKS];
+        int sources = 0;
+        for (int to = 0; to < remote; to++) MPI_Isend(out, sizes[i], MPI_BYTE, to, i, between, &sends[to]);
+        for (int from = 0; from < remote; from++) {
+            MPI_Status status;
+            MPI_Recv(in, LARGE, MPI_BYTE, MPI_ANY_SOURCE, i, between, &status);
+            CHECK(count_of(&status, MPI_BYTE) == sizes[i] && has_pattern(in, status.MPI_SOURCE, sizes[i]));
+            sources |= 1 << status.MPI_SOURCE;
+        }
+        CHECK(sources == (1 << remote) - 1);
+        for (int to = 0; to < remote; to++) MPI_Wait(&sends[to], MPI_STATUS_IGNORE);
+    }
+    free(out), free(in);
+    MPI_Comm_disconnect(&between);
+}
+
+void be_spawned(MPI_Comm parent) { talk_across(parent); }
+
+CASE(spawned_processes_talk_to_every_parent) {
+    MPI_Comm children;
+    MPI_Comm_spawn(program, (char *[]){"child", NULL}, 2, MPI_INFO_NULL, 0, WORLD, &children, MPI_ERRCODES_IGNORE);
+    talk_across(children);
+}
+
+CASE(two_groups_connect_and_accept_twice) {
+    char port[MPI_MAX_PORT_NAME] = "";
+    MPI_Comm half, between;
+    MPI_Comm_split(WORLD, rank % 2, rank, &half);
+    if (rank == 0) MPI_Open_port(MPI_INFO_NULL, port);
+    MPI_Bcast(port, sizeof port, MPI_CHAR, 0, WORLD);
+    // The second time shows that a disconnection leaves the ranks able to reach each other.
+    for (int round = 0; round < 2; round++) {
+        (rank % 2 ? MPI_Comm_connect : MPI_Comm_accept)(port, MPI_INFO_NULL, 0, half, &between);
+        talk_across(between);
+    }
+    if (rank == 0) MPI_Close_port(port);
+    MPI_Comm_free(&half);
+}
+
+// Rank 3 goes straight on to MPI_Finalize, so this must be a job's last case.
+CASE(a_rank_finalizes_while_the_others_work) {
+    enum { PARTING = 20 };
+    int got;
+    if (rank == 3) {
+        // MPI allows a small send to wait for its receive. Then this rank is only less early.
+        for (int to = 0; to < 3; to++)
+            for (int i = 0; i < PARTING; i++) MPI_Send(&i, 1, MPI_INT, to, 1, WORLD);
+        return;
+    }
+    int to = (rank + 1) % 3, from = (rank + 2) % 3;
+    char *out = pattern(rank, LARGE), *in = malloc(LARGE);
+    usleep(300000);
+    for (int i = 0; i < PARTING; i++) {
+        int len = sizes[i % COUNT(sizes)];
+        memset(in, 0, len);
+        MPI_Sendrecv(out, len, MPI_BYTE, to, 0, in, len, MPI_BYTE, MPI_ANY_SOURCE, 0, WORLD, MPI_STATUS_IGNORE);
+        CHECK(has_pattern(in, from, len));
+        MPI_Recv(&got, 1, MPI_INT, i % 2 ? 3 : MPI_ANY_SOURCE, 1, WORLD, MPI_STATUS_IGNORE);
+        CHECK(got == i);
+    }
+    free(out), free(in);
+}
