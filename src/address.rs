@@ -2,9 +2,10 @@
 
 use std::fmt;
 use std::net::{Ipv6Addr, SocketAddr};
+use std::num::NonZeroU64;
 use std::str::FromStr;
 
-use slotmap::new_key_type;
+use slotmap::{Key, KeyData, new_key_type};
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
@@ -236,7 +237,26 @@ new_key_type! {
 /// One endpoint's handle for another. It is cheap to copy, and means nothing to other endpoints.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Peer {
-    pub(crate) key: PeerKey,
+    /// Two whole words, so that a handle travels in registers.
+    key: NonZeroU64,
     /// Tells this endpoint's handles from another's.
-    pub(crate) owner: u32,
+    owner: u64,
+}
+
+impl Peer {
+    #[inline(always)]
+    pub(crate) fn new(key: PeerKey, owner: u32) -> Self {
+        let key = NonZeroU64::new(key.data().as_ffi()).expect("a key's version is odd");
+        Self { key, owner: owner.into() }
+    }
+
+    #[inline(always)]
+    pub(crate) fn key(self) -> PeerKey {
+        KeyData::from_ffi(self.key.get()).into()
+    }
+
+    #[inline(always)]
+    pub(crate) fn owner(self) -> u32 {
+        self.owner as u32
+    }
 }

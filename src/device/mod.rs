@@ -289,6 +289,8 @@ pub(crate) trait Device {
     fn service(&mut self);
     /// The next frame of the batch, unless an event must come first.
     fn next_frame(&mut self) -> Option<(LinkId, Frame)>;
+    /// Leaves the current link's further frames for the next poll, if that holds its sender back.
+    fn shorten_batch(&mut self) {}
     fn has_events(&self) -> bool;
     fn next_event(&mut self) -> Option<Event>;
     /// Asks for one wake-up at the next completion. Poll once more before sleeping.

@@ -242,6 +242,11 @@ impl Device for Paths {
     }
 
     #[inline(always)]
+    fn shorten_batch(&mut self) {
+        self.shm.as_deref_mut().into_iter().for_each(Shm::shorten_batch);
+    }
+
+    #[inline(always)]
     fn has_events(&self) -> bool {
         self.shm.as_deref().is_some_and(Shm::has_events)
             || self.fabric.as_deref().is_some_and(Fabric::has_events)

@@ -120,7 +120,7 @@ impl Endpoint {
         buffer: B,
     ) -> Request<B> {
         let envelope = envelope.into();
-        Request::start(&self.shared, buffer, move |state, buffer| {
+        Request::start(&self.shared, buffer, |state, buffer| {
             // SAFETY: the request keeps the buffer, untouched, until the operation ends.
             state.start_send(to, envelope, true, |layout| unsafe { buffer.describe(layout) })
         })
@@ -132,7 +132,7 @@ impl Endpoint {
     #[inline(always)]
     pub fn irecv<B: RecvBuffer>(&self, filter: impl Into<Filter>, buffer: B) -> Request<B> {
         let filter = filter.into();
-        Request::start(&self.shared, buffer, move |state, buffer| {
+        Request::start(&self.shared, buffer, |state, buffer| {
             // SAFETY: the request keeps the buffer, untouched, until the operation ends.
             state.start_receive(&filter, |layout| unsafe { buffer.describe_mut(layout) })
         })

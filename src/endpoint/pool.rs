@@ -3,7 +3,7 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use memmap2::{MmapMut, MmapRaw};
+use memmap2::{Advice, MmapMut, MmapRaw};
 
 use super::Endpoint;
 use crate::device::Device;
@@ -44,6 +44,8 @@ impl Endpoint {
         };
         let memory =
             MmapMut::map_anon(len).map_err(|error| DeviceError::io("map a pool", &error))?;
+        // Huge pages are quicker to pin, for an adapter and for a peer on this host alike.
+        let _ = memory.advise(Advice::HugePage);
         let memory = Arc::new(MmapRaw::from(memory));
         self.shared.lock().core.device.keep_registered(memory.clone())?;
         let free = Mutex::new((0..len).step_by(pitch).rev().collect());

@@ -248,15 +248,15 @@ impl Peer {
     #[inline]
     pub fn to_bits(self) -> u64 {
         // Bit 32 is the lowest of the slot's version, which is odd.
-        self.key.data().as_ffi() ^ u64::from(self.owner) << 33
+        self.key().data().as_ffi() ^ u64::from(self.owner()) << 33
     }
 
     /// The handle that gave `bits`, where `self` is any handle of the same endpoint. Other numbers
     /// give one that fails with [`Error::UnknownPeer`], but for one chance in 2³¹.
     #[inline]
     pub fn with_bits(self, bits: u64) -> Self {
-        let key = KeyData::from_ffi(bits ^ u64::from(self.owner) << 33).into();
-        Self { key, owner: if bits >> 32 & 1 == 1 { self.owner } else { !self.owner } }
+        let key = KeyData::from_ffi(bits ^ u64::from(self.owner()) << 33).into();
+        Self::new(key, if bits >> 32 & 1 == 1 { self.owner() } else { !self.owner() })
     }
 }
 

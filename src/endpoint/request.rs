@@ -57,21 +57,20 @@ impl<B: Send + 'static> Request<B> {
         buffer: B,
         start: impl FnOnce(&mut State, &mut B) -> OpId,
     ) -> Self {
-        /// Only this is out of line, so that the request is built where its caller keeps it.
-        #[inline(never)]
-        fn begin<B>(
-            shared: &Shared,
-            buffer: &mut B,
-            start: impl FnOnce(&mut State, &mut B) -> OpId,
-        ) -> OpId {
-            shared.with(|state| start(state, buffer))
-        }
+        // A panic from here on leaks the request, since the operation may have begun.
+        let buffer = Some(Lent(MaybeUninit::new(buffer)));
+        let mut request =
+            ManuallyDrop::new(Self { shared: shared.clone(), op: OpId::NONE, buffer });
+        request.begin(start);
+        ManuallyDrop::into_inner(request)
+    }
 
-        // A panic in here leaks the buffer, since the operation may have begun.
-        let mut buffer = MaybeUninit::new(buffer);
-        // SAFETY: it was just initialised.
-        let op = begin(shared, unsafe { buffer.assume_init_mut() }, start);
-        Self { shared: shared.clone(), op, buffer: Some(Lent(buffer)) }
+    /// The request is whole before the lock is released, so its caller can move it with no stall.
+    #[inline(never)]
+    fn begin(&mut self, start: impl FnOnce(&mut State, &mut B) -> OpId) {
+        let Some(Lent(buffer)) = &mut self.buffer else { return };
+        // SAFETY: it is always initialised.
+        self.shared.with(|state| self.op = start(state, unsafe { buffer.assume_init_mut() }));
     }
 
     /// Whether it has ended. This does not poll.

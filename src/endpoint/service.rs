@@ -49,12 +49,12 @@ impl Runner {
 
 impl State {
     /// One turn of the service. Returns when the next is due.
-    fn serve(&mut self) -> Option<Time> {
+    fn serve(&mut self, unprompted: bool) -> Option<Time> {
         #[cfg(feature = "__testing")]
         if self.paused {
             return Some(self.core.device.now() + std::time::Duration::from_millis(1));
         }
-        let next = self.core.service();
+        let next = self.core.service(unprompted);
         if self.needs_wake_ups() {
             self.core.watch_device();
         }
@@ -82,14 +82,16 @@ fn run(shared: &Shared, devices: &[OwnedFd]) {
     let Runner::Thread(kick) = &shared.runner else { return };
     let fds = [kick.as_fd()].into_iter().chain(devices.iter().map(AsFd::as_fd));
     let mut fds: Vec<_> = fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+    let mut unprompted = false;
     loop {
         let mut state = shared.lock();
         if state.stopped {
             return;
         }
-        let timeout = state.serve().map(|next| next.since(state.core.device.now()).into());
+        let timeout =
+            state.serve(unprompted).map(|next| next.since(state.core.device.now()).into());
         drop(state);
-        let _ = ppoll(&mut fds, timeout, None);
+        unprompted = ppoll(&mut fds, timeout, None) == Ok(0);
         if fds[0].any() == Some(true) {
             let _ = kick.read();
         }
@@ -125,7 +127,7 @@ mod simulated {
         pub fn turn(&self) -> Option<Time> {
             let shared = self.0.upgrade()?;
             let mut state = shared.lock();
-            (!state.stopped).then(|| state.serve().unwrap_or(Time(u64::MAX)))
+            (!state.stopped).then(|| state.serve(false).unwrap_or(Time(u64::MAX)))
         }
     }
 

@@ -6,10 +6,10 @@ use std::time::Duration;
 use super::Endpoint;
 use super::service::Runner;
 use super::shared::{AbortOnPanic, Locked, Shared, State};
-use crate::device::Device;
+use crate::device::{Device, Paths};
 use crate::error::Result;
 use crate::message::Status;
-use crate::protocol::OpId;
+use crate::protocol::{Core, OpId};
 use crate::time::Time;
 
 /// Polls between two looks at the clock. If none of them found anything, the waiter yields: a
@@ -45,7 +45,7 @@ impl Shared {
     }
 
     /// Waits until the operation has ended or `timeout` has passed.
-    #[inline(always)]
+    #[inline(never)]
     fn await_op<'a>(
         &'a self,
         state: Locked<'a>,
@@ -60,7 +60,7 @@ impl Shared {
     }
 
     /// Polls, and goes on until `ready` says so or `timeout` has passed.
-    #[inline(always)]
+    #[inline]
     fn drive<'a>(
         &'a self,
         mut state: Locked<'a>,
@@ -170,17 +170,40 @@ impl Shared {
     /// Waits until the operation has ended or `timeout` has passed, and says whether it has ended.
     #[inline(never)]
     pub(super) fn await_end(&self, op: OpId, timeout: Option<Duration>) -> bool {
-        self.await_op(self.lock(), op, timeout).core.is_done(op)
+        let spins = timeout != Some(Duration::ZERO);
+        spins && self.spin(|core| core.is_done(op).then_some(())).is_some()
+            || self.await_op(self.lock(), op, timeout).core.is_done(op)
     }
 
     /// Waits until the operation has ended, and collects it.
     #[inline(never)]
     pub(super) fn await_outcome(&self, op: OpId) -> Result<Status> {
+        if let Some(outcome) = self.spin(|core| core.collect(op)) {
+            return outcome;
+        }
         let mut state = self.lock();
         let _waker = state.unwatch(op);
         // The lock is released first, since dropping a waker runs the caller's code.
         let outcome = self.await_op(state, op, None).core.collect(op);
         outcome.expect("only a timeout ends a wait early")
+    }
+
+    /// The first polls of a wait, in which most end. Anything unusual is left to [`Shared::drive`].
+    #[inline(always)]
+    fn spin<T>(&self, ready: impl Fn(&mut Core<Paths>) -> Option<T>) -> Option<T> {
+        let polls = if self.runner.is_simulated() { 0 } else { POLLS };
+        (0..polls).find_map(
+            #[inline(always)]
+            |_| {
+                self.with(|state| match ready(&mut state.core) {
+                    Some(value) => Some(Some(value)),
+                    None if state.stopped || state.futures > 0 || state.has_active_work() => {
+                        Some(None)
+                    }
+                    None => state.core.progress().then(|| ready(&mut state.core))?.map(Some),
+                })
+            },
+        )?
     }
 
     /// Sleeps until there may be news. Returns at once if there is some already.

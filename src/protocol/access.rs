@@ -81,7 +81,7 @@ impl<D: Device> Core<D> {
             outcome: Ok(None),
         };
         self.accesses.0.insert(op, access);
-        let state = &self.peers[peer.key];
+        let state = &self.peers[peer.key()];
         if let Some(link) = link {
             self.connections[link].accesses.push_back(op);
             self.pump(link);

@@ -15,20 +15,20 @@ impl<D: Device> Core<D> {
             return Err(Error::Argument("an endpoint cannot remove itself: close it instead"));
         }
         self.peer(peer)?;
-        self.leave(peer.key);
-        self.abandon_receives(Some(peer.key), &Error::UnknownPeer);
+        self.leave(peer.key());
+        self.abandon_receives(Some(peer.key()), &Error::UnknownPeer);
         Ok(())
     }
 
     pub fn finish_removal(&mut self, peer: Peer) -> Option<Result<()>> {
-        let state = &self.peers[peer.key];
+        let state = &self.peers[peer.key()];
         if state.connections > 0 || !state.waiting.is_empty() {
             return None;
         }
         let name = state.address.name();
-        self.stop_dialing(peer.key);
+        self.stop_dialing(peer.key());
         self.names.remove(&name);
-        self.peers.remove(peer.key)?.undrained.map_or(Some(Ok(())), |error| Some(Err(error)))
+        self.peers.remove(peer.key())?.undrained.map_or(Some(Ok(())), |error| Some(Err(error)))
     }
 
     /// Starts to part from every peer. [`Core::finish_close`] says when that is over.

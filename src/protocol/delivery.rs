@@ -75,7 +75,7 @@ impl<D: Device> Core<D> {
         let Op { state: State::Send { synchronous, .. }, label, .. } = self.ops[op] else {
             unreachable!("it was just made a send")
         };
-        let (this, len) = (self.this.key, self.ops[op].layout.len());
+        let (this, len) = (self.this.key(), self.ops[op].layout.len());
         if let Some(receive) = self.match_message(this, label) {
             self.deliver(
                 Arrival { status: Status::new(self.this, label, len), body: Body::Local(op) },
@@ -108,7 +108,7 @@ impl<D: Device> Core<D> {
         match filter
             .source
             .filter(|_| failed && place.is_none())
-            .and_then(|source| self.peers[source.key].failure.clone())
+            .and_then(|source| self.peers[source.key()].failure.clone())
         {
             Some(error) => Err(error),
             None => Ok(place),

@@ -10,7 +10,7 @@ use crate::device::{Device, Greeting, Lane, LinkId};
 
 impl<D: Device> Core<D> {
     fn link_to(&self, peer: Peer) -> LinkId {
-        self.peers[peer.key].handshake.active().expect("the peer is connected")
+        self.peers[peer.key()].handshake.active().expect("the peer is connected")
     }
 
     pub fn stop_ticks(&mut self) {
@@ -44,12 +44,12 @@ impl<D: Device> Core<D> {
         let link = doors
             .and_then(|doors| self.device.connect(doors[0], greeting))
             .expect("the address has a route");
-        self.track(link, Attempt::Dialing(self.this.key), self.settings.connect_timeout);
+        self.track(link, Attempt::Dialing(self.this.key()), self.settings.connect_timeout);
     }
 
     pub fn repeat_request(&mut self, peer: Peer) {
         self.link_to(peer);
-        let peer = &self.peers[peer.key];
+        let peer = &self.peers[peer.key()];
         let (epoch, expects) = (peer.handshake.epoch() - 1, Hello::digest(peer.address.name()));
         let greeting =
             Hello { epoch, expects, ..self.hello(Purpose::Connect) }.encode(self.version);

@@ -68,6 +68,9 @@ const TICK: Duration = Duration::from_millis(100);
 const HOLD_TICK: Duration = Duration::from_millis(2);
 /// The fast tick goes on for this long after the last held send, so that a stream starts it once.
 const HOLD_TICK_LASTS: Duration = Duration::from_millis(20);
+/// Once a poll has ended this many operations, its caller should post more before it takes more
+/// messages. They would be unexpected, and copied twice.
+const ENOUGH_ENDED: u64 = 48;
 /// Polls in one turn of the service, which then lets others have the endpoint.
 const SERVICE_POLLS: usize = 16;
 
@@ -126,6 +129,7 @@ pub(crate) struct Core<D> {
 
     /// Counts calls to progress. Each ends every burst of sends.
     round: u64,
+    served_round: u64,
     /// Whether a send was held since the service last looked, and until when the fast tick runs.
     holding: bool,
     hold_tick_until: Option<Time>,
@@ -144,7 +148,7 @@ impl<D: Device> Core<D> {
             settings,
             incarnation: random.u64(..),
             version: wire::VERSION,
-            this: Peer { key, owner: random.u32(..) },
+            this: Peer::new(key, random.u32(..)),
             random,
             closed: false,
             peers,
@@ -179,6 +183,7 @@ impl<D: Device> Core<D> {
             hungry: Vec::new(),
             receive_buffers: 0,
             round: 1,
+            served_round: 1,
             holding: false,
             hold_tick_until: None,
             next_tick: Time::default(),
@@ -217,9 +222,13 @@ impl<D: Device> Core<D> {
 
     #[inline(never)]
     fn digest(&mut self) {
+        let enough = self.ended + ENOUGH_ENDED;
         loop {
             while let Some((link, frame)) = self.device.next_frame() {
                 self.on_frame(link, frame);
+                if self.ended >= enough {
+                    self.device.shorten_batch();
+                }
             }
             if self.device.has_events() {
                 self.take_event();
@@ -270,12 +279,20 @@ impl<D: Device> Core<D> {
         }
     }
 
-    /// The work that goes on while the owner computes. Returns when to call it next.
-    pub fn service(&mut self) -> Option<Time> {
+    /// The work that goes on while the owner computes. Returns when to call it next. It is
+    /// `unprompted` if only the time has come.
+    pub fn service(&mut self, unprompted: bool) -> Option<Time> {
         self.device.service();
-        // A CACK or a goodbye may be waiting, so completions come before deadlines.
-        self.drain();
         let now = self.device.now();
+        // Taking frames from an owner who polls would only make its messages unexpected.
+        let stands_back = unprompted
+            && self.round != self.served_round
+            && !self.device.has_events()
+            && self.timers.next().is_none_or(|due| now < due);
+        // A CACK or a goodbye may be waiting, so completions come before deadlines.
+        if !stands_back {
+            self.drain();
+        }
         while let Some(timer) = self.timers.pop_due(now) {
             match timer {
                 Timer::Redial(peer) => self.dial_if_needed(peer),
@@ -290,7 +307,9 @@ impl<D: Device> Core<D> {
             self.next_tick = now + TICK;
             self.shrink_quiet_windows();
         }
-        let drained = self.drain();
+        self.pump_dirty();
+        let drained = stands_back && !self.device.has_events() || self.drain();
+        self.served_round = self.round;
 
         if std::mem::take(&mut self.holding) {
             self.hold_tick_until = Some(now + HOLD_TICK_LASTS);

@@ -56,7 +56,7 @@ impl Op {
             state: State::Done,
             reports: Reports::Nobody,
             label: Label::default(),
-            source: Peer { key: Default::default(), owner: 0 },
+            source: Peer::new(Default::default(), 0),
             len: 0,
             error: None,
         }

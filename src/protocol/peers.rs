@@ -103,12 +103,14 @@ impl PeerState {
 impl<D: Device> Core<D> {
     #[inline]
     pub(super) fn handle(&self, key: PeerKey) -> Peer {
-        Peer { key, ..self.this }
+        Peer::new(key, self.this.owner())
     }
 
     #[inline(always)]
     pub(super) fn known(&self, peer: Peer) -> Option<&PeerState> {
-        self.peers.get(peer.key).filter(|state| peer.owner == self.this.owner && !state.leaving)
+        self.peers
+            .get(peer.key())
+            .filter(|state| peer.owner() == self.this.owner() && !state.leaving)
     }
 
     pub(super) fn peer(&self, peer: Peer) -> Result<&PeerState> {
@@ -137,7 +139,7 @@ impl<D: Device> Core<D> {
                 "this peer is being removed: add it again once `remove_peer` has returned",
             ));
         }
-        if key != self.this.key {
+        if key != self.this.key() {
             peer.address = address.clone();
             peer.failure = None;
         }

@@ -88,13 +88,13 @@ impl<D: Device> Core<D> {
 
     /// Keeps `op` until the peer is connected, unless it has failed.
     pub(super) fn await_connection(&mut self, op: OpId, to: Peer) {
-        let peer = &mut self.peers[to.key];
+        let peer = &mut self.peers[to.key()];
         if let Some(error) = peer.failure.clone() {
             return self.fail(op, error);
         }
         peer.waiting.push_back(op);
         if peer.dialing.is_none() {
-            self.dial_if_needed(to.key);
+            self.dial_if_needed(to.key());
         }
     }
 

@@ -10,6 +10,7 @@ use super::operations::{Op, Reports, State};
 pub(crate) struct OpId(u64);
 
 impl OpId {
+    pub const NONE: Self = Self(u64::MAX);
     /// Marks a device's token as an operation's. No place, and no index of a key, reaches this bit.
     const TOKEN: u64 = 1 << 31;
 

@@ -64,6 +64,8 @@ pub(crate) struct Shm {
     turn: usize,
     batch: u32,
     polls: u32,
+    /// The count of polls when the last frame came.
+    busy_poll: u32,
     /// Links whose unread frames need the peer's processor.
     hurried: Vec<LinkId>,
     /// Bytes read since the last poll, and the links that were refused a read for that.
@@ -90,6 +92,8 @@ struct Link {
     window: u16,
     lost: bool,
     unannounced: bool,
+    /// Whether we have sent a lone message since the last frame came.
+    has_asked: bool,
     listed: bool,
     watching: bool,
     /// Whether a frame has come since the last round of chores.
@@ -115,6 +119,7 @@ impl Link {
             window: super::FIRST_RECEIVES,
             lost: false,
             unannounced: false,
+            has_asked: false,
             listed: false,
             watching: false,
             lively: false,
@@ -168,6 +173,7 @@ impl Shm {
             turn: 0,
             batch: 0,
             polls: 0,
+            busy_poll: 0,
             hurried: Vec::new(),
             bytes_read: 0,
             awaiting_room: Vec::new(),
@@ -288,8 +294,13 @@ impl Device for Shm {
     #[inline(always)]
     fn flush(&mut self, id: LinkId) {
         let link = &mut self.links[id];
-        if std::mem::take(&mut link.unannounced) && link.must_ring() {
-            self.ring_bell(id);
+        if std::mem::take(&mut link.unannounced) {
+            link.has_asked = false;
+            let must_ring = link.must_ring();
+            link.outbound.prepare_buffer(&link.inbound);
+            if must_ring {
+                self.ring_bell(id);
+            }
         }
     }
 
@@ -301,6 +312,7 @@ impl Device for Shm {
             return false;
         }
         self.counters.shm_frames += 1;
+        link.has_asked = true;
         if link.must_ring() {
             self.ring_bell(id);
         }
@@ -359,6 +371,11 @@ impl Device for Shm {
     #[inline(always)]
     fn next_frame(&mut self) -> Option<(LinkId, Frame)> {
         if self.events.is_empty() { self.take_frame() } else { None }
+    }
+
+    #[inline(always)]
+    fn shorten_batch(&mut self) {
+        self.batch = 0;
     }
 
     #[inline(always)]

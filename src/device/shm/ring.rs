@@ -54,6 +54,7 @@ fn buffer(index: u8) -> usize {
 pub(super) struct Outbound {
     segment: Segment<SIZE>,
     sent: u32,
+    last_len: usize,
     /// The buffer that the next frame is built in. A short frame leaves it free.
     current: Option<u8>,
     /// Last in, first out, so that a quiet link touches few pages.
@@ -76,7 +77,7 @@ impl Outbound {
         let (segment, file) = Segment::create(Writers::Creator)?;
         segment.word(GENERATION).store(generation, Relaxed);
         let (free, lent) = (Vec::with_capacity(CELLS), VecDeque::with_capacity(CELLS));
-        Ok((Self { segment, sent: 0, current: None, free, lent }, file))
+        Ok((Self { segment, sent: 0, last_len: 0, current: None, free, lent }, file))
     }
 
     /// Where this process has the generation.
@@ -116,6 +117,23 @@ impl Outbound {
         let unused = (self.lent.len() < CELLS).then_some(self.lent.len() as u8);
         self.current = self.free.pop().or(unused);
         self.current.ok_or(Corrupt)
+    }
+
+    /// Starts to take the next cell out of the peer's cache, ahead of the frame that it will hold.
+    #[inline(always)]
+    pub fn prepare_cell(&self) {
+        self.segment.prefetch_for_writing(cell(self.sent.wrapping_add(1)));
+    }
+
+    /// Does the same for the next buffer, if the last frame took one, and as far as that reached.
+    #[inline(never)]
+    pub fn prepare_buffer(&mut self, inbound: &Inbound) {
+        if self.current.is_none()
+            && let Ok(index) = self.next_buffer(inbound)
+        {
+            let lines = (0..self.last_len).step_by(LINE);
+            lines.for_each(|line| self.segment.prefetch_for_writing(buffer(index) + line));
+        }
     }
 
     /// How many of our frames the peer says that it has not taken.
@@ -166,6 +184,7 @@ impl Outbound {
         self.sent = number;
         if let Some(index) = index {
             self.lent.push_back((number, index));
+            self.last_len = len;
         }
     }
 }

@@ -65,6 +65,19 @@ impl<const LEN: usize> Segment<LEN> {
         self.0.as_mut_ptr().wrapping_add(offset)
     }
 
+    /// Asks for the cache line at `offset` in a state that lets us write it. This is only a hint.
+    #[inline(always)]
+    pub fn prefetch_for_writing(&self, offset: usize) {
+        let _line = self.bytes(offset, 1);
+        // SAFETY: a prefetch changes no memory and never faults.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            std::arch::asm!("prefetchw [{}]", in(reg) _line, options(nostack, readonly, preserves_flags));
+            #[cfg(target_arch = "aarch64")]
+            std::arch::asm!("prfm pstl1keep, [{}]", in(reg) _line, options(nostack, readonly, preserves_flags));
+        }
+    }
+
     /// The word at `offset`. In a segment that is mapped read-only it takes only relaxed loads.
     #[inline(always)]
     pub fn word(&self, offset: usize) -> &AtomicU64 {

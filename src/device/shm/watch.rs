@@ -17,6 +17,8 @@ use crate::device::{Event, Frame, LinkId, Loss};
 const BATCH: u32 = 32;
 /// Polls between two rounds of chores: some microseconds of a busy wait.
 const CHORE_POLLS: u32 = 256;
+/// Empty polls in a row that show a caller who waits.
+const WAITING_POLLS: u32 = 2;
 /// Quiet rings that stay watched, since a bell costs more than looking at so few.
 const KEPT: usize = 2;
 
@@ -81,9 +83,9 @@ impl Shm {
     pub(super) fn find_frame(&mut self) -> Option<(LinkId, u64)> {
         while let Some(&id) = self.listed.get(self.turn) {
             let link = &self.links[id];
-            match link.inbound.peek() {
-                Some(stamp) if self.batch > 0 => return Some((id, stamp)),
-                None if link.lost || !link.watching => self.dismiss(id),
+            match (self.batch > 0).then(|| link.inbound.peek()) {
+                Some(Some(stamp)) => return Some((id, stamp)),
+                Some(None) if link.lost || !link.watching => self.dismiss(id),
                 _ => self.turn += 1,
             }
             self.batch = BATCH;
@@ -105,12 +107,20 @@ impl Shm {
     pub(super) fn take_frame(&mut self) -> Option<(LinkId, Frame)> {
         let (id, stamp) = self.find_frame()?;
         let (link, buffer) = (&mut self.links[id], self.landing.as_ref()?);
+        let was_waiting = self.polls.wrapping_sub(self.busy_poll) > WAITING_POLLS;
+        self.busy_poll = self.polls;
+        self.batch -= 1;
+        // An answer that we were waiting for is likely to be alone, and to be answered in turn.
+        // Looking at the next cell, and fetching ours, would each cost a cache miss on the way.
+        if std::mem::take(&mut link.has_asked) && was_waiting {
+            link.outbound.prepare_cell();
+            self.batch = 0;
+        }
         // SAFETY: a bounce buffer holds a frame, and nobody else has this one.
         let Ok(len) = (unsafe { link.inbound.take(stamp, buffer.start(), &link.outbound) }) else {
             self.events.push_back(Event::Lost { link: id, loss: Loss::Corrupt });
             return None;
         };
-        self.batch -= 1;
         link.lively = true;
         if !link.watching && !self.bell.is_asleep() {
             link.set_watching(true);

@@ -48,7 +48,7 @@ impl Shape {
 impl Key {
     #[inline]
     fn of(filter: &Filter) -> Self {
-        let source = filter.source.map(|peer| peer.key).unwrap_or_default();
+        let source = filter.source.map(|peer| peer.key()).unwrap_or_default();
         let shape = Shape { any_source: filter.source.is_none(), ignore: filter.ignore };
         shape.key(Heading { source, context: filter.context, tag: filter.tag })
     }

@@ -30,7 +30,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         (prop::option::of(1..4u64), context(), 0..32u64, ignore()).prop_map(
             |(from, context, tag, ignore)| Filter {
                 context,
-                source: from.map(|from| Peer { key: source(from), owner: 0 }),
+                source: from.map(|from| Peer::new(source(from), 0)),
                 tag,
                 ignore,
             },
@@ -49,7 +49,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
 /// MPI's rule, written down directly.
 fn accepts(filter: &Filter, heading: &Heading) -> bool {
     filter.context == heading.context
-        && filter.source.is_none_or(|peer| peer.key == heading.source)
+        && filter.source.is_none_or(|peer| peer.key() == heading.source)
         && (filter.tag ^ heading.tag) & !filter.ignore == 0
 }
 
@@ -85,7 +85,7 @@ proptest! {
                 }
                 Step::Cancel(_) => {}
                 Step::Leave(gone) => {
-                    let named = receives.extract_if(.., |(filter, ..)| filter.source.is_some_and(|peer| peer.key == gone));
+                    let named = receives.extract_if(.., |(filter, ..)| filter.source.is_some_and(|peer| peer.key() == gone));
                     prop_assert_eq!(posted.drain(Some(gone)), named.map(|(_, id, _)| id).collect::<Vec<_>>());
                     let sent = messages.extract_if(.., |(heading, _)| heading.source == gone);
                     prop_assert_eq!(unexpected.drain(Some(gone)), sent.map(|(_, id)| id).collect::<Vec<_>>());
