@@ -102,6 +102,8 @@ fn ring(size: u32, repeats: u32) -> (f64, f64) {
             cluster.settle();
             round_trips(&cluster, &pairs)
         });
+        // Closing them in turn would take a tick each, through which all the others tick too.
+        cluster.ranks.into_iter().for_each(testing::crash);
     }
     (connect / f64::from(repeats * size), all.unwrap())
 }
