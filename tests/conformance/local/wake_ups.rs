@@ -20,6 +20,7 @@ pub const CASES: &[Case] = &[
     case!(a_future_is_always_woken).local().large(),
     case!(the_event_descriptor_is_always_woken).local().large(),
     case!(the_progress_thread_is_always_woken).local().large(),
+    case!(a_frame_just_before_arming_is_found_and_hides_no_later_one).local(),
     case!(a_sleeper_is_woken_by_each_of_several_peers).local(),
     case!(a_poll_finds_the_frames_of_peers_that_come_and_go_quiet).local(),
     case!(accesses_reach_a_target_that_is_computing).local(),
@@ -49,6 +50,8 @@ fn small_messages_make_no_system_call(w: &World) {
         ways[0].2.recv_vec(1).and(send.wait().0).unwrap();
     });
     assert!(calls.contains_key(&libc::SYS_process_vm_readv), "calls are not being counted");
+    // Only a tick would answer a goodbye.
+    testing::crash(b.detach());
 }
 
 fn sleepy() -> Builder {
@@ -121,6 +124,29 @@ fn the_progress_thread_is_always_woken(w: &World) {
             std::thread::sleep(Duration::from_micros(10));
         }
     });
+}
+
+/// The race's two worst orders, which chance seldom finds on a busy machine.
+fn a_frame_just_before_arming_is_found_and_hides_no_later_one(w: &World) {
+    let (a, b) = w.connected(Endpoint::builder());
+    [&a, &b].into_iter().for_each(|node| testing::stop_ticks(node));
+    // The last ticks pass.
+    w.pass(ms(150));
+    for awaited_is_first in [true, false] {
+        // The receiver now watches the ring, so the next frame rings no bell.
+        (0..10).for_each(|_| w.transfer(&a, &b, 8));
+        w.idle(ms(50));
+        let (peer, receive) = (a.peer(&b), b.irecv(1, vec![0; 8]));
+        a.send(peer, if awaited_is_first { 1 } else { 2 }, &pattern(1, 8)).unwrap();
+        b.arm();
+        if !awaited_is_first {
+            a.send(peer, 1, &pattern(1, 8)).unwrap();
+        }
+        w.only(&a, || receive.is_done());
+        w.expect(receive, 1, 8);
+    }
+    // Only a tick would answer a goodbye.
+    testing::crash(b.detach());
 }
 
 /// Several peers ring one bell, and more of them than stay watched.
