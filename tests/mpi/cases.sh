@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # shellcheck disable=SC2154 # ci/mpi sets work, verbline and mpis.
-# Runs the cases of the C files here, each as a job of its own, and judges Verbline's counters.
+# Runs the cases of the C files here, and judges Verbline's counters.
 
 build_cases() {
   local source rpath=()
@@ -19,8 +19,8 @@ stock=(env FI_PROVIDER='tcp;ofi_rxm' FI_TCP_IFACE=lo MPIR_CVAR_CH4_NETMOD=ofi MP
   OMPI_MCA_mtl=ofi OMPI_MCA_mtl_ofi_provider_include='tcp;ofi_rxm' 'OMPI_MCA_btl=self,ofi' OMPI_MCA_osc=^ucx
   OMPI_MCA_osc_rdma_mtls=ofi)
 
-# run_case MPI CASE PATH: PATH is shm, verbs or stock.
-run_case() {
+# run_job MPI CASES PATH: PATH is shm, verbs or stock.
+run_job() {
   local mpi=$1 name=$2 selection=(env "VERBLINE_TRANSPORT=$3" "$verbline" exec --) rank=(env)
   [ "$3" != stock ] || selection=("${stock[@]}")
   if [[ $name == a_shared_window_* && $mpi == mpich ]]; then
@@ -30,10 +30,11 @@ run_case() {
   else
     rank+=("TEST_RANKS_PER_NODE=$((${two_hosts:-0} ? 2 : 4))")
   fi
-  launch "$mpi" 4 "${selection[@]}" LAUNCHER "${rank[@]}" "$work/cases-$mpi" "$name"
+  # shellcheck disable=SC2086 # Several names.
+  launch "$mpi" 4 "${selection[@]}" LAUNCHER "${rank[@]}" "$work/cases-$mpi" $name
 }
 
-# objection MPI CASE PATH LOG: prints why the job does not count as a pass on Verbline, if so.
+# objection MPI CASES PATH LOG: prints why the job does not count as a pass on Verbline, if so.
 objection() {
   local log=$4 each=32 frames
   if [ "$(grep -ac '^rank [0-3] passed' "$log")" != 4 ]; then
@@ -59,27 +60,38 @@ objection() {
   fi
 }
 
+# plan MPI: prints each job's cases on a line. Starting a job is slow, so only the cases with
+# counters or a set-up of their own run alone.
+plan() {
+  local names alone='^(puts_and_gets|a_stream|spawned|a_shared_window|threads)_' last='^a_rank_finalizes_'
+  names=$("$work/cases-$1" | grep -E "${TEST_CASES:-.}") || die "TEST_CASES matches no case"
+  { grep -Ev "$alone|$last" <<< "$names"; grep -E "$last" <<< "$names"; } | xargs --no-run-if-empty
+  grep -E "$alone" <<< "$names" || true
+}
+
 # run_cases PATH
 run_cases() {
-  local path=$1 mpi name names log cause started passed=0 failed=0
+  local path=$1 mpi jobs job name log cause passed=0 failed=0
   for mpi in "${mpis[@]}"; do
-    names=$("$work/cases-$mpi" | grep -E "${TEST_CASES:-.}") || die "TEST_CASES matches no case"
-    for name in $names; do
-      log=$work/$mpi-$path-$name.log started=$SECONDS
-      if run_case "$mpi" "$name" "$path" &> "$log"; then
-        cause=$(objection "$mpi" "$name" "$path" "$log")
+    jobs=$(plan "$mpi") || return
+    while read -r job; do
+      log=$work/$mpi-$path-${job%% *}.log
+      if run_job "$mpi" "$job" "$path" &> "$log"; then
+        cause=$(objection "$mpi" "$job" "$path" "$log")
       else
         cause="exit status $?"
       fi
-      if [ -z "$cause" ]; then
-        echo "test $mpi::$name ... ok ($((SECONDS - started)) s)"
-        passed=$((passed + 1))
-      else
-        echo "test $mpi::$name ... FAILED: $cause; see $log"
-        grep -av 'verbline stats:' "$log" | head -n 12 || true
-        failed=$((failed + 1))
-      fi
-    done
+      for name in $job; do
+        if [ -z "$cause" ]; then
+          echo "test $mpi::$name ... ok"
+          passed=$((passed + 1))
+        else
+          echo "test $mpi::$name ... FAILED"
+          failed=$((failed + 1))
+        fi
+      done
+      [ -z "$cause" ] || { echo "$cause; see $log" && grep -av 'verbline stats:' "$log" | head -n 12; }
+    done <<< "$jobs"
   done
   echo "test result: $( ((failed)) && echo FAILED || echo ok). $passed passed; $failed failed; on $path"
   [ "$failed" = 0 ]

@@ -48,7 +48,10 @@ across_guests() {
   cat > "$relay/shell" << 'END'
 #!/bin/sh
 shift
+rm -f "$0.$$.done"
 printf '%s\n' "$*" > "$0.$$.new" && mv "$0.$$.new" "$0.$$.command"
+# MPICH takes an early end for a failure.
+until [ -e "$0.$$.done" ]; do sleep 0.5; done
 END
   chmod +x "$relay/shell"
   local stage="RXE_CACHE=${cache@Q} ci/mpi" cases=${TEST_CASES:-} chosen=${mpis[*]}
@@ -69,7 +72,7 @@ second_guest() {
       [ -e "$file" ] || continue
       command=$(< "$file")
       rm "$file"
-      env -i PATH=/usr/bin:/bin HOME="$HOME" TMPDIR="$TMPDIR" bash -c "$command" &
+      { env -i PATH=/usr/bin:/bin HOME="$HOME" TMPDIR="$TMPDIR" bash -c "$command" || true; : > "${file%.*}.done"; } &
     done
     sleep 0.5
   done

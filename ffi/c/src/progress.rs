@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::ffi::{CString, c_char, c_int, c_void};
+use std::mem::ManuallyDrop;
 use std::time::Duration;
 
 use verbline::{Error, raw};
@@ -36,6 +37,8 @@ struct Scratch {
 
 thread_local! {
     static SCRATCH: Cell<Scratch> = const { Cell::new(Scratch { batch: Vec::new(), texts: Vec::new() }) };
+    /// For an `atexit` handler, which runs after the thread's destructors and still reads texts.
+    static LATE_TEXTS: Cell<ManuallyDrop<Vec<CString>>> = const { Cell::new(ManuallyDrop::new(Vec::new())) };
 }
 
 /// Moves data, runs handlers, writes at most `max` completions, and returns how many.
@@ -69,8 +72,7 @@ pub unsafe extern "C" fn verbline_poll(
             slot.write(convert(completion, &mut scratch.texts));
         }
         if SCRATCH.try_with(|kept| kept.set(std::mem::take(&mut scratch))).is_err() {
-            // An `atexit` handler runs after the thread's destructors, and still reads the texts.
-            std::mem::forget(scratch.texts);
+            drop(ManuallyDrop::into_inner(LATE_TEXTS.replace(ManuallyDrop::new(scratch.texts))));
         }
         Ok(count as c_int)
     })
