@@ -14,15 +14,9 @@ build_cases() {
   done
 }
 
-# What `verbline exec` would set if it chose libfabric's own provider.
-stock=(env FI_PROVIDER='tcp;ofi_rxm' FI_TCP_IFACE=lo MPIR_CVAR_CH4_NETMOD=ofi MPIR_CVAR_NOLOCAL=1 OMPI_MCA_pml=cm
-  OMPI_MCA_mtl=ofi OMPI_MCA_mtl_ofi_provider_include='tcp;ofi_rxm' 'OMPI_MCA_btl=self,ofi' OMPI_MCA_osc=^ucx
-  OMPI_MCA_osc_rdma_mtls=ofi)
-
-# run_job MPI CASES PATH: PATH is shm, verbs or stock.
+# run_job MPI CASES PATH: PATH is shm or verbs.
 run_job() {
   local mpi=$1 name=$2 selection=(env "VERBLINE_TRANSPORT=$3" "$verbline" exec --) rank=(env)
-  [ "$3" != stock ] || selection=("${stock[@]}")
   if [[ $name == a_shared_window_* && $mpi == mpich ]]; then
     # Under `verbline exec` MPICH takes each rank for a node. This is the manual's way round that.
     rank+=(-u MPIR_CVAR_NOLOCAL TEST_RANKS_PER_NODE=2)
@@ -39,8 +33,6 @@ objection() {
   local log=$4 each=32 frames
   if [ "$(grep -ac '^rank [0-3] passed' "$log")" != 4 ]; then
     echo 'some rank did not pass'
-  elif [ "$3" = stock ]; then
-    return
   elif (($(busy_endpoints "$log" 1) < 4)) || ! carried_by "$3" "$log"; then
     echo "the counters do not show every rank's traffic on $3"
   elif [[ $2 == spawned_* ]] && (($(busy_endpoints "$log" 1) != 6)); then
@@ -60,20 +52,34 @@ objection() {
   fi
 }
 
-# plan MPI: prints each job's cases on a line. Starting a job is slow, so only the cases with
+# exclusion MPI CASE: prints why the case is left out, or fails. Each fails without Verbline too.
+exclusion() {
+  [[ $1 == openmpi && -n $two_hosts && $2 == two_groups_connect_* ]] \
+    && echo "its launcher hangs or crashes when the groups span hosts, under pml ob1 on tcp too"
+}
+
+# plan NAME...: prints each job's cases on a line. Starting a job is slow, so only the cases with
 # counters or a set-up of their own run alone.
 plan() {
-  local names alone='^(puts_and_gets|a_stream|spawned|a_shared_window|threads)_' last='^a_rank_finalizes_'
-  names=$("$work/cases-$1" | grep -E "${TEST_CASES:-.}") || die "TEST_CASES matches no case"
-  { grep -Ev "$alone|$last" <<< "$names"; grep -E "$last" <<< "$names"; } | xargs --no-run-if-empty
-  grep -E "$alone" <<< "$names" || true
+  local lines alone='^(puts_and_gets|a_stream|spawned|a_shared_window|threads)_' last='^a_rank_finalizes_'
+  lines=$(printf '%s\n' "$@")
+  { grep -Ev "$alone|$last" <<< "$lines"; grep -E "$last" <<< "$lines"; } | xargs --no-run-if-empty
+  grep -E "$alone" <<< "$lines" || true
 }
 
 # run_cases PATH
 run_cases() {
-  local path=$1 mpi jobs job name log cause passed=0 failed=0
+  local path=$1 mpi job name names log cause passed=0 failed=0 excluded=0
   for mpi in "${mpis[@]}"; do
-    jobs=$(plan "$mpi") || return
+    names=()
+    for name in $("$work/cases-$mpi" | grep -E "${TEST_CASES:-.}"); do
+      if cause=$(exclusion "$mpi" "$name"); then
+        echo "test $mpi::$name ... excluded: $cause"
+        excluded=$((excluded + 1))
+      else
+        names+=("$name")
+      fi
+    done
     while read -r job; do
       log=$work/$mpi-$path-${job%% *}.log
       if run_job "$mpi" "$job" "$path" &> "$log"; then
@@ -91,8 +97,8 @@ run_cases() {
         fi
       done
       [ -z "$cause" ] || { echo "$cause; see $log" && grep -av 'verbline stats:' "$log" | head -n 12; }
-    done <<< "$jobs"
+    done < <(plan "${names[@]}")
   done
-  echo "test result: $( ((failed)) && echo FAILED || echo ok). $passed passed; $failed failed; on $path"
+  echo "test result: $( ((failed)) && echo FAILED || echo ok). $passed passed; $failed failed; $excluded excluded; on $path"
   [ "$failed" = 0 ]
 }
