@@ -75,7 +75,7 @@ impl Engine {
     /// An empty answer says that there is no such key.
     fn answer(&mut self, peer: Peer, key: u64) {
         let mut job = Job::internal(Work::Answer, self.buffer());
-        if let Some(grant) = self.domain.registry().grant(&self.core, key) {
+        if let Some(grant) = self.domain.registry().grant(self.name, key) {
             grant.encode(&mut job.bytes);
         }
         let (iov, index) = (job.iov(), self.jobs.insert(job));

@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 use slab::Slab;
 use verbline::raw::Completion;
-use verbline::{Claim, Endpoint};
+use verbline::{Claim, Endpoint, Name};
 
 use self::access::Accesses;
 pub use self::access::{Access, Action};
@@ -73,6 +73,7 @@ mod word {
 pub struct Engine {
     /// It comes first so that it closes before the buffers of `jobs` are freed.
     core: Arc<Endpoint>,
+    name: Name,
     enabled: bool,
     pub peers: Peers,
     pub reports: Reports,
@@ -99,6 +100,7 @@ impl Engine {
         rx_flags: u64,
     ) -> Self {
         Self {
+            name: core.address().name(),
             core,
             enabled: false,
             peers: Peers::new(caps),
@@ -199,8 +201,8 @@ impl Engine {
     /// Delivers what has been sent, and says goodbye to every peer.
     pub fn close(mut self) {
         self.claims.clear();
-        let exposures = self.domain.registry().remove_endpoint(&self.core);
+        self.domain.registry().release_endpoint(&self.core);
         drop(self.core);
-        drop(exposures);
+        self.domain.registry().forget_endpoint(self.name);
     }
 }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-use verbline::{Endpoint, Peer};
+use rustc_hash::{FxHashMap, FxHashSet};
+use verbline::{Endpoint, Name, Peer};
 
 use crate::boundary::Result;
 use crate::failure::refuse;
@@ -18,6 +18,11 @@ pub struct Peers {
     /// Each handle, with the serial number of the entry that it came from.
     handles: Vec<Option<(Peer, u64)>>,
     indexes: FxHashMap<Peer, fi_addr_t>,
+    /// Every peer that has been addressed or heard from, and the one heard from last.
+    known: FxHashSet<Peer>,
+    last_source: Option<Peer>,
+    /// Those that have only been heard from.
+    unaddressed: FxHashMap<Name, Peer>,
     directed: bool,
     names_sources: bool,
 }
@@ -29,6 +34,9 @@ impl Peers {
             removals: 0,
             handles: Vec::new(),
             indexes: FxHashMap::default(),
+            known: FxHashSet::default(),
+            last_source: None,
+            unaddressed: FxHashMap::default(),
             directed: caps & FI_DIRECTED_RECV != 0,
             names_sources: caps & FI_SOURCE != 0,
         }
@@ -73,7 +81,11 @@ impl Peers {
             return Ok(peer);
         }
         let (address, serial) = self.av.as_ref().and_then(|av| av.get(index)).ok_or(FI_EINVAL)?;
-        let peer = core.add_peer(&address).map_err(refuse)?;
+        let peer = match self.unaddressed.remove(&address.name()) {
+            Some(peer) => peer,
+            None => core.add_peer(&address).map_err(refuse)?,
+        };
+        self.known.insert(peer);
         self.handles.resize(self.handles.len().max(index as usize + 1), None);
         self.handles[index as usize] = Some((peer, serial));
         Ok(peer)
@@ -91,10 +103,23 @@ impl Peers {
     /// Where a message came from, for `fi_cq_readfrom`.
     #[inline(always)]
     pub fn source(&mut self, core: &Endpoint, peer: Peer) -> fi_addr_t {
+        if self.last_source != Some(peer) {
+            self.hear_from(core, peer);
+        }
         if self.names_sources {
             self.find(core, peer).unwrap_or(FI_ADDR_NOTAVAIL)
         } else {
             FI_ADDR_NOTAVAIL
+        }
+    }
+
+    #[inline(never)]
+    fn hear_from(&mut self, core: &Endpoint, peer: Peer) {
+        self.last_source = Some(peer);
+        if self.known.insert(peer)
+            && let Ok(address) = core.peer_address(peer)
+        {
+            self.unaddressed.insert(address.name(), peer);
         }
     }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use verbline::raw::IoVec;
-use verbline::{Endpoint, Permission, Region, RemoteKey};
+use verbline::{Endpoint, Name, Permission, Region, RemoteKey};
 
 use super::domain::Domain;
 use super::{Class, Object, base_ops, header};
@@ -52,8 +52,8 @@ struct Registration {
     memory: IoVec,
     base: u64,
     access: u64,
-    /// One for each endpoint, in their order.
-    exposures: SmallVec<[Region; 1]>,
+    /// One for each endpoint, under that endpoint's name.
+    exposures: SmallVec<[(Name, Region); 1]>,
 }
 
 impl Default for Registry {
@@ -66,14 +66,15 @@ impl Default for Registry {
 }
 
 impl Registration {
-    fn expose(&self, endpoint: &Endpoint) -> Result<Region> {
+    fn expose(&self, endpoint: &Endpoint) -> Result<(Name, Region)> {
         let permission = if self.access & FI_REMOTE_WRITE == 0 {
             Permission::ReadOnly
         } else {
             Permission::ReadWrite
         };
         // SAFETY: under `FI_MR_ALLOCATED` the program keeps the memory until it closes the region.
-        unsafe { endpoint.expose_raw(self.memory, permission) }.map_err(refuse)
+        let exposure = unsafe { endpoint.expose_raw(self.memory, permission) }.map_err(refuse)?;
+        Ok((endpoint.address().name(), exposure))
     }
 }
 
@@ -89,21 +90,23 @@ impl Registry {
         Ok(())
     }
 
-    /// Returns its exposures, which should last until it has closed: a peer that met a revoked
-    /// one would lose the connection that is being drained.
-    pub fn remove_endpoint(&mut self, endpoint: &Endpoint) -> Vec<Region> {
-        let Some(place) = self.place(endpoint) else { return Vec::new() };
-        self.endpoints.remove(place);
-        self.regions.values_mut().map(|region| region.exposures.remove(place)).collect()
+    /// Lets the endpoint close. Its exposures stay, since peers can use them while it drains and
+    /// closing a region meanwhile must still revoke them.
+    pub fn release_endpoint(&mut self, endpoint: &Arc<Endpoint>) {
+        self.endpoints.retain(|known| !Arc::ptr_eq(known, endpoint));
     }
 
-    fn place(&self, endpoint: &Endpoint) -> Option<usize> {
-        self.endpoints.iter().position(|known| std::ptr::eq(&**known, endpoint))
+    /// Drops the exposures of an endpoint that has closed.
+    pub fn forget_endpoint(&mut self, endpoint: Name) {
+        for region in self.regions.values_mut() {
+            region.exposures.retain(|(owner, _)| *owner != endpoint);
+        }
     }
 
-    pub fn grant(&self, endpoint: &Endpoint, key: u64) -> Option<Grant> {
+    pub fn grant(&self, endpoint: Name, key: u64) -> Option<Grant> {
         let Registration { base, access, exposures, .. } = self.regions.get(&key)?;
-        Some(Grant { base: *base, access: *access, key: exposures[self.place(endpoint)?].key() })
+        let (_, exposure) = exposures.iter().find(|(owner, _)| *owner == endpoint)?;
+        Some(Grant { base: *base, access: *access, key: exposure.key() })
     }
 
     fn register(&mut self, memory: IoVec, base: u64, access: u64) -> Result<u64> {
