@@ -100,6 +100,8 @@ counters! {
     active_messages,
     /// Pieces of large messages copied because no window or pinned memory could be had.
     zero_copy_fallbacks,
+    /// Empty work requests that asked whether a silent peer's adapter is still there.
+    probes,
     /// Connection requests started.
     connect_attempts,
     /// Connections that became active.
@@ -110,6 +112,8 @@ counters! {
     lnaks_sent,
     /// Attempts given up with CNAK.
     cnaks_sent,
+    /// Requests refused because `max_handshakes` others were under way.
+    handshakes_refused,
     /// Requests from strangers, and connections dropped for breaking the protocol.
     protocol_errors,
 }

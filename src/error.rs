@@ -135,6 +135,11 @@ pub enum PeerError {
     /// Another process answers at the peer's address.
     #[error("is not the process that listens there: get its current address")]
     WrongPeer,
+    /// The two endpoints have different job keys, or only one has a key.
+    #[error(
+        "does not share this endpoint's job key: give both the same VERBLINE_KEY or VERBLINE_KEY_FILE, or neither"
+    )]
+    WrongKey,
     /// The listener does not speak this protocol.
     #[error("is not a Verbline endpoint: check the port")]
     NotVerbline,

@@ -14,7 +14,9 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use libtest_mimic::{Arguments, Completion, Trial};
-use verbline::{Address, Endpoint, Error, Filter, Name, Peer, PeerError, Request, Transport};
+use verbline::{
+    Address, Builder, Endpoint, Error, Filter, Name, Peer, PeerError, Request, Transport,
+};
 
 use self::pattern::{assert_same, check, cut, pattern};
 
@@ -28,6 +30,7 @@ const RULES: &[(&str, Rule)] = &[
     ("requests_that_really_cross_leave_one_connection", requests_cross),
     ("a_close_right_after_the_last_send_loses_nothing", close_after_sending),
     ("a_crash_fails_the_other_hosts_receive", crash),
+    ("a_short_outage_loses_nothing_and_a_lasting_one_fails_a_receive", outages),
 ];
 
 #[derive(Clone)]
@@ -55,11 +58,13 @@ impl Side {
     }
 
     fn open(&self, ip: IpAddr, port: u16) -> (Endpoint, Peer) {
+        self.open_with(Endpoint::builder(), ip, port)
+    }
+
+    fn open_with(&self, builder: Builder, ip: IpAddr, port: u16) -> (Endpoint, Peer) {
         let name = |number| Name::new(port.into(), number);
-        let builder = Endpoint::builder()
-            .transport(Transport::Verbs)
-            .device(&self.device)
-            .connect_timeout(PATIENCE);
+        let builder =
+            builder.transport(Transport::Verbs).device(&self.device).connect_timeout(PATIENCE);
         let endpoint = builder.name(name(self.number)).port(port).open().unwrap();
         let peer =
             endpoint.add_peer(&Address::new(name(3 - self.number), SocketAddr::new(ip, port)));
@@ -118,7 +123,8 @@ fn requests_cross(side: &Side) -> Completion {
         return Completion::ignored_with(guest::NOT_A_GUEST);
     }
     let (endpoint, peer) = side.open(side.others[0], side.port);
-    let (control, other) = side.open(side.others[0], side.port + 1);
+    let unprobed = Endpoint::builder().peer_timeout(Duration::ZERO);
+    let (control, other) = side.open_with(unprobed, side.others[0], side.port + 1);
     meet(&control, other);
     meet(&control, other);
     // Both requests leave at this moment, and spend far longer on the way than the sides differ.
@@ -170,6 +176,31 @@ fn crash(side: &Side) -> Completion {
         let Err(Error::Peer { cause, .. }) = ended else { panic!("{ended:?}") };
         assert!(matches!(cause, PeerError::Disconnected | PeerError::LinkFailed(_)), "{cause:?}");
     }
+    Completion::Completed
+}
+
+fn outages(side: &Side) -> Completion {
+    if !guest::is_guest() {
+        return Completion::ignored_with(guest::NOT_A_GUEST);
+    }
+    // With the other side's hardware address wrong, packets are lost and no link event tells.
+    let neighbour = format!("{} dev eth0", side.others[0]);
+    let cut = format!("ip neighbour replace {neighbour} lladdr 02:00:00:00:00:99 nud permanent");
+    let mend = format!("ip neighbour delete {neighbour}");
+    let (endpoint, peer) = side.open(side.others[0], side.port);
+    meet(&endpoint, peer);
+    std::thread::scope(|scope| {
+        let outage = guest::Change::make(&[&cut], &[&mend]);
+        scope.spawn(|| side.exchange(&endpoint, peer));
+        std::thread::sleep(Duration::from_secs(2));
+        drop(outage);
+    });
+    meet(&endpoint, peer);
+    std::thread::sleep(Duration::from_secs(1));
+    let _outage = guest::Change::make(&[&cut], &[&mend]);
+    let ended = wait(endpoint.irecv(Filter::new(2).source(peer), Vec::<u8>::new())).0;
+    assert!(matches!(ended, Err(Error::Peer { cause: PeerError::LinkFailed(_), .. })), "{ended:?}");
+    assert!(endpoint.counters().probes > 0);
     Completion::Completed
 }
 

@@ -109,6 +109,13 @@ impl Endpoint {
         self.shared.lock().core.counters()
     }
 
+    /// Explains a wait. For each peer in use it gives the state, credits, queued sends, transfers
+    /// in flight, and the oldest unmatched messages and receives. The text is for people, and may
+    /// change.
+    pub fn report(&self) -> String {
+        self.shared.lock().core.report()
+    }
+
     /// The name and value of each setting in force.
     pub fn settings(&self) -> Vec<(&'static str, String)> {
         self.shared.lock().core.settings.describe()

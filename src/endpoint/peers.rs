@@ -85,6 +85,12 @@ impl Endpoint {
         self.shared.wait_for(state, Interest::Anything, |state| state.core.finish_removal(peer))
     }
 
+    /// The peers that have failed or closed, each with the error that its operations give. A peer
+    /// leaves this list when it is added again, removed, or connects afresh.
+    pub fn failed_peers(&self) -> Vec<(Peer, Error)> {
+        self.shared.lock().core.failed_peers()
+    }
+
     /// The peer's name and where it listens.
     pub fn peer_address(&self, peer: Peer) -> Result<Address> {
         self.shared.lock().core.peer_address(peer)

@@ -23,11 +23,7 @@ impl Endpoint {
         timeout: Option<Duration>,
     ) -> Result<Option<Status>> {
         let filter = filter.into();
-        self.shared
-            .wait(self.shared.lock(), timeout, Interest::Anything, |state| {
-                state.core.probe(&filter).transpose()
-            })
-            .transpose()
+        self.look(&filter, timeout, |state| state.core.probe(&filter))
     }
 
     /// Like [`Endpoint::probe`], but takes the message, so that no other receive or thread can.
@@ -38,29 +34,39 @@ impl Endpoint {
         timeout: Option<Duration>,
     ) -> Result<Option<Claim>> {
         let filter = filter.into();
-        let found = self.shared.wait(self.shared.lock(), timeout, Interest::Anything, |state| {
-            state.core.claim(&filter).transpose()
-        });
-        Ok(found.transpose()?.map(|(id, status)| Claim {
-            shared: self.shared.clone(),
-            id: Some(id),
-            status,
-        }))
+        let found = self.look(&filter, timeout, |state| state.core.claim(&filter));
+        Ok(found?.map(|(id, status)| Claim { shared: self.shared.clone(), id: Some(id), status }))
     }
 
     /// Waits for a message of any size and returns it in a new buffer.
     pub fn recv_vec(&self, filter: impl Into<Filter>) -> Result<(Status, Vec<u8>)> {
         let filter = filter.into();
         // The message is claimed only once it has a buffer, so a failure leaves it to be received.
-        let (buffer, (id, status)) =
-            self.shared.wait_for(self.shared.lock(), Interest::Anything, |state| {
-                let buffer =
-                    state.core.probe(&filter).transpose()?.and_then(|status| allocate(status.len));
-                Some(buffer.and_then(|buffer| {
-                    Ok((buffer, state.core.claim(&filter)?.expect("the probe found it")))
-                }))
-            })?;
+        let found = self.look(&filter, None, |state| {
+            let Some(status) = state.core.probe(&filter)? else { return Ok(None) };
+            Ok(Some((
+                allocate(status.len)?,
+                state.core.claim(&filter)?.expect("the probe found it"),
+            )))
+        });
+        let (buffer, (id, status)) = found?.expect("only a timeout ends a wait early");
         Claim { shared: self.shared.clone(), id: Some(id), status }.fill(buffer)
+    }
+
+    /// Waits until `find` has a message for `filter`, or an error.
+    fn look<T>(
+        &self,
+        filter: &Filter,
+        timeout: Option<Duration>,
+        mut find: impl FnMut(&mut State) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        let awaited = filter.source.filter(|_| timeout != Some(Duration::ZERO));
+        let mut state = self.shared.lock();
+        awaited.into_iter().for_each(|source| state.core.start_probing(source));
+        let found =
+            self.shared.wait(state, timeout, Interest::Anything, |state| find(state).transpose());
+        awaited.into_iter().for_each(|source| self.shared.lock().core.stop_probing(source));
+        found.transpose()
     }
 }
 

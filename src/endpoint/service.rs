@@ -90,7 +90,11 @@ fn run(shared: &Shared, devices: &[OwnedFd]) {
         }
         let timeout =
             state.serve(unprompted).map(|next| next.since(state.core.device.now()).into());
+        let stall = state.core.take_stall_report();
         drop(state);
+        if let Some(report) = stall {
+            crate::say(format_args!("verbline: {report}"));
+        }
         unprompted = ppoll(&mut fds, timeout, None) == Ok(0);
         if fds[0].any() == Some(true) {
             let _ = kick.read();

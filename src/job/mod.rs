@@ -1,6 +1,6 @@
 //! Whole jobs: ranks that a launcher starts, and that find each other through it.
 //!
-//! This is a layer above [`Endpoint`], and uses only its public API.
+//! This is a layer above [`Endpoint`], and knows nothing of the protocol.
 
 mod barrier;
 mod error;
@@ -16,7 +16,7 @@ use rustc_hash::FxHashMap;
 pub use self::error::LauncherError;
 use self::launcher::Launcher;
 use self::start::Start;
-use crate::error::{DeviceError, Error, Result};
+use crate::error::{Error, Result};
 use crate::{Address, Builder, Endpoint, Name, Peer};
 
 /// This process's place among those that a launcher started together.
@@ -62,15 +62,18 @@ impl Job {
     /// Joins the job, with an endpoint that `builder` opens.
     ///
     /// The job chooses the endpoint's [`Name`]: all ranks share a random group, and its rank is
-    /// the job's. A name in the builder is not used.
+    /// the job's. A name in the builder is not used. Unless the builder or the environment has a
+    /// [`key`](Builder::key), the job draws one, so only its own ranks can connect.
     pub fn join_with(builder: Builder) -> Result<Self> {
         let variable = |name: &str| Some(std::env::var_os(name)?.to_string_lossy().into_owned());
         let Some(start) = Start::detect(variable)? else {
-            let endpoint = builder.name(Name::new(draw_group()?, 0)).open()?;
+            let endpoint = builder.name(Name::new(crate::random()?, 0)).open()?;
             return Ok(Self::new(endpoint, 1, None));
         };
         let mut launcher = Launcher::connect(start)?;
-        let name = Name::new(agree_on_group(&mut launcher)?, launcher.rank);
+        let (group, key) = agree_on_group(&mut launcher)?;
+        let name = Name::new(group, launcher.rank);
+        let builder = if builder.has_key() { builder } else { builder.key(&format!("{key:032x}")) };
         let endpoint = builder.name(name).open()?;
         launcher.pmi.put(&address_key(name.rank()), &endpoint.address().to_bytes())?;
         launcher.pmi.fence(Some(&endpoint))?;
@@ -149,20 +152,17 @@ impl Job {
     }
 }
 
-/// Rank 0 draws the group, and the others read it.
-fn agree_on_group(launcher: &mut Launcher) -> Result<u64> {
+/// Rank 0 draws the group and a key, and the others read them.
+fn agree_on_group(launcher: &mut Launcher) -> Result<(u64, u128)> {
     if launcher.rank == 0 {
-        launcher.pmi.put(GROUP_KEY, &draw_group()?.to_le_bytes())?;
+        let drawn = [crate::random()?, crate::random()?, crate::random()?].map(u64::to_le_bytes);
+        launcher.pmi.put(GROUP_KEY, drawn.as_flattened())?;
     }
     launcher.pmi.fence(None)?;
-    Ok(launcher.pmi.get(GROUP_KEY, |bytes| bytes.try_into().ok().map(u64::from_le_bytes))?)
-}
-
-fn draw_group() -> Result<u64, DeviceError> {
-    getrandom::u64().map_err(|error| DeviceError::System {
-        action: "draw random numbers",
-        errno: error.raw_os_error().unwrap_or(0),
-    })
+    Ok(launcher.pmi.get(GROUP_KEY, |bytes| {
+        let (group, key) = bytes.split_first_chunk()?;
+        Some((u64::from_le_bytes(*group), u128::from_le_bytes(key.try_into().ok()?)))
+    })?)
 }
 
 impl Drop for Job {

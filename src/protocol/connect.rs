@@ -10,6 +10,7 @@ use super::credits::MIN_WINDOW;
 use super::handshake::{Answer, Session};
 use super::operations::State;
 use super::peers::{Dialing, Unreached};
+use super::proof::Transcript;
 use super::timers::Timer;
 use super::wire::{Header, Hello, Purpose, Record, Unreadable, Violation, Writer};
 use crate::address::{Address, Name, PeerKey};
@@ -37,8 +38,21 @@ pub(super) enum Attempt {
         session: Session,
         order: u64,
     },
-    /// We sent LNAK or CNAK.
+    /// We sent LNAK.
     Refused,
+    /// We sent CNAK.
+    Withdrawn,
+}
+
+impl Attempt {
+    /// Its place in [`Core::callers`], if the other side began it.
+    fn caller(self) -> Option<usize> {
+        match self {
+            Self::Refused => Some(0),
+            Self::Accepted { .. } => Some(1),
+            _ => None,
+        }
+    }
 }
 
 /// The pause after `failures` attempts: from 5 ms to half a second, less up to half for jitter.
@@ -60,14 +74,37 @@ impl<D: Device> Core<D> {
         }
     }
 
-    pub(super) fn track(&mut self, link: LinkId, attempt: Attempt, limit: Duration) {
-        self.attempts.insert(link, attempt);
+    /// Starts an attempt of ours.
+    pub(super) fn request(
+        &mut self,
+        door: Door,
+        request: Greeting,
+        attempt: Attempt,
+        limit: Duration,
+    ) -> Result<LinkId, Loss> {
+        let request = self.key.seal_request(request);
+        let link = self.device.connect(door, &request)?;
+        self.track(link, attempt, Transcript { request, answer: [0; _] }, limit);
+        Ok(link)
+    }
+
+    pub(super) fn track(
+        &mut self,
+        link: LinkId,
+        attempt: Attempt,
+        said: Transcript,
+        limit: Duration,
+    ) {
+        attempt.caller().into_iter().for_each(|kind| self.callers[kind] += 1);
+        self.attempts.insert(link, (attempt, said));
         self.timers.set(Timer::Handshake(link), self.device.now() + limit);
     }
 
     fn untrack(&mut self, link: LinkId) -> Option<Attempt> {
         self.timers.clear(Timer::Handshake(link));
-        self.attempts.remove(link)
+        let (attempt, _) = self.attempts.remove(link)?;
+        attempt.caller().into_iter().for_each(|kind| self.callers[kind] -= 1);
+        Some(attempt)
     }
 
     pub(super) fn drop_attempt(&mut self, link: LinkId) {
@@ -75,17 +112,23 @@ impl<D: Device> Core<D> {
         self.device.close(link);
     }
 
-    /// Starts an attempt if sends are waiting and nothing else is under way.
+    /// Starts an attempt if one is wanted and nothing else is under way.
     pub(super) fn dial_if_needed(&mut self, key: PeerKey) {
         let (now, timeout) = (self.device.now(), self.settings.connect_timeout);
         let peer = &mut self.peers[key];
-        if peer.waiting.is_empty() {
+        let has_sends = !peer.waiting.is_empty();
+        if !has_sends && (!peer.awaited || peer.leaving) {
             return;
         }
-        let dialing = peer.dialing.get_or_insert_with(|| {
+        let dialing =
+            peer.dialing.get_or_insert(Dialing { started: now, attempts: 0, doors: 1, last: None });
+        // A receive has no deadline until an attempt has failed. A peer that is stopped in a
+        // debugger gives no answer either, and only the device can tell that from a dead one.
+        let is_patient = !has_sends && dialing.last.is_none();
+        if !is_patient && self.timers.get(Timer::GiveUp(key)).is_none() {
+            dialing.started = now;
             self.timers.set(Timer::GiveUp(key), now + timeout);
-            Dialing { started: now, attempts: 0, doors: 1, last: None }
-        });
+        }
         if !peer.handshake.is_idle() || self.timers.get(Timer::Redial(key)).is_some() {
             return;
         }
@@ -96,15 +139,13 @@ impl<D: Device> Core<D> {
             Err(loss) => return self.retry(key, Unreached::Lost(loss)),
         };
         dialing.doors = doors.len() as u32;
-        let share = timeout / dialing.doors;
+        let share = if is_patient { Duration::MAX } else { timeout / dialing.doors };
         let (epoch, expects) = (peer.handshake.epoch(), Hello::digest(peer.address.name()));
         self.counters.connect_attempts += 1;
         let request = Hello { epoch, expects, ..self.hello(Purpose::Connect) };
-        match self.device.connect(doors[turn % doors.len()], &request.encode(self.version)) {
-            Ok(link) => {
-                self.peers[key].handshake.dial(link);
-                self.track(link, Attempt::Dialing(key), share);
-            }
+        let (door, request) = (doors[turn % doors.len()], request.encode(self.version));
+        match self.request(door, request, Attempt::Dialing(key), share) {
+            Ok(link) => self.peers[key].handshake.dial(link),
             Err(loss) => self.retry(key, Unreached::Lost(loss)),
         }
     }
@@ -134,6 +175,7 @@ impl<D: Device> Core<D> {
     }
 
     pub(super) fn give_up(&mut self, key: PeerKey) {
+        let is_wanted = !self.peers[key].waiting.is_empty() || self.is_awaited(key);
         let peer = &mut self.peers[key];
         let Some(Dialing { started, last, .. }) = peer.dialing.take() else { return };
         let why = last.unwrap_or(Unreached::Lost(Loss::NoAnswer));
@@ -142,7 +184,7 @@ impl<D: Device> Core<D> {
             peer.address.sockets()[0],
             self.device.now().since(started),
         );
-        if peer.leaving {
+        if peer.leaving && is_wanted {
             peer.undrained = Some(error.clone());
         }
         if let Some(link) = peer.handshake.dialing() {
@@ -150,37 +192,69 @@ impl<D: Device> Core<D> {
             self.drop_attempt(link);
         }
         log::debug!("{error}");
-        self.fail_peer(key, &error);
+        if is_wanted { self.fail_peer(key, &error) } else { self.stop_dialing(key) }
     }
 
-    pub(super) fn on_request(&mut self, link: LinkId, greeting: &Greeting) {
-        let (purpose, epoch, attempt) = match Hello::decode(greeting, self.version) {
-            Ok(hello @ Hello { purpose: Purpose::Connect, .. }) => match self.answer(hello) {
-                Some(answer) => answer,
-                None => return self.device.close(link),
-            },
-            Ok(Hello { purpose: Purpose::Lookup, .. }) if self.closed => {
-                return self.device.close(link);
-            }
-            Ok(Hello { purpose: Purpose::Lookup, .. }) => (Purpose::Identity, 0, Attempt::Refused),
-            Err(Unreadable::Version(theirs)) => {
-                log::warn!("a peer {}", PeerError::Version { ours: self.version, theirs });
-                (Purpose::Identity, 0, Attempt::Refused)
-            }
-            Ok(_) | Err(Unreadable::Stranger) => {
-                log::info!("refused a connection that does not speak Verbline's protocol");
-                self.counters.protocol_errors += 1;
-                return self.device.close(link);
-            }
+    pub(super) fn on_request(&mut self, link: LinkId, request: &Greeting) {
+        let Some((hello, attempt)) = self.consider(request) else { return self.device.close(link) };
+        let mut answer = Hello { rail: self.device.rail(link), ..hello }.encode(self.version);
+        // A stranger is given nothing that depends on the key.
+        if hello.purpose != Purpose::Denied {
+            answer = self.key.seal_answer(request, answer);
+        }
+        let said = Transcript { request: *request, answer };
+        let limit = match attempt {
+            Attempt::Refused => ANSWER_TIME,
+            _ => self.settings.connect_timeout.max(ANSWER_TIME),
         };
-        self.track(link, attempt, self.settings.connect_timeout.max(ANSWER_TIME));
-        let answer = Hello { epoch, rail: self.device.rail(link), ..self.hello(purpose) };
-        if let Err(loss) = self.device.accept(link, &answer.encode(self.version)) {
+        self.track(link, attempt, said, limit);
+        if let Err(loss) = self.device.accept(link, &answer) {
             if let Loss::Local(error) = &loss {
                 log::warn!("refused a connection: {error}");
             }
             self.on_attempt_lost(link, Unreached::Lost(loss));
         }
+    }
+
+    /// What to answer. `None` refuses the request without a word.
+    fn consider(&mut self, request: &Greeting) -> Option<(Hello, Attempt)> {
+        let [refused, accepted] = self.callers;
+        if refused + accepted >= self.settings.max_handshakes {
+            self.counters.handshakes_refused += 1;
+            return None;
+        }
+        let (hello, attempt) = match Hello::decode(request, self.version) {
+            Err(Unreadable::Version(theirs)) => {
+                log::warn!("a peer {}", PeerError::Version { ours: self.version, theirs });
+                (Hello::denial(), Attempt::Refused)
+            }
+            Ok(Hello { purpose: Purpose::Connect | Purpose::Lookup, .. })
+                if !self.key.admits_request(request) =>
+            {
+                log::warn!("refused a peer that does not share this endpoint's job key");
+                self.counters.protocol_errors += 1;
+                (Hello::denial(), Attempt::Refused)
+            }
+            Ok(hello @ Hello { purpose: Purpose::Connect, .. }) => {
+                let (purpose, epoch, attempt) = self.answer(hello)?;
+                (Hello { epoch, ..self.hello(purpose) }, attempt)
+            }
+            Ok(Hello { purpose: Purpose::Lookup, .. }) if self.closed => return None,
+            Ok(Hello { purpose: Purpose::Lookup, .. }) => {
+                (self.hello(Purpose::Identity), Attempt::Refused)
+            }
+            Ok(_) | Err(Unreadable::Stranger) => {
+                log::info!("refused a connection that does not speak Verbline's protocol");
+                self.counters.protocol_errors += 1;
+                return None;
+            }
+        };
+        // Strangers who linger must leave room for the job's own peers.
+        if hello.purpose == Purpose::Denied && refused >= self.settings.max_handshakes / 2 {
+            self.counters.handshakes_refused += 1;
+            return None;
+        }
+        Some((hello, attempt))
     }
 
     /// Decides on a request to connect. `None` refuses it without a word.
@@ -225,9 +299,18 @@ impl<D: Device> Core<D> {
     }
 
     pub(super) fn on_accepted(&mut self, link: LinkId, greeting: &Greeting) {
+        #[cfg(feature = "__testing")]
+        if self.go_on_replaying(link) {
+            return;
+        }
         let Ok(hello) = Hello::decode(greeting, self.version) else {
             return self.on_unusable(link, greeting);
         };
+        let Some(&(_, Transcript { request, .. })) = self.attempts.get(link) else { return };
+        let said = Transcript { request, answer: *greeting };
+        if hello.purpose == Purpose::Denied || !self.key.admits_answer(&said) {
+            return self.on_attempt_lost(link, Unreached::Peer(PeerError::WrongKey));
+        }
         match self.untrack(link) {
             Some(Attempt::Lookup(lookup)) => self.settle_lookup(lookup, Ok(hello.name)),
             Some(Attempt::Dialing(key)) if self.peers.contains_key(key) => {
@@ -239,12 +322,16 @@ impl<D: Device> Core<D> {
                     && hello.purpose == Purpose::Lack
                     && peer.handshake.on_lack(link, session, self.answered)
                 {
+                    let proof =
+                        self.key.seal_cack(&said, self.device.rail(link), &self.address.to_bytes());
+                    #[cfg(feature = "__testing")]
+                    self.record_handshake(request, proof);
                     return self.open_connection(
                         link,
                         key,
                         session,
                         hello.rail,
-                        Some(Control::Cack),
+                        Some(Control::Cack(proof)),
                     );
                 }
                 match (peer.handshake.on_end(link), expected) {
@@ -256,10 +343,10 @@ impl<D: Device> Core<D> {
             }
             _ => {}
         }
-        self.send_cnak(link);
+        self.send_cnak(link, said);
     }
 
-    fn send_cnak(&mut self, link: LinkId) {
+    fn send_cnak(&mut self, link: LinkId, said: Transcript) {
         // The listener takes a disconnect for a CNAK as well.
         if self.device.open_frame(link, Lane::Control).is_err() {
             return self.drop_attempt(link);
@@ -270,7 +357,7 @@ impl<D: Device> Core<D> {
         self.device.send_frame(link, used, true);
         self.device.flush(link);
         self.counters.frames_sent += 1;
-        self.track(link, Attempt::Refused, ANSWER_TIME);
+        self.track(link, Attempt::Withdrawn, said, ANSWER_TIME);
     }
 
     /// Handles the first record on a link that we answered. Returns whether it became a connection.
@@ -282,7 +369,13 @@ impl<D: Device> Core<D> {
     ) -> Result<bool, Violation> {
         let (rail, address, name, session, order) = match (record, self.attempts.get(link)) {
             (Record::Cnak, _) => return Ok(false),
-            (Record::Cack { rail, address }, Some(&Attempt::Accepted { name, session, order })) => {
+            (
+                Record::Cack { rail, proof, address },
+                Some(&(Attempt::Accepted { name, session, order }, said)),
+            ) => {
+                if !self.key.admits_cack(&said, rail, address, &proof) {
+                    return Err("a CACK without proof of the job key");
+                }
                 (rail, address, name, session, order)
             }
             _ => return Err("a frame before the handshake ended"),
@@ -357,16 +450,16 @@ impl<D: Device> Core<D> {
                 }
             }
             // The peer's own timer makes us connect afresh if we have to.
-            Some(Attempt::Accepted { .. } | Attempt::Refused) | None => {}
+            Some(Attempt::Accepted { .. } | Attempt::Refused | Attempt::Withdrawn) | None => {}
         }
     }
 
     /// Asks once who listens at `door`.
     pub fn start_lookup(&mut self, door: Door, limit: Duration) -> LookupId {
         let lookup = self.lookups.insert(None);
-        match self.device.connect(door, &self.hello(Purpose::Lookup).encode(self.version)) {
-            Ok(link) => self.track(link, Attempt::Lookup(lookup), limit),
-            Err(loss) => self.settle_lookup(lookup, Err(Unreached::Lost(loss))),
+        let request = self.hello(Purpose::Lookup).encode(self.version);
+        if let Err(loss) = self.request(door, request, Attempt::Lookup(lookup), limit) {
+            self.settle_lookup(lookup, Err(Unreached::Lost(loss)));
         }
         lookup
     }

@@ -8,6 +8,7 @@ use super::OpId;
 use super::credits::Credits;
 use super::incoming::IncomingId;
 use super::outgoing::OutgoingId;
+use super::proof::Proof;
 use super::sends::Burst;
 use super::wire::Record;
 use crate::address::PeerKey;
@@ -15,7 +16,7 @@ use crate::address::PeerKey;
 /// A record that goes ahead of queued data.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Control {
-    Cack,
+    Cack(Proof),
     Record(Record<'static>),
     /// The reply to a get, which is read from the region when it leaves.
     Fetch {

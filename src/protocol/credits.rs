@@ -34,6 +34,10 @@ impl Default for Credits {
 }
 
 impl Credits {
+    pub fn held(&self) -> u16 {
+        self.held
+    }
+
     pub fn window(&self) -> u16 {
         self.window
     }

@@ -22,6 +22,12 @@ pub(super) struct Arrival {
     body: Body,
 }
 
+impl Arrival {
+    pub fn len(&self) -> usize {
+        self.status.len
+    }
+}
+
 pub(super) enum Body {
     Whole(Vec<u8>),
     Transfer(IncomingId),
@@ -117,8 +123,8 @@ impl<D: Device> Core<D> {
 
     #[inline(always)]
     pub fn receive(&mut self, op: OpId, filter: &Filter) {
-        let is_well = |source| self.known(source).is_some_and(|peer| peer.failure.is_none());
-        if self.unexpected.is_empty() && filter.source.is_none_or(is_well) {
+        let is_connected = |source| self.active_link(source).is_some();
+        if self.unexpected.is_empty() && filter.source.is_none_or(is_connected) {
             self.post(op, filter)
         } else {
             self.receive_waiting(op, *filter)
@@ -134,7 +140,10 @@ impl<D: Device> Core<D> {
     #[inline(never)]
     fn receive_waiting(&mut self, op: OpId, filter: Filter) {
         match self.find(&filter) {
-            Ok(None) => self.post(op, &filter),
+            Ok(None) => {
+                self.post(op, &filter);
+                filter.source.into_iter().for_each(|source| self.expect(source.key()));
+            }
             Ok(Some(place)) => {
                 let arrival = self.unexpected.remove(place);
                 self.deliver(arrival, op);

@@ -4,11 +4,49 @@ use std::net::SocketAddr;
 
 use super::Core;
 use super::connect::Attempt;
-use super::wire::{Header, Hello, Purpose};
+use super::proof::{Proof, Transcript};
+use super::wire::{Header, Hello, Purpose, Record, Writer};
 use crate::address::{Address, Peer};
 use crate::device::{Device, Greeting, Lane, LinkId};
 
+/// What a connector said in a handshake: its request, and the proof and address of its CACK.
+#[derive(Clone)]
+pub struct Recording {
+    request: Greeting,
+    proof: Proof,
+    address: Vec<u8>,
+}
+
 impl<D: Device> Core<D> {
+    pub(super) fn record_handshake(&mut self, request: Greeting, proof: Proof) {
+        self.recording = Some(Recording { request, proof, address: self.address.to_bytes() });
+    }
+
+    pub fn last_handshake(&self) -> Recording {
+        self.recording.clone().expect("the endpoint has connected")
+    }
+
+    /// Sends the recorded request, and the recorded CACK whatever the answer.
+    pub fn replay(&mut self, to: SocketAddr, recording: Recording) {
+        self.send_raw_request(to, &recording.request);
+        self.replaying = Some(recording);
+    }
+
+    /// Returns false unless a replay was waiting for this answer.
+    pub(super) fn go_on_replaying(&mut self, link: LinkId) -> bool {
+        let Some(Recording { proof, address, .. }) = self.replaying.take() else { return false };
+        self.device.open_frame(link, Lane::Control).expect("a new link has room");
+        let mut used = Header::SIZE;
+        Header::default().write(self.device.frame());
+        let eager = Record::Eager { label: Default::default(), payload: b"replayed" };
+        for record in [Record::Cack { rail: 0, proof, address: &address }, eager] {
+            Writer { frame: self.device.frame(), used: &mut used }.write(record);
+        }
+        self.device.send_frame(link, used, false);
+        self.device.flush(link);
+        true
+    }
+
     fn link_to(&self, peer: Peer) -> LinkId {
         self.peers[peer.key()].handshake.active().expect("the peer is connected")
     }
@@ -38,13 +76,20 @@ impl<D: Device> Core<D> {
         true
     }
 
+    /// Sends a whole frame and spends no credit. Returns false if the link has no room or has ended.
+    pub fn send_without_credit(&mut self, peer: Peer, frame: &[u8]) -> bool {
+        let fill = |room: &mut [u8]| room.copy_from_slice(frame);
+        self.active_link(peer).is_some_and(|link| self.device.send_at_once(link, frame.len(), fill))
+    }
+
     /// Sends a request that is an orphan from the start.
     pub fn send_raw_request(&mut self, to: SocketAddr, greeting: &Greeting) {
         let doors = self.device.doors(&Address::new(self.address.name(), to));
         let link = doors
             .and_then(|doors| self.device.connect(doors[0], greeting))
             .expect("the address has a route");
-        self.track(link, Attempt::Dialing(self.this.key()), self.settings.connect_timeout);
+        let said = Transcript { request: *greeting, answer: [0; _] };
+        self.track(link, Attempt::Dialing(self.this.key()), said, self.settings.connect_timeout);
     }
 
     pub fn repeat_request(&mut self, peer: Peer) {
@@ -53,6 +98,7 @@ impl<D: Device> Core<D> {
         let (epoch, expects) = (peer.handshake.epoch() - 1, Hello::digest(peer.address.name()));
         let greeting =
             Hello { epoch, expects, ..self.hello(Purpose::Connect) }.encode(self.version);
-        self.send_raw_request(peer.address.sockets()[0], &greeting);
+        let (socket, greeting) = (peer.address.sockets()[0], self.key.seal_request(greeting));
+        self.send_raw_request(socket, &greeting);
     }
 }

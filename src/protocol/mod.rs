@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod access;
+mod awaited;
 mod backlog;
 mod close;
 mod connect;
@@ -21,10 +22,12 @@ mod matching;
 mod operations;
 mod outgoing;
 mod peers;
+mod proof;
 mod reads;
 mod receive;
 mod regions;
 mod relayed;
+mod report;
 mod sends;
 mod slots;
 mod timers;
@@ -46,13 +49,17 @@ use self::connect::{Attempt, LookupId};
 use self::connection::Connection;
 use self::delivery::Arrival;
 pub(crate) use self::delivery::ClaimId;
+#[cfg(feature = "__testing")]
+pub use self::hooks::Recording;
 use self::incoming::{Incoming, IncomingId};
 pub(crate) use self::inject::Injection;
 use self::matching::{Posted, Unexpected};
 use self::outgoing::{Exposed, Outgoing, OutgoingId};
 use self::peers::PeerState;
 pub(crate) use self::peers::Unreached;
+use self::proof::{JobKey, Transcript};
 use self::regions::Region;
+use self::report::Stall;
 pub(crate) use self::slots::OpId;
 use self::slots::Slots;
 use self::timers::{Timer, Timers};
@@ -87,8 +94,11 @@ pub(crate) struct Core<D> {
     peers: SlotMap<PeerKey, PeerState>,
     names: FxHashMap<Name, PeerKey>,
     /// Links in their handshake, and how many handshakes have been answered.
-    attempts: SecondaryMap<LinkId, Attempt>,
+    attempts: SecondaryMap<LinkId, (Attempt, Transcript)>,
     answered: u64,
+    /// Of those that others began, how many we have refused and how many we have let go on.
+    callers: [usize; 2],
+    key: JobKey,
     lookups: SlotMap<LookupId, Option<Result<Name, Unreached>>>,
     connections: SecondaryMap<LinkId, Connection>,
     /// How many connections are closing.
@@ -136,6 +146,11 @@ pub(crate) struct Core<D> {
     next_tick: Time,
     /// Frames and one-sided pieces handed to the device, to tell whether a pump got anywhere.
     posts: u64,
+    stall: Stall,
+    #[cfg(feature = "__testing")]
+    recording: Option<Recording>,
+    #[cfg(feature = "__testing")]
+    replaying: Option<Recording>,
     pub counters: Counters,
 }
 
@@ -143,10 +158,12 @@ impl<D: Device> Core<D> {
     pub fn new(device: D, settings: Settings, address: Address, mut random: fastrand::Rng) -> Self {
         let mut peers = SlotMap::with_key();
         let key = peers.insert(PeerState::new(address.clone(), address.name()));
+        let incarnation = random.u64(..);
         Self {
             device,
+            key: JobKey::new(settings.key.bytes(), incarnation),
             settings,
-            incarnation: random.u64(..),
+            incarnation,
             version: wire::VERSION,
             this: Peer::new(key, random.u32(..)),
             random,
@@ -156,6 +173,7 @@ impl<D: Device> Core<D> {
             address,
             attempts: SecondaryMap::new(),
             answered: 0,
+            callers: [0; 2],
             lookups: SlotMap::with_key(),
             connections: SecondaryMap::new(),
             closing: 0,
@@ -188,6 +206,11 @@ impl<D: Device> Core<D> {
             hold_tick_until: None,
             next_tick: Time::default(),
             posts: 0,
+            stall: Stall::default(),
+            #[cfg(feature = "__testing")]
+            recording: None,
+            #[cfg(feature = "__testing")]
+            replaying: None,
             counters: Counters::default(),
         }
     }
@@ -297,6 +320,7 @@ impl<D: Device> Core<D> {
             match timer {
                 Timer::Redial(peer) => self.dial_if_needed(peer),
                 Timer::GiveUp(peer) => self.give_up(peer),
+                Timer::Awaited => self.dial_awaited(),
                 Timer::Handshake(link) => self.on_handshake_timeout(link),
                 Timer::Close(link) => self.on_close_timeout(link),
             }
@@ -317,7 +341,8 @@ impl<D: Device> Core<D> {
         self.hold_tick_until = self.hold_tick_until.filter(|&until| now < until);
         self.timers.service_due = false;
         let fast_tick = (self.hold_tick_until.is_some() || !drained).then(|| now + HOLD_TICK);
-        let tick = (!self.connections.is_empty()).then_some(self.next_tick);
+        let ticks = !self.connections.is_empty() || !self.settings.stall_report.is_zero();
+        let tick = ticks.then_some(self.next_tick);
         [self.timers.next(), fast_tick, tick].into_iter().flatten().min()
     }
 

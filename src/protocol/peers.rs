@@ -19,6 +19,10 @@ pub(super) struct PeerState {
     /// Sends and one-sided operations that wait for a connection.
     pub waiting: VecDeque<OpId>,
     pub dialing: Option<Dialing>,
+    /// Whether we connect even with nothing to send, because something waits for its messages.
+    pub awaited: bool,
+    /// Blocking probes that name it.
+    pub probes: usize,
     /// Why operations fail. It stays until the peer is added again or connects to us, so that a
     /// new connection never hides the messages that an old one lost.
     pub failure: Option<Error>,
@@ -84,6 +88,8 @@ impl PeerState {
             address,
             waiting: VecDeque::new(),
             dialing: None,
+            awaited: false,
+            probes: 0,
             failure: None,
             leaving: false,
             undrained: None,
@@ -167,7 +173,7 @@ impl<D: Device> Core<D> {
     }
 
     pub(super) fn stop_dialing(&mut self, key: PeerKey) {
-        self.peers[key].dialing = None;
+        (self.peers[key].dialing, self.peers[key].awaited) = (None, false);
         self.timers.clear(Timer::Redial(key));
         self.timers.clear(Timer::GiveUp(key));
     }

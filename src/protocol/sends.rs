@@ -93,7 +93,7 @@ impl<D: Device> Core<D> {
             return self.fail(op, error);
         }
         peer.waiting.push_back(op);
-        if peer.dialing.is_none() {
+        if peer.waiting.len() == 1 {
             self.dial_if_needed(to.key());
         }
     }

@@ -14,6 +14,8 @@ pub(super) enum Timer {
     Redial(PeerKey),
     /// The peer has not been reached in time.
     GiveUp(PeerKey),
+    /// Peers that we wait for have had time to connect.
+    Awaited,
     /// A link's handshake has stalled.
     Handshake(LinkId),
     /// A closing connection may have stalled.

@@ -133,12 +133,12 @@ impl<D: Device> Core<D> {
         connection.owed_frames = connection.owed_frames.saturating_sub(1);
         connection.stalled &= !has_records;
         connection.lively |= has_records && connection.farewell.is_some() && !goodbye;
-        self.seal_frame(
-            link,
-            used,
-            if with_data && has_records { Lane::Data } else { Lane::Control },
-            goodbye,
-        );
+        // The pieces of a relayed get travel as control records, and need a wide window all the same.
+        let is_data = with_data && has_records || used > PACKET / 2;
+        self.seal_frame(link, used, if is_data { Lane::Data } else { Lane::Control }, goodbye);
+        if goodbye {
+            self.device.hurry(link);
+        }
         true
     }
 
@@ -172,9 +172,10 @@ impl<D: Device> Core<D> {
             let writer = Writer { frame: self.device.frame(), used };
             match connection.control.pop_front() {
                 // It is a connection's first record, so the address fits.
-                Some(Control::Cack) => {
+                Some(Control::Cack(proof)) => {
                     let cack = Record::Cack {
                         rail: self.device.rail(link),
+                        proof,
                         address: &self.address.to_bytes(),
                     };
                     Writer { frame: self.device.frame(), used }.write(cack)

@@ -1,12 +1,14 @@
 //! Every setting, declared once. The builder's methods, the `VERBLINE_*` variables and the table
 //! in `docs/settings.md` all follow from the list below.
 
+mod key;
 mod value;
 
 use std::net::{Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
-use self::value::{Bytes, Choice, Count, Kind, Seconds, Switch, Text};
+use self::key::{Key, Secret};
+use self::value::{Bytes, Choice, Count, Kind, Seconds, Switch, Text, Timeout};
 pub use self::value::{Exposure, Protocol, Transport};
 use crate::address::Name;
 use crate::error::{Error, Result};
@@ -125,14 +127,26 @@ settings! {
     /// Whether the adapter does the atomics on this endpoint's regions, if it can. If not, the
     /// endpoint does them when it polls.
     adapter_atomics(bool): bool = true, Switch;
+    /// The job key. Only a peer that proves it has the same can connect. Nothing is encrypted.
+    key(&str): Secret = Secret::default(), Key;
+    /// A file that holds the job key, in place of `key`.
+    key_file(&str): String = String::new(), Text;
+    /// Connections from others that may be in their handshake at once. More are refused, and try again.
+    max_handshakes(usize): usize = 256, Count(2..=65536);
     /// How long to keep trying to reach a peer.
     connect_timeout(Duration): Duration = Duration::from_secs(30), Seconds(Duration::from_millis(1)..=24 * HOUR);
+    /// Within this time a silent host or link is noticed, unless the adapter gives up sooner. 0 sends
+    /// no probes, and then only a send notices.
+    peer_timeout(Duration): Duration = Duration::from_secs(10), Timeout(Duration::from_secs(1)..=24 * HOUR);
     /// How long closing waits for a peer that takes nothing.
     close_timeout(Duration): Duration = Duration::from_secs(10), Seconds(Duration::from_millis(1)..=24 * HOUR);
     /// How long a wait polls after the last activity before it sleeps.
     spin_time(Duration): Duration = Duration::from_millis(2), Seconds(Duration::ZERO..=HOUR);
     /// Whether the service thread moves data at full speed while the program computes.
     progress_thread(bool): bool = false, Switch;
+    /// After this long with operations waiting and none ending, what they wait for is printed to
+    /// standard error. 0 is never.
+    stall_report(Duration): Duration = Duration::ZERO, Seconds(Duration::ZERO..=24 * HOUR);
     /// Whether closing prints the counters to standard error, on a line that starts `verbline stats:`.
     stats(bool): bool = false, Switch;
 }
@@ -190,7 +204,31 @@ impl Builder {
         for warning in variables.iter().filter_map(|(name, _)| misspelling(name)) {
             crate::warn(format_args!("{warning}"));
         }
-        Settings::resolve(&self.chosen, &variables)
+        let mut settings = Settings::resolve(&self.chosen, &variables)?;
+        // As for any one setting, what the program chose comes before the environment.
+        match (settings.key.bytes(), &*settings.key_file) {
+            (_, "") => {}
+            _ if self.chosen.key.is_some() && self.chosen.key_file.is_none() => {}
+            ([_, ..], path) if self.chosen.key.is_some() || self.chosen.key_file.is_none() => {
+                let expected = "either that or `key`, not both".into();
+                return Err(Error::Setting {
+                    name: "key_file".into(),
+                    value: path.into(),
+                    expected,
+                });
+            }
+            (_, path) => settings.key = Secret::read(path)?,
+        }
+        Ok(settings)
+    }
+
+    /// Whether the program or the environment names a job key.
+    pub(crate) fn has_key(&self) -> bool {
+        let is_set = |name| std::env::var(variable(name)).is_ok_and(|text| !text.trim().is_empty());
+        self.chosen.key.is_some()
+            || self.chosen.key_file.is_some()
+            || is_set("key")
+            || is_set("key_file")
     }
 }
 
@@ -231,7 +269,11 @@ fn parse<K: Kind>(name: &str, kind: &K, text: &str) -> Result<K::Value> {
 }
 
 fn refuse(name: &str, kind: &impl Kind, value: &str) -> Error {
-    Error::Setting { name: name.into(), value: value.into(), expected: kind.expected().into() }
+    Error::Setting {
+        name: name.into(),
+        value: kind.quote(value).into(),
+        expected: kind.expected().into(),
+    }
 }
 
 fn unknown(name: &str) -> Error {

@@ -95,6 +95,10 @@ pub(super) trait Kind {
     fn allows(&self, _value: &Self::Value) -> bool {
         true
     }
+    /// How an error repeats a value that was refused.
+    fn quote<'a>(&self, text: &'a str) -> &'a str {
+        text
+    }
 }
 
 /// Splits `64 KiB` into `64` and `kib`.
@@ -227,6 +231,29 @@ impl<T: Copy + fmt::Display> Kind for Choice<T> {
 
     fn expected(&self) -> String {
         format!("one of {}", self.0.iter().map(T::to_string).collect::<Vec<_>>().join(", "))
+    }
+}
+
+/// [`Seconds`], or 0 for never.
+pub(super) struct Timeout(pub RangeInclusive<Duration>);
+
+impl Kind for Timeout {
+    type Value = Duration;
+
+    fn parse(&self, text: &str) -> Option<Duration> {
+        Seconds(self.0.clone()).parse(text)
+    }
+
+    fn show(&self, value: &Duration) -> String {
+        Seconds(self.0.clone()).show(value)
+    }
+
+    fn expected(&self) -> String {
+        format!("{}, or 0", Seconds(self.0.clone()).expected())
+    }
+
+    fn allows(&self, value: &Duration) -> bool {
+        value.is_zero() || self.0.contains(value)
     }
 }
 

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use crate::endpoint::Shared;
+use crate::protocol::Recording;
 use crate::{Endpoint, Peer};
 
 /// Keeps an endpoint's service idle until it is dropped.
@@ -42,6 +43,11 @@ pub fn send_raw_frame(endpoint: &Endpoint, peer: Peer, records: &[u8]) {
     );
 }
 
+/// Sends these bytes as a whole frame, outside the credit account. Returns false if it could not.
+pub fn send_without_credit(endpoint: &Endpoint, peer: Peer, frame: &[u8]) -> bool {
+    endpoint.shared.lock().core.send_without_credit(peer, frame)
+}
+
 /// Sends a connection request with this private data.
 pub fn send_raw_request(endpoint: &Endpoint, to: SocketAddr, private_data: [u8; 56]) {
     endpoint.shared.lock().core.send_raw_request(to, &private_data);
@@ -55,4 +61,14 @@ pub fn repeat_request(endpoint: &Endpoint, peer: Peer) {
 /// Drops every connection with no goodbye, as a killed process would.
 pub fn crash(endpoint: Endpoint) {
     endpoint.shared.lock().core.abort();
+}
+
+/// What an eavesdropper saw of the last connection that the endpoint made.
+pub fn last_handshake(endpoint: &Endpoint) -> Recording {
+    endpoint.shared.lock().core.last_handshake()
+}
+
+/// Plays a handshake back to a listener, with a message behind it.
+pub fn replay(endpoint: &Endpoint, to: SocketAddr, recording: Recording) {
+    endpoint.shared.lock().core.replay(to, recording);
 }

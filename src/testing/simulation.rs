@@ -17,7 +17,7 @@ use crate::memory::Span;
 use crate::time::Time;
 use crate::{Builder, Endpoint, Result};
 
-/// A wait with no timeout is hopeless once the fabric has been silent for this long.
+/// A wait with no timeout is hopeless once the fabric has carried nothing but probes for this long.
 const HOPELESS: Duration = Duration::from_secs(300);
 
 /// A fabric, its hosts and their endpoints' services. If it is dropped by a panic, it prints the
@@ -137,6 +137,11 @@ impl Simulation {
         self.shared.fabric.lock().set_partition(a, b, true);
     }
 
+    /// Makes every adapter retry for ever, so that only the endpoint can give up on a peer.
+    pub fn never_give_up(&self) {
+        self.shared.fabric.lock().never_gives_up = true;
+    }
+
     /// Ends a partition.
     pub fn heal(&self, a: Host, b: Host) {
         self.shared.fabric.lock().set_partition(a, b, false);
@@ -192,8 +197,10 @@ impl Shared {
         let stepped = self.fabric.lock().step(until);
         match stepped {
             Stepped::Service(process) => self.serve(process),
-            Stepped::Fabric => *lock(&self.silence) = Duration::ZERO,
-            Stepped::Nothing => {}
+            Stepped::Fabric if !self.fabric.lock().only_probing => {
+                *lock(&self.silence) = Duration::ZERO
+            }
+            Stepped::Fabric | Stepped::Nothing => {}
         }
         stepped
     }

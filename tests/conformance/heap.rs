@@ -28,7 +28,7 @@ fn count(bytes: isize) {
     if ALL_THREADS.load(Relaxed) {
         IN_PROCESS.fetch_add(bytes, Relaxed);
     } else {
-        IN_THREAD.set(IN_THREAD.get() + bytes);
+        IN_THREAD.set(IN_THREAD.get().wrapping_add(bytes));
     }
 }
 

@@ -27,11 +27,14 @@ mod closing;
 mod connecting;
 mod credits;
 mod failures;
+mod keys;
 mod layouts;
 mod limits;
+mod liveness;
 mod local;
 mod matching;
 mod messages;
+mod misbehaving;
 mod one_sided;
 mod raw_layer;
 mod regions;
@@ -66,8 +69,10 @@ fn main() -> std::process::ExitCode {
         connecting::CASES,
         credits::CASES,
         failures::CASES,
+        keys::CASES,
         layouts::CASES,
         limits::CASES,
+        liveness::CASES,
         local::deaths::CASES,
         local::host::CASES,
         local::mixed::CASES,
@@ -76,6 +81,7 @@ fn main() -> std::process::ExitCode {
         local::wake_ups::CASES,
         matching::CASES,
         messages::CASES,
+        misbehaving::CASES,
         one_sided::CASES,
         raw_layer::CASES,
         regions::CASES,

@@ -60,7 +60,7 @@ fn answer(request: &str) -> Vec<u8> {
         ["get_my_kvsname"] => "cmd=my_kvsname rc=0 kvsname=space\n".into(),
         ["barrier_in"] => "cmd=barrier_out\n".into(),
         ["put", ..] => "cmd=put_result rc=0\n".into(),
-        ["get", .., "verbline-group"] => found(&GROUP.to_le_bytes()),
+        ["get", .., "verbline-group"] => found(&[&GROUP.to_le_bytes()[..], &[7; 16]].concat()),
         ["get", .., key] => address_of(key.trim_start_matches("verbline-").parse().unwrap()),
         ["finalize"] => "cmd=finalize_ack rc=0\n".into(),
         _ => Vec::new(),

@@ -20,13 +20,13 @@ fn run(line: &str) -> bool {
 
 /// A change that is undone when this is dropped.
 pub struct Change {
-    undo: &'static [&'static str],
+    undo: Vec<String>,
 }
 
 impl Change {
-    pub fn make(commands: &[&str], undo: &'static [&'static str]) -> Self {
+    pub fn make(commands: &[&str], undo: &[&str]) -> Self {
         assert!(is_guest());
-        let change = Self { undo };
+        let change = Self { undo: undo.iter().map(|&line| line.into()).collect() };
         commands.iter().for_each(|line| assert!(run(line), "`{line}` failed"));
         change
     }
@@ -34,7 +34,7 @@ impl Change {
 
 impl Drop for Change {
     fn drop(&mut self) {
-        for line in self.undo {
+        for line in &self.undo {
             assert!(run(line) || std::thread::panicking(), "`{line}` failed");
         }
     }

@@ -125,6 +125,10 @@ pub(crate) enum Verb {
         key: u32,
         atomic: Atomic,
     },
+    /// A write, or a read, of nothing. It needs no key.
+    Probe {
+        read: bool,
+    },
     /// Opens `span` for remote reads. `key` is [`next_key`] of the window's present key.
     Bind {
         window: WindowId,

@@ -17,6 +17,7 @@ impl<A: Adapter> Rdma<A> {
             let (id, is_receive) = decode(completion.id);
             // A closed link's completions outlive it.
             let Some(link) = self.links.get_mut(id) else { continue };
+            link.pulse.heard = true;
             match completion.outcome {
                 Ok(len) if is_receive => {
                     if let Some(buffer) = link.receives.pop_front() {
@@ -67,6 +68,10 @@ impl<A: Adapter> Rdma<A> {
                         address: from.address,
                         frame,
                     });
+                }
+                Held::Probe { read } => {
+                    self.links[id].reads -= usize::from(read);
+                    self.links[id].pulse.probing = false;
                 }
                 Held::Invalidation { exposure, token } => self.finish_revocation(exposure, token),
             }

@@ -137,7 +137,7 @@ impl<A: Adapter> Rdma<A> {
             }
             CmEvent::Established { link: id, greeting, reads } => {
                 if let Some(link) = self.links.get_mut(id).filter(|link| link.dialing) {
-                    link.dialing = false;
+                    (link.dialing, link.pulse.heard) = (false, true);
                     link.max_reads = link.max_reads.min(reads.into());
                     self.events.push_back(Event::Accepted { link: id, greeting });
                 }
@@ -185,6 +185,7 @@ impl<A: Adapter> Rdma<A> {
                 Held::Nothing
                 | Held::Frame { .. }
                 | Held::Write { .. }
+                | Held::Probe { .. }
                 | Held::Invalidation { .. } => {}
             }
         }

@@ -6,6 +6,7 @@ use slotmap::{Key, KeyData};
 
 use super::adapter::{NicId, QueueSizes, Segment, Verb, Work};
 use super::bounce::Bounce;
+use super::liveness::Pulse;
 use super::pins::Pin;
 use crate::device::{ExposureId, FRAME_SIZE, Lane, LinkId, Remote};
 
@@ -29,6 +30,7 @@ pub(super) enum Held {
     Write { pin: Option<Pin>, buffer: Option<Bounce>, token: u64 },
     Fetch { buffer: Bounce, from: Remote, token: u64 },
     Invalidation { exposure: ExposureId, token: u64 },
+    Probe { read: bool },
 }
 
 pub(super) struct Link {
@@ -44,6 +46,7 @@ pub(super) struct Link {
     pub dialing: bool,
     /// No more work is posted once it has failed.
     pub lost: bool,
+    pub pulse: Pulse,
 
     depth: usize,
     /// Posted or staged work, oldest first, with whether it is signalled.
@@ -82,6 +85,7 @@ impl Link {
             reads: 0,
             dialing: false,
             lost: false,
+            pulse: Pulse::default(),
             depth,
             slots: VecDeque::with_capacity(depth),
             staged: Vec::with_capacity(depth),

@@ -7,6 +7,7 @@ mod cache;
 mod completions;
 mod connections;
 mod link;
+mod liveness;
 mod loopback;
 mod mappings;
 mod one_sided;
@@ -64,6 +65,7 @@ pub(crate) struct Rdma<A: Adapter> {
     events: VecDeque<Event>,
     /// Failed links, to be reported once their frames have been.
     losses: Vec<(LinkId, Loss)>,
+    next_look: Time,
     counters: Counters,
 }
 
@@ -114,6 +116,7 @@ impl<A: Adapter> Rdma<A> {
             completions: Vec::with_capacity(POLL_BATCH),
             events: VecDeque::with_capacity(4 * POLL_BATCH),
             losses: Vec::new(),
+            next_look: Time::default(),
             counters: Counters::default(),
         };
         // With no choice to make, a limit or a bad setting shows now and not at the first message.
@@ -386,6 +389,7 @@ impl<A: Adapter> Device for Rdma<A> {
         while let Some(event) = self.adapter.next_event() {
             self.on_cm_event(event);
         }
+        self.check_pulses();
         if !self.losses.is_empty() {
             self.report_losses();
         }

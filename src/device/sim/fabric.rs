@@ -82,6 +82,10 @@ pub(crate) struct Fabric {
     pub random: fastrand::Rng,
     /// Memory that cannot be registered for writing.
     pub read_only: Vec<Span>,
+    /// Whether the last work posted was a probe. Those go on for ever, and are no sign of progress.
+    pub only_probing: bool,
+    /// Whether adapters retry for ever, as one on TCP all but does.
+    pub never_gives_up: bool,
     pub(super) machines: Vec<Machine>,
     pub(super) processes: SlotMap<ProcessId, Process>,
     pub(super) wakes: BTreeSet<(Time, ProcessId)>,
@@ -101,6 +105,8 @@ impl SharedFabric {
             now: Time(1_000_000_000),
             random: fastrand::Rng::with_seed(seed),
             read_only: Vec::new(),
+            only_probing: false,
+            never_gives_up: false,
             machines: Vec::new(),
             processes: SlotMap::with_key(),
             wakes: BTreeSet::new(),

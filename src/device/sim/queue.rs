@@ -154,6 +154,7 @@ impl Fabric {
     /// As for [`Adapter::post`](crate::device::rdma::adapter::Adapter::post).
     pub(super) unsafe fn post(&mut self, end: End, work: Work) {
         let due = self.now + self.delay(1_000);
+        self.only_probing = matches!(work.verb, Verb::Probe { .. });
         let process = &mut self.processes[end.process];
         let (abilities, memory) = (process.abilities, &mut process.memory);
         let link = process.links.get_mut(end.link).expect("a post to a destroyed link");
@@ -203,6 +204,11 @@ impl Fabric {
                 (Some(region), Some((span, "a bind")))
             }
             Verb::Invalidate { region, .. } => (Some(region), None),
+            Verb::Probe { read } => {
+                assert!(read || !abilities.iwarp, "a write proves nothing on iWARP");
+                assert!(!read || queue.reads < link.reads, "more reads are in flight than agreed");
+                (None, None)
+            }
         };
         region.into_iter().for_each(|region| memory.hold(region));
         let reach = reach.map(|(span, through)| memory.loans.reach(span, through));

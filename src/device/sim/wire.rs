@@ -67,6 +67,14 @@ impl Fabric {
                 let reach = process.memory.invalidate(end.link, window, key);
                 self.queue_pair(end).slot(sequence).reach = reach;
             }
+            Verb::Probe { .. } => {
+                if self.reach_peer(end, sequence, Action::Transmit(end)).is_none() {
+                    return;
+                }
+                let at = self.now + self.delay(2_000);
+                self.schedule(at, Action::Acknowledge(end, sequence));
+                done = false;
+            }
             Verb::Send { from, inline } | Verb::Write { from, inline, .. } => {
                 let Some(peer) = self.reach_peer(end, sequence, Action::Transmit(end)) else {
                     return;
@@ -241,8 +249,9 @@ impl Fabric {
         {
             return Some(peer);
         }
+        let counts = !self.never_gives_up;
         let slot = self.queue_pair(end).slot(sequence);
-        slot.retries += 1;
+        slot.retries += u8::from(counts);
         if slot.retries > RETRIES {
             self.fail(end, Some("transport retry counter exceeded"));
         } else {

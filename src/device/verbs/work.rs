@@ -113,6 +113,11 @@ impl Chains {
                     (request.opcode, sge) = (Opcode::IBV_WR_RDMA_WRITE, entry(from));
                     request.wr.rdma = sys::rdma_t { remote_addr: address, rkey: key };
                 }
+                Verb::Probe { read } => {
+                    request.num_sge = 0;
+                    request.opcode =
+                        if read { Opcode::IBV_WR_RDMA_READ } else { Opcode::IBV_WR_RDMA_WRITE };
+                }
                 Verb::Atomic { into, address, key, atomic } => {
                     let (opcode, compare_add, swap) = match atomic {
                         Atomic::FetchAdd(value) => (Opcode::IBV_WR_ATOMIC_FETCH_AND_ADD, value, 0),

@@ -126,6 +126,14 @@ impl<T> Posted<T> {
         });
     }
 
+    /// What each receive asks for and the tag bits that it ignores, oldest first. A wildcard's
+    /// source is the null key.
+    pub fn iter(&self) -> impl Iterator<Item = (Heading, u64)> {
+        self.queue.iter().map(|(_, &(Key { shape, source, context, tag }, _))| {
+            (Heading { source, context, tag }, shape.ignore)
+        })
+    }
+
     /// Takes the receives that name `source`, or all of them.
     pub fn drain(&mut self, source: Option<PeerKey>) -> Vec<T> {
         let named = |key: &Key| source.is_none_or(|source| key.source == source);
@@ -196,6 +204,11 @@ impl<T> Unexpected<T> {
             index.remove(shape.key(heading), place);
         }
         message
+    }
+
+    /// Oldest first.
+    pub fn iter(&self) -> impl Iterator<Item = &(Heading, T)> {
+        self.queue.iter().map(|(_, entry)| entry)
     }
 
     /// Takes the messages from `source`, or all of them.

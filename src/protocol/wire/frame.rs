@@ -89,6 +89,7 @@ pub(crate) enum Record<'a> {
     },
     Cack {
         rail: u8,
+        proof: [u8; 16],
         address: &'a [u8],
     },
     Cnak,
@@ -237,8 +238,9 @@ impl<'a> Writer<'a> {
                 self.put(&U32::new(transfer));
                 (kind::RD_ACK, declined.into())
             }
-            Record::Cack { rail, address } => {
+            Record::Cack { rail, proof, address } => {
                 self.put(&rail);
+                self.put(&proof);
                 self.put(address);
                 (kind::CACK, 0)
             }
@@ -346,7 +348,9 @@ impl<'a> Records<'a> {
                 copy: option,
             },
             kind::RD_ACK => Record::RdAck { transfer: body.u32()?, declined: option },
-            kind::CACK => Record::Cack { rail: body.take()?, address: body.rest() },
+            kind::CACK => {
+                Record::Cack { rail: body.take()?, proof: body.take()?, address: body.rest() }
+            }
             kind::CNAK => Record::Cnak,
             kind::GOODBYE => Record::Goodbye,
             kind::SHRINK => Record::Shrink { frames: body.take::<U16>()?.get() },

@@ -17,6 +17,8 @@ pub(crate) enum Purpose {
     Lnak,
     /// An LNAK to a request that was not meant for this endpoint, or not meant to last.
     Identity,
+    /// An LNAK to a request without the right job key. It says nothing else.
+    Denied,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,16 +47,21 @@ struct Raw {
     version: u8,
     purpose: u8,
     rail: u8,
-    _padding: u8,
+    /// This, the last field and an answer's `expects` are filled in by `proof.rs`.
+    _keyed: u8,
     name: RawName,
     incarnation: U64,
     epoch: U32,
     expects: U32,
-    /// Room for a job key's nonce or proof.
     _proof: [u8; 20],
 }
 
 impl Hello {
+    pub fn denial() -> Self {
+        let name = Name::new(0, 0);
+        Self { purpose: Purpose::Denied, rail: 0, name, incarnation: 0, epoch: 0, expects: 0 }
+    }
+
     /// FNV-1a, which is fixed for ever, unlike the hashers that a library may change.
     pub fn digest(name: Name) -> u32 {
         let step = |hash: u32, &byte: &u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
@@ -67,7 +74,7 @@ impl Hello {
             version,
             purpose: self.purpose as u8,
             rail: self.rail,
-            _padding: 0,
+            _keyed: 0,
             name: self.name.into(),
             incarnation: self.incarnation.into(),
             epoch: self.epoch.into(),
@@ -85,7 +92,7 @@ impl Hello {
         if raw.version != version {
             return Err(Unreadable::Version(raw.version));
         }
-        let purpose = [Connect, Lookup, Lack, Lnak, Identity]
+        let purpose = [Connect, Lookup, Lack, Lnak, Identity, Denied]
             .into_iter()
             .find(|&purpose| purpose as u8 == raw.purpose);
         Ok(Self {

@@ -34,7 +34,7 @@ fn samples() -> Vec<Record<'static>> {
         Record::Offered { transfer: 4 },
         Record::RdReq { transfer: 5, from: 6, to: 1 << 35, copy: true },
         Record::RdAck { transfer: 7, declined: true },
-        Record::Cack { rail: 2, address: b"here" },
+        Record::Cack { rail: 2, proof: [9; 16], address: b"here" },
         Record::Atomic { region: 1, offset: 8, atomic: Atomic::FetchAdd(3) },
         Record::Atomic {
             region: 1,

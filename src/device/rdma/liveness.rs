@@ -1,0 +1,67 @@
+//! Noticing that a peer's host or link has gone silent.
+//!
+//! A probe is an empty RDMA write. The peer's adapter answers it with no receive, no credit and no
+//! help from its process, so a peer that is busy or stopped in a debugger stays alive.
+
+use super::Rdma;
+use super::adapter::{Adapter, Verb};
+use super::link::{Held, Link};
+use crate::device::{Lane, LinkId, Loss};
+
+/// Looks at each link in one `peer_timeout`. Silence is counted in looks and not by the clock,
+/// since this process may have been the one that was stopped.
+const LOOKS: u32 = 10;
+/// Silent looks before a probe, and before the link is given up.
+const PROBE_AT: u8 = 2;
+const LOST_AT: u8 = 8;
+
+#[derive(Default)]
+pub(super) struct Pulse {
+    /// Whether anything has completed since the last look.
+    pub heard: bool,
+    /// `None` until it first has, since a listener may post nothing before that.
+    silent: Option<u8>,
+    pub probing: bool,
+}
+
+impl<A: Adapter> Rdma<A> {
+    pub(super) fn check_pulses(&mut self) {
+        let (now, period) = (self.adapter.now(), self.settings.peer_timeout / LOOKS);
+        if period.is_zero() || now < self.next_look {
+            return;
+        }
+        let planned = self.next_look + period;
+        self.next_look = if planned > now { planned } else { now + period };
+        let mut silent = Vec::new();
+        for (id, Link { pulse, .. }) in &mut self.links {
+            let heard = std::mem::take(&mut pulse.heard);
+            pulse.silent = if heard { Some(0) } else { pulse.silent.map(|n| n.saturating_add(1)) };
+            silent.extend(pulse.silent.filter(|&n| n >= PROBE_AT).map(|looks| (id, looks)));
+        }
+        for (id, looks) in silent {
+            if looks >= LOST_AT {
+                self.lose(id, Loss::Work("its adapter did not answer within peer_timeout"));
+            } else {
+                self.probe(id);
+            }
+        }
+    }
+
+    /// A link without room for a probe has work in flight, which serves as one.
+    fn probe(&mut self, id: LinkId) {
+        let link = &mut self.links[id];
+        // Where a write completes before it has arrived, only a read proves anything.
+        let read = !self.rails[link.nic].limits.write_completion_means_placed && link.max_reads > 0;
+        if link.pulse.probing || !link.admits(Lane::Control, 1) || read && !link.admits_read() {
+            return;
+        }
+        link.pulse.probing = true;
+        link.reads += usize::from(read);
+        link.stage(Verb::Probe { read }, Held::Probe { read });
+        // Probes have a counter of their own, so that the others describe the traffic.
+        let counters = self.counters.clone();
+        crate::device::Device::flush(self, id);
+        self.counters = counters;
+        self.counters.probes += 1;
+    }
+}

@@ -1,0 +1,144 @@
+//! A peer that breaks the protocol loses its connection, and nothing else happens.
+
+use crate::other::{self, Other};
+use crate::prelude::*;
+
+pub const CASES: &[Case] = &[
+    case!(invented_credits_cost_the_connection),
+    case!(a_second_acknowledgement_costs_the_connection),
+    case!(absurd_lengths_cost_the_connection),
+    case!(a_huge_announcement_reserves_nothing),
+    case!(frames_without_credit_cost_the_connection).real(),
+    case!(scribbling_on_shared_memory_costs_the_connection).local(),
+];
+
+const HEADER: [u8; 4] = [0; 4];
+
+fn record(kind: u8, flags: u8, fields: &[&[u8]]) -> Vec<u8> {
+    let body = fields.concat();
+    [&[kind, flags][..], &(body.len() as u16).to_le_bytes(), &body].concat()
+}
+
+/// RD_AVAIL for transfer 0, with tag 1.
+fn announcement(len: u64) -> Vec<u8> {
+    record(2, 1, &[&[0; 4], &1_u64.to_le_bytes(), &[0; 4], &len.to_le_bytes()])
+}
+
+/// Has `misbehave` act on a victim that is in the middle of a transfer with an honest peer, and
+/// returns what the victim then holds against the rogue that `misbehave` returns.
+fn stage<T>(w: &World, misbehave: impl FnOnce(&Node) -> (Peer, T)) -> PeerError {
+    let (honest, victim) = w.connected(Endpoint::builder());
+    let send = honest.isend(honest.peer(&victim), 7, pattern(7, MIB));
+    let (rogue, _still_there) = misbehave(&victim);
+    let (result, _) = w.wait(victim.irecv(Filter::new(8).source(rogue), Vec::<u8>::new()));
+    w.expect(victim.irecv(7, vec![0; MIB]), 7, MIB);
+    w.finish([send]);
+    w.transfer(&victim, &honest, 8);
+    assert_eq!(victim.failed_peers().len(), 1);
+    cause(result, &victim.peer_address(rogue).unwrap())
+}
+
+fn join(w: &World, victim: &Node) -> (Peer, Node) {
+    let rogue = w.open(Endpoint::builder().close_timeout(ms(100)));
+    w.transfer(&rogue, victim, 8);
+    w.idle(ms(10));
+    (victim.peer(&rogue), rogue)
+}
+
+fn verdict_on(w: &World, frame: &[u8]) -> PeerError {
+    stage(w, |victim| {
+        let (peer, rogue) = join(w, victim);
+        assert!(testing::send_without_credit(&rogue, rogue.peer(victim), frame));
+        (peer, rogue)
+    })
+}
+
+fn invented_credits_cost_the_connection(w: &World) {
+    let verdict = verdict_on(w, &[0xff, 0xff, 0, 0]);
+    assert_eq!(verdict, PeerError::Violation("more credits than any window holds"));
+}
+
+fn a_second_acknowledgement_costs_the_connection(w: &World) {
+    let verdict = stage(w, |victim| {
+        let (peer, rogue) = join(w, victim);
+        let send = victim.isend(peer, 1, pattern(1, MIB));
+        w.until(|| rogue.counters().unexpected_messages == 1);
+        let ack = record(7, 0, &[&[0; 4]]);
+        testing::send_raw_frame(&rogue, rogue.peer(victim), &ack.repeat(2));
+        check(1, &w.wait(send).1);
+        (peer, rogue)
+    });
+    assert_eq!(verdict, PeerError::Violation("an answer to nothing that was offered"));
+}
+
+fn absurd_lengths_cost_the_connection(w: &World) {
+    let window = |address: u64, len: u64| {
+        record(4, 0, &[&[0; 8], &address.to_le_bytes(), &len.to_le_bytes()])
+    };
+    let get = record(17, 0, &[&[0; 16], &u16::MAX.to_le_bytes()]);
+    for (records, rule) in [
+        (vec![announcement(u64::MAX)], "a message of an impossible length"),
+        (
+            vec![announcement(4), record(3, 0, &[&[0; 4], b"five!"])],
+            "a piece beyond the end of its offer",
+        ),
+        (vec![announcement(4), window(4096, u64::MAX)], "a piece beyond the end of its offer"),
+        (vec![announcement(4), window(u64::MAX, 4)], "an impossible window"),
+        (vec![get], "a get of more than a frame holds"),
+    ] {
+        let frame = [HEADER.to_vec(), records.concat()].concat();
+        assert_eq!(verdict_on(w, &frame), PeerError::Violation(rule));
+    }
+}
+
+fn a_huge_announcement_reserves_nothing(w: &World) {
+    let victim = w.open(Endpoint::builder());
+    let (_, rogue) = join(w, &victim);
+    let records = [announcement(1 << 62), record(5, 0, &[&[0; 4]])].concat();
+    testing::send_raw_frame(&rogue, rogue.peer(&victim), &records);
+    w.until(|| victim.counters().unexpected_messages == 1);
+    assert_eq!(victim.counters().unexpected_bytes, 0);
+    assert!(matches!(victim.recv_vec(1), Err(Error::Argument(_))));
+    testing::crash(rogue.detach());
+}
+
+fn frames_without_credit_cost_the_connection(w: &World) {
+    let verdict = stage(w, |victim| {
+        let (peer, rogue) = join(w, victim);
+        let (to, _paused) = (rogue.peer(victim), testing::pause_service(victim));
+        let sent =
+            (0..200).take_while(|_| testing::send_without_credit(&rogue, to, &HEADER)).count();
+        assert!(sent > 4);
+        // An adapter that finds no receive posted fails the sender's end of the link.
+        w.only(&rogue, || w.is_shm() || rogue.route(to).is_none());
+        (peer, rogue)
+    });
+    match verdict {
+        PeerError::Violation(_) => {}
+        PeerError::Disconnected | PeerError::LinkFailed(_) if !w.is_shm() => {}
+        other => panic!("{other:?}"),
+    }
+}
+
+fn scribbling_on_shared_memory_costs_the_connection(w: &World) {
+    if other::role().is_some() {
+        let (_node, _) = other::join(w, Endpoint::builder());
+        let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+        let writable =
+            maps.lines().filter(|line| line.contains(" rw-s ") && line.contains("memfd:verbline"));
+        for line in writable {
+            let (start, end) = line.split_once(' ').unwrap().0.split_once('-').unwrap();
+            let [start, end] = [start, end].map(|hex| usize::from_str_radix(hex, 16).unwrap());
+            // SAFETY: the mapping is writable, and the endpoint keeps no reference into it between calls.
+            unsafe {
+                std::ptr::with_exposed_provenance_mut::<u8>(start).write_bytes(0xa5, end - start)
+            };
+        }
+        return other::compute();
+    }
+    let verdict = stage(w, |victim| {
+        let rogue = Other::start(w, "rogue");
+        (rogue.meet(victim), rogue)
+    });
+    assert_eq!(verdict, PeerError::Violation("a shared ring that was written over"));
+}
