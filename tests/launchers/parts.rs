@@ -50,6 +50,13 @@ fn traffic() -> Result<()> {
     let (endpoint, rank, size) = (job.endpoint(), job.rank(), job.size());
     let name = endpoint.address().name();
     assert_eq!(name.rank(), rank);
+    if size > 1 && rank == 0 {
+        // The job has drawn a key.
+        let stranger = verbline::Endpoint::open()?;
+        let refused = stranger.send(stranger.add_peer(&endpoint.address())?, 0, &[]);
+        let wrong_key = verbline::PeerError::WrongKey;
+        assert!(matches!(refused, Err(verbline::Error::Peer { cause, .. }) if cause == wrong_key));
+    }
     let id = |from: u32, to: u32, tag: u64| u64::from(from * size + to) << 8 | tag;
 
     let receives: Vec<_> = (0..size as usize * SIZES.len())
