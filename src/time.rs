@@ -8,6 +8,9 @@ use std::time::Duration;
 pub(crate) struct Time(pub u64);
 
 impl Time {
+    /// Where any sum that is too large ends.
+    pub const NEVER: Time = Time(u64::MAX);
+
     /// The time from `earlier` to this one, or zero.
     pub fn since(self, earlier: Time) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))

@@ -30,7 +30,7 @@ const RULES: &[(&str, Rule)] = &[
     ("requests_that_really_cross_leave_one_connection", requests_cross),
     ("a_close_right_after_the_last_send_loses_nothing", close_after_sending),
     ("a_crash_fails_the_other_hosts_receive", crash),
-    ("a_short_outage_loses_nothing_and_a_lasting_one_fails_a_receive", outages),
+    ("a_link_that_goes_silent_fails_a_receive", silence),
 ];
 
 #[derive(Clone)]
@@ -179,7 +179,7 @@ fn crash(side: &Side) -> Completion {
     Completion::Completed
 }
 
-fn outages(side: &Side) -> Completion {
+fn silence(side: &Side) -> Completion {
     if !guest::is_guest() {
         return Completion::ignored_with(guest::NOT_A_GUEST);
     }
@@ -188,13 +188,6 @@ fn outages(side: &Side) -> Completion {
     let cut = format!("ip neighbour replace {neighbour} lladdr 02:00:00:00:00:99 nud permanent");
     let mend = format!("ip neighbour delete {neighbour}");
     let (endpoint, peer) = side.open(side.others[0], side.port);
-    meet(&endpoint, peer);
-    std::thread::scope(|scope| {
-        let outage = guest::Change::make(&[&cut], &[&mend]);
-        scope.spawn(|| side.exchange(&endpoint, peer));
-        std::thread::sleep(Duration::from_secs(2));
-        drop(outage);
-    });
     meet(&endpoint, peer);
     std::thread::sleep(Duration::from_secs(1));
     let _outage = guest::Change::make(&[&cut], &[&mend]);

@@ -58,6 +58,7 @@ impl Device for Fabric {
         fn doors(self: &Self, to: &Address) -> Result<Doors, Loss>;
         fn connect(self: &mut Self, to: Door, greeting: &Greeting) -> Result<LinkId, Loss>;
         fn accept(self: &mut Self, link: LinkId, greeting: &Greeting) -> Result<(), Loss>;
+        fn deny(self: &mut Self, link: LinkId, greeting: &Greeting);
         fn close(self: &mut Self, link: LinkId);
         fn open_frame(self: &mut Self, link: LinkId, lane: Lane) -> Result<(), Busy>;
         fn frame(self: &mut Self) -> &mut [u8];

@@ -99,8 +99,9 @@ pub(crate) enum Event {
     Request { link: LinkId, greeting: Greeting },
     /// Our request was accepted.
     Accepted { link: LinkId, greeting: Greeting },
-    /// Our request was answered by a device that ours cannot work with. Close the link.
-    Unusable { link: LinkId, greeting: Greeting },
+    /// Our request got an answer and no link: it was denied, or the two devices cannot work
+    /// together. Close the link.
+    Denied { link: LinkId, greeting: Greeting },
     /// A frame arrived. Hand it to [`Device::repost`] or [`Device::retire`].
     Frame { link: LinkId, frame: Frame },
     /// The frame sent with `confirm` is in the peer's memory.
@@ -127,7 +128,7 @@ impl Event {
         match self {
             Self::Request { link, .. }
             | Self::Accepted { link, .. }
-            | Self::Unusable { link, .. }
+            | Self::Denied { link, .. }
             | Self::Frame { link, .. }
             | Self::Confirmed { link }
             | Self::Done { link, .. }
@@ -223,6 +224,8 @@ pub(crate) trait Device {
     /// Starts to connect. Like `accept`, it first posts [`FIRST_RECEIVES`] buffers.
     fn connect(&mut self, to: Door, greeting: &Greeting) -> Result<LinkId, Loss>;
     fn accept(&mut self, link: LinkId, greeting: &Greeting) -> Result<(), Loss>;
+    /// Answers a request and closes its link, so that the caller can reach nothing.
+    fn deny(&mut self, link: LinkId, greeting: &Greeting);
     /// Ends the link at once. Its memory is revoked and untouched from here on, and it has no
     /// more events.
     fn close(&mut self, link: LinkId);

@@ -134,6 +134,7 @@ impl Device for Paths {
         fn rail(self: &Self as as_ref) -> u8;
         fn capabilities(self: &Self as as_ref) -> Capabilities;
         fn accept(self: &mut Self as as_mut, greeting: &Greeting) -> Result<(), Loss>;
+        fn deny(self: &mut Self as as_mut, greeting: &Greeting);
         fn close(self: &mut Self as as_mut);
         fn send_frame(self: &mut Self as as_mut, len: usize, confirm: bool);
         fn flush(self: &mut Self as as_mut);

@@ -37,7 +37,7 @@ use crate::error::{DeviceError, Result};
 use crate::protocol::Core;
 use crate::settings::{Builder, Settings};
 
-/// One process's door to the fabric. It listens from the start, and connects when it first sends.
+/// One process's door to the fabric. It listens from the start, and connects when it has to.
 ///
 /// Data moves while a thread is inside a call that waits or polls. A service thread answers
 /// connection requests meanwhile. Threads may share an endpoint, and one that waits does not hold

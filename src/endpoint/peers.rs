@@ -16,7 +16,8 @@ impl Endpoint {
         self.shared.lock().core.this()
     }
 
-    /// Returns the handle for the endpoint at `address`. Nothing connects until the first send.
+    /// Returns the handle for the endpoint at `address`. Nothing connects until the first send, or
+    /// until a receive that names it has waited two seconds.
     ///
     /// One name has one handle. A peer that connects to us is added by itself, and its handle
     /// arrives in [`Status::source`](crate::Status::source).

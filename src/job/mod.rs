@@ -104,7 +104,7 @@ impl Job {
     /// The handle for a rank, which may be this one.
     ///
     /// The first call for a rank asks the launcher for its address, and later ones return the same
-    /// handle, so do not remove that peer from the endpoint. Nothing connects until the first send.
+    /// handle, so do not remove that peer from the endpoint. This does not connect.
     pub fn peer(&self, rank: u32) -> Result<Peer> {
         let known =
             || self.peers.read().unwrap_or_else(PoisonError::into_inner).get(&rank).copied();

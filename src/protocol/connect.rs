@@ -16,6 +16,7 @@ use super::wire::{Header, Hello, Purpose, Record, Unreadable, Violation, Writer}
 use crate::address::{Address, Name, PeerKey};
 use crate::device::{Device, Door, Greeting, Lane, LinkId, Loss};
 use crate::error::PeerError;
+use crate::time::Time;
 
 new_key_type! {
     pub(crate) struct LookupId;
@@ -45,13 +46,8 @@ pub(super) enum Attempt {
 }
 
 impl Attempt {
-    /// Its place in [`Core::callers`], if the other side began it.
-    fn caller(self) -> Option<usize> {
-        match self {
-            Self::Refused => Some(0),
-            Self::Accepted { .. } => Some(1),
-            _ => None,
-        }
+    fn is_callers(self) -> bool {
+        matches!(self, Self::Refused | Self::Accepted { .. })
     }
 }
 
@@ -95,7 +91,7 @@ impl<D: Device> Core<D> {
         said: Transcript,
         limit: Duration,
     ) {
-        attempt.caller().into_iter().for_each(|kind| self.callers[kind] += 1);
+        self.callers += usize::from(attempt.is_callers());
         self.attempts.insert(link, (attempt, said));
         self.timers.set(Timer::Handshake(link), self.device.now() + limit);
     }
@@ -103,7 +99,7 @@ impl<D: Device> Core<D> {
     fn untrack(&mut self, link: LinkId) -> Option<Attempt> {
         self.timers.clear(Timer::Handshake(link));
         let (attempt, _) = self.attempts.remove(link)?;
-        attempt.caller().into_iter().for_each(|kind| self.callers[kind] -= 1);
+        self.callers -= usize::from(attempt.is_callers());
         Some(attempt)
     }
 
@@ -128,7 +124,10 @@ impl<D: Device> Core<D> {
         if !is_patient && self.timers.get(Timer::GiveUp(key)).is_none() {
             dialing.started = now;
             self.timers.set(Timer::GiveUp(key), now + timeout);
+            self.limit_attempt(key);
         }
+        let peer = &mut self.peers[key];
+        let Some(dialing) = &mut peer.dialing else { return };
         if !peer.handshake.is_idle() || self.timers.get(Timer::Redial(key)).is_some() {
             return;
         }
@@ -147,6 +146,17 @@ impl<D: Device> Core<D> {
         match self.request(door, request, Attempt::Dialing(key), share) {
             Ok(link) => self.peers[key].handshake.dial(link),
             Err(loss) => self.retry(key, Unreached::Lost(loss)),
+        }
+    }
+
+    /// Gives our attempt the usual deadline if it has none, so that it cannot keep the peer's other
+    /// addresses, or the peer's own attempts, from their turn.
+    fn limit_attempt(&mut self, key: PeerKey) {
+        let peer = &self.peers[key];
+        let (Some(link), Some(dialing)) = (peer.handshake.dialing(), &peer.dialing) else { return };
+        let deadline = self.device.now() + self.settings.connect_timeout / dialing.doors.max(2);
+        if self.timers.get(Timer::Handshake(link)) == Some(Time::NEVER) {
+            self.timers.set(Timer::Handshake(link), deadline);
         }
     }
 
@@ -196,12 +206,37 @@ impl<D: Device> Core<D> {
     }
 
     pub(super) fn on_request(&mut self, link: LinkId, request: &Greeting) {
-        let Some((hello, attempt)) = self.consider(request) else { return self.device.close(link) };
-        let mut answer = Hello { rail: self.device.rail(link), ..hello }.encode(self.version);
-        // A stranger is given nothing that depends on the key.
-        if hello.purpose != Purpose::Denied {
-            answer = self.key.seal_answer(request, answer);
+        let hello = match Hello::decode(request, self.version) {
+            Ok(hello @ Hello { purpose: Purpose::Connect | Purpose::Lookup, .. }) => hello,
+            Err(Unreadable::Version(theirs)) => {
+                log::warn!("a peer {}", PeerError::Version { ours: self.version, theirs });
+                return self.device.deny(link, &Hello::denial().encode(self.version));
+            }
+            Ok(_) | Err(Unreadable::Stranger) => {
+                log::info!("refused a connection that does not speak Verbline's protocol");
+                self.counters.protocol_errors += 1;
+                return self.device.close(link);
+            }
+        };
+        if !self.key.admits_request(request) {
+            log::warn!("refused a peer that does not share this endpoint's job key");
+            self.counters.protocol_errors += 1;
+            return self.device.deny(link, &Hello::denial().encode(self.version));
         }
+        // A nonce is used once, so this is a recording. It must not take one place after another.
+        let is_repeated =
+            self.key.is_set() && self.attempts.values().any(|(_, said)| said.request == *request);
+        if self.callers >= self.settings.max_handshakes || is_repeated {
+            self.counters.handshakes_refused += 1;
+            return self.device.close(link);
+        }
+        let decision = match hello.purpose {
+            Purpose::Connect => self.answer(hello),
+            _ => (!self.closed).then_some((Purpose::Identity, 0, Attempt::Refused)),
+        };
+        let Some((purpose, epoch, attempt)) = decision else { return self.device.close(link) };
+        let answer = Hello { epoch, rail: self.device.rail(link), ..self.hello(purpose) };
+        let answer = self.key.seal_answer(request, answer.encode(self.version));
         let said = Transcript { request: *request, answer };
         let limit = match attempt {
             Attempt::Refused => ANSWER_TIME,
@@ -214,47 +249,6 @@ impl<D: Device> Core<D> {
             }
             self.on_attempt_lost(link, Unreached::Lost(loss));
         }
-    }
-
-    /// What to answer. `None` refuses the request without a word.
-    fn consider(&mut self, request: &Greeting) -> Option<(Hello, Attempt)> {
-        let [refused, accepted] = self.callers;
-        if refused + accepted >= self.settings.max_handshakes {
-            self.counters.handshakes_refused += 1;
-            return None;
-        }
-        let (hello, attempt) = match Hello::decode(request, self.version) {
-            Err(Unreadable::Version(theirs)) => {
-                log::warn!("a peer {}", PeerError::Version { ours: self.version, theirs });
-                (Hello::denial(), Attempt::Refused)
-            }
-            Ok(Hello { purpose: Purpose::Connect | Purpose::Lookup, .. })
-                if !self.key.admits_request(request) =>
-            {
-                log::warn!("refused a peer that does not share this endpoint's job key");
-                self.counters.protocol_errors += 1;
-                (Hello::denial(), Attempt::Refused)
-            }
-            Ok(hello @ Hello { purpose: Purpose::Connect, .. }) => {
-                let (purpose, epoch, attempt) = self.answer(hello)?;
-                (Hello { epoch, ..self.hello(purpose) }, attempt)
-            }
-            Ok(Hello { purpose: Purpose::Lookup, .. }) if self.closed => return None,
-            Ok(Hello { purpose: Purpose::Lookup, .. }) => {
-                (self.hello(Purpose::Identity), Attempt::Refused)
-            }
-            Ok(_) | Err(Unreadable::Stranger) => {
-                log::info!("refused a connection that does not speak Verbline's protocol");
-                self.counters.protocol_errors += 1;
-                return None;
-            }
-        };
-        // Strangers who linger must leave room for the job's own peers.
-        if hello.purpose == Purpose::Denied && refused >= self.settings.max_handshakes / 2 {
-            self.counters.handshakes_refused += 1;
-            return None;
-        }
-        Some((hello, attempt))
     }
 
     /// Decides on a request to connect. `None` refuses it without a word.
@@ -276,6 +270,7 @@ impl<D: Device> Core<D> {
                 self.counters.head_to_head += u64::from(peer.handshake.dialing().is_some());
                 let Answer::Lack { epoch } = peer.handshake.on_request(session) else {
                     self.counters.lnaks_sent += 1;
+                    self.limit_attempt(key);
                     return Some((Purpose::Lnak, 0, Attempt::Refused));
                 };
                 session.epoch = epoch;
@@ -290,9 +285,10 @@ impl<D: Device> Core<D> {
         ))
     }
 
-    pub(super) fn on_unusable(&mut self, link: LinkId, greeting: &Greeting) {
+    pub(super) fn on_denied(&mut self, link: LinkId, greeting: &Greeting) {
         let cause = match Hello::decode(greeting, self.version) {
             Err(Unreadable::Version(theirs)) => PeerError::Version { ours: self.version, theirs },
+            Ok(Hello { purpose: Purpose::Denied, .. }) => PeerError::WrongKey,
             _ => PeerError::NotVerbline,
         };
         self.on_attempt_lost(link, Unreached::Peer(cause));
@@ -304,11 +300,11 @@ impl<D: Device> Core<D> {
             return;
         }
         let Ok(hello) = Hello::decode(greeting, self.version) else {
-            return self.on_unusable(link, greeting);
+            return self.on_denied(link, greeting);
         };
         let Some(&(_, Transcript { request, .. })) = self.attempts.get(link) else { return };
         let said = Transcript { request, answer: *greeting };
-        if hello.purpose == Purpose::Denied || !self.key.admits_answer(&said) {
+        if !self.key.admits_answer(&said) {
             return self.on_attempt_lost(link, Unreached::Peer(PeerError::WrongKey));
         }
         match self.untrack(link) {

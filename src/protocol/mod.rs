@@ -96,8 +96,8 @@ pub(crate) struct Core<D> {
     /// Links in their handshake, and how many handshakes have been answered.
     attempts: SecondaryMap<LinkId, (Attempt, Transcript)>,
     answered: u64,
-    /// Of those that others began, how many we have refused and how many we have let go on.
-    callers: [usize; 2],
+    /// How many of those links others began.
+    callers: usize,
     key: JobKey,
     lookups: SlotMap<LookupId, Option<Result<Name, Unreached>>>,
     connections: SecondaryMap<LinkId, Connection>,
@@ -173,7 +173,7 @@ impl<D: Device> Core<D> {
             address,
             attempts: SecondaryMap::new(),
             answered: 0,
-            callers: [0; 2],
+            callers: 0,
             lookups: SlotMap::with_key(),
             connections: SecondaryMap::new(),
             closing: 0,
@@ -290,7 +290,7 @@ impl<D: Device> Core<D> {
             Event::Revoked { link, token } => self.on_revoked(link, token),
             Event::Request { link, greeting } => self.on_request(link, &greeting),
             Event::Accepted { link, greeting } => self.on_accepted(link, &greeting),
-            Event::Unusable { link, greeting } => self.on_unusable(link, &greeting),
+            Event::Denied { link, greeting } => self.on_denied(link, &greeting),
             Event::Confirmed { link } if self.connections.contains_key(link) => {
                 self.on_goodbye_confirmed(link)
             }

@@ -49,6 +49,10 @@ impl JobKey {
         Self { mac, incarnation, nonces: 0 }
     }
 
+    pub fn is_set(&self) -> bool {
+        self.mac.is_some()
+    }
+
     fn digest(&self, step: Step, parts: &[&[u8]]) -> Option<Hmac<Sha256>> {
         let mac = self.mac.clone()?.chain_update([step as u8]);
         Some(parts.iter().fold(mac, |mac, part| mac.chain_update(part)))

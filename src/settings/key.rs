@@ -32,7 +32,7 @@ impl Secret {
         let file = File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path);
         let file = file.map_err(unreadable)?;
         let metadata = file.metadata().map_err(unreadable)?;
-        if !metadata.is_file() || metadata.permissions().mode() & 0o007 != 0 {
+        if !metadata.is_file() || metadata.permissions().mode() & 0o077 != 0 {
             return Err(refuse("a plain file that is closed to other users (`chmod 600`)".into()));
         }
         let mut bytes = Vec::new();

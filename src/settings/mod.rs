@@ -205,6 +205,17 @@ impl Builder {
             crate::warn(format_args!("{warning}"));
         }
         let mut settings = Settings::resolve(&self.chosen, &variables)?;
+        // An empty key is more likely a command that failed than a wish to let everyone in.
+        let is_empty =
+            |(name, text): &&(String, String)| *name == variable("key") && text.trim().is_empty();
+        if let Some((name, _)) = variables
+            .iter()
+            .find(is_empty)
+            .filter(|_| settings.key_file.is_empty() && self.chosen.key.is_none())
+        {
+            let expected = format!("{}, or unset it", Key.expected()).into();
+            return Err(Error::Setting { name: name.as_str().into(), value: "".into(), expected });
+        }
         // As for any one setting, what the program chose comes before the environment.
         match (settings.key.bytes(), &*settings.key_file) {
             (_, "") => {}
@@ -224,11 +235,10 @@ impl Builder {
 
     /// Whether the program or the environment names a job key.
     pub(crate) fn has_key(&self) -> bool {
-        let is_set = |name| std::env::var(variable(name)).is_ok_and(|text| !text.trim().is_empty());
-        self.chosen.key.is_some()
-            || self.chosen.key_file.is_some()
-            || is_set("key")
-            || is_set("key_file")
+        let has_file =
+            std::env::var(variable("key_file")).is_ok_and(|path| !path.trim().is_empty());
+        let has_variable = has_file || std::env::var_os(variable("key")).is_some();
+        has_variable || self.chosen.key.is_some() || self.chosen.key_file.is_some()
     }
 }
 

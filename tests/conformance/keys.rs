@@ -10,6 +10,8 @@ pub const CASES: &[Case] = &[
     case!(a_namesake_without_the_key_cannot_displace_a_connection),
     case!(a_recorded_handshake_delivers_nothing_and_displaces_nothing),
     case!(handshakes_that_stop_halfway_are_limited_in_number_and_time).simulated(),
+    case!(one_recording_holds_one_link).simulated(),
+    case!(an_empty_key_in_the_environment_is_an_error).local(),
     case!(the_key_is_never_shown).seeds(1),
     case!(a_key_file_serves_as_the_key_unless_others_can_read_it).on(&[]).seeds(1),
 ];
@@ -79,7 +81,7 @@ fn a_recorded_handshake_delivers_nothing_and_displaces_nothing(w: &World) {
 }
 
 fn handshakes_that_stop_halfway_are_limited_in_number_and_time(w: &World) {
-    for (key, most) in [("0123456789abcdef-guess", 4), (KEY, 8)] {
+    for (key, most) in [("0123456789abcdef-guess", 0), (KEY, 8)] {
         let (a, b) = w.connected(keyed(KEY).max_handshakes(8));
         let callers: Vec<_> = (0..20).map(|_| w.open(keyed(key))).collect();
         let host = w.sim().host_of(&b);
@@ -89,13 +91,33 @@ fn handshakes_that_stop_halfway_are_limited_in_number_and_time(w: &World) {
             callers.iter().map(|at| at.isend(at.peer(&b), 1, pattern(1, 8))).collect();
         w.pass(ms(1000));
         assert_eq!(w.sim().resources(host).links, 1 + most);
-        assert!(b.counters().handshakes_refused >= 20 - most as u64);
+        let counted = b.counters();
+        assert_eq!(counted.handshakes_refused + counted.protocol_errors, 20 - most as u64);
         w.transfer(&a, &b, 8);
         sends.into_iter().for_each(|send| drop(w.wait(send).0.unwrap_err()));
         w.pass(Duration::from_secs(31));
         assert_eq!((w.sim().resources(host).links, b.counters().connections), (1, 1));
         w.sim().delay_connections(host, Duration::ZERO);
     }
+}
+
+fn one_recording_holds_one_link(w: &World) {
+    let ((a, b), stranger) = (w.connected(keyed(KEY)), w.open(Endpoint::builder()));
+    let host = w.sim().host_of(&b);
+    w.sim().delay_connections(host, Duration::from_secs(3600));
+    (0..10).for_each(|_| {
+        testing::replay(&stranger, b.address().sockets()[0], testing::last_handshake(&a))
+    });
+    w.pass(ms(1000));
+    assert_eq!((w.sim().resources(host).links, b.counters().handshakes_refused), (2, 9));
+}
+
+fn an_empty_key_in_the_environment_is_an_error(w: &World) {
+    if !w.is_child() {
+        return drop(w.run_in_child(&["VERBLINE_KEY="]));
+    }
+    let text = w.try_open(Endpoint::builder()).err().unwrap().to_string();
+    assert!(text.starts_with("VERBLINE_KEY cannot be") && text.contains("unset"), "{text}");
 }
 
 fn the_key_is_never_shown(w: &World) {
@@ -118,7 +140,7 @@ fn a_key_file_serves_as_the_key_unless_others_can_read_it(w: &World) {
         std::fs::set_permissions(&path, PermissionsExt::from_mode(mode)).unwrap();
     };
     assert!(refusal(from_file()).contains("No such file"));
-    save(KEY, 0o644);
+    save(KEY, 0o640);
     assert!(refusal(from_file()).contains("chmod 600"));
     save("short\n", 0o600);
     assert!(refusal(from_file()).contains("16 to 1024 bytes"));

@@ -12,6 +12,7 @@ pub const CASES: &[Case] = &[
     case!(a_receive_from_a_peer_that_is_gone_fails),
     case!(a_blocking_probe_of_a_peer_that_is_gone_fails),
     case!(a_cancelled_receive_connects_to_nobody).simulated(),
+    case!(a_receives_attempt_that_hangs_does_not_keep_the_peer_out).simulated(),
     case!(a_stopped_process_outlasts_every_deadline_of_a_receive).real(),
     case!(a_report_says_what_each_peer_is_waited_for),
     case!(a_stall_is_reported_once_if_the_setting_asks).real(),
@@ -110,6 +111,19 @@ fn a_cancelled_receive_connects_to_nobody(w: &World) {
     drop(late);
     w.pass(6 * PEER_TIMEOUT);
     assert_eq!(a.failed_peers(), []);
+}
+
+fn a_receives_attempt_that_hangs_does_not_keep_the_peer_out(w: &World) {
+    // Our name is the lower, so our attempt wins while it lasts.
+    let [a, b] = [0, 1].map(|rank| w.open(Endpoint::builder().name(Name::new(1, rank))));
+    let hung = w.open(Endpoint::builder());
+    let _paused = testing::pause_service(&hung);
+    let stale = Address::new(b.address().name(), hung.address().sockets()[0]);
+    let receive = a.irecv(Filter::any().source(a.add_peer(&stale).unwrap()), vec![0; 8]);
+    w.until(|| a.counters().connect_attempts == 1);
+    a.add_peer(&b.address()).unwrap();
+    w.finish([b.isend(b.peer(&a), 1, pattern(1, 8))]);
+    w.expect(receive, 1, 8);
 }
 
 fn a_stopped_process_outlasts_every_deadline_of_a_receive(w: &World) {

@@ -170,6 +170,8 @@ pub(crate) enum CmEvent {
     /// Comes on both sides, with the listener's greeting and `reads` valid on the connector's.
     /// On the listener's, a receive may complete first.
     Established { link: LinkId, greeting: Greeting, reads: u8 },
+    /// Our request was refused with these words. It is the link's last event.
+    Rejected { link: LinkId, greeting: Greeting },
     /// Completions from before the loss may still be in the queue.
     Lost { link: LinkId, loss: Loss },
 }
@@ -201,6 +203,8 @@ pub(crate) trait Adapter {
     ) -> Result<u32, Errno>;
     fn connect(&mut self, link: LinkId, greeting: &Greeting, reads: u8) -> Result<(), Errno>;
     fn accept(&mut self, link: LinkId, greeting: &Greeting, reads: u8) -> Result<(), Errno>;
+    /// Refuses a request in words, with no queue pair. Destroy the link afterwards.
+    fn reject(&mut self, link: LinkId, greeting: &Greeting);
     /// Makes a link whose queue pair is ready and connected to itself, for trying a bind or for
     /// atomics on our own memory.
     fn loopback(&mut self, nic: NicId, cq: CqId, sizes: QueueSizes) -> Result<LinkId, Errno>;

@@ -27,6 +27,8 @@ impl<A: Adapter> Rdma<A> {
                     }
                 }
                 Ok(_) => self.on_work_done(id),
+                // Its receives are flushed when it is refused, and the connection manager says why.
+                Err(_) if link.dialing => {}
                 Err(ACCESS_REFUSED) => self.lose(id, Loss::AccessRefused),
                 Err(reason) => self.lose(id, Loss::Work(reason)),
             }

@@ -142,6 +142,13 @@ impl<A: Adapter> Rdma<A> {
                     self.events.push_back(Event::Accepted { link: id, greeting });
                 }
             }
+            CmEvent::Rejected { link, greeting } => {
+                if self.links.get(link).is_some_and(|link| link.dialing) {
+                    self.events.push_back(Event::Denied { link, greeting });
+                } else {
+                    self.lose(link, Loss::Refused);
+                }
+            }
             CmEvent::Lost { link, loss } => self.lose(link, loss),
         }
     }

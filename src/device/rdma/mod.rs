@@ -189,6 +189,11 @@ impl<A: Adapter> Device for Rdma<A> {
         self.accept_request(link, greeting)
     }
 
+    fn deny(&mut self, link: LinkId, greeting: &Greeting) {
+        self.adapter.reject(link, greeting);
+        self.close_link(link);
+    }
+
     fn close(&mut self, link: LinkId) {
         self.close_link(link);
     }

@@ -197,7 +197,7 @@ impl Shm {
                 self.events.push_back(Event::Accepted { link: id, greeting });
             }
             (Stage::Dialing(_), Ok((greeting, None))) => {
-                self.events.push_back(Event::Unusable { link: id, greeting })
+                self.events.push_back(Event::Denied { link: id, greeting })
             }
             (Stage::Dialing(_), Err(loss)) => self.lose(id, loss),
             (_, Ok((greeting, attached))) => {
@@ -234,7 +234,9 @@ impl Shm {
                 self.list(id);
             } else if channel.respite > 0 {
                 channel.respite -= 1;
-            } else if link.is_some() && asked < PROCESSES_PER_INSPECTION {
+            } else if (link.is_some() || matches!(channel.stage, Stage::Dialing(_)))
+                && asked < PROCESSES_PER_INSPECTION
+            {
                 (channel.respite, asked) = (respite, asked + 1);
                 if host::has_ended(channel.pid) {
                     self.lose(id, Loss::Disconnected);

@@ -250,6 +250,11 @@ impl Device for Shm {
         self.answer(link, greeting)
     }
 
+    fn deny(&mut self, link: LinkId, greeting: &Greeting) {
+        self.channels[link].socket.send_denial(greeting);
+        self.close(link);
+    }
+
     fn close(&mut self, link: LinkId) {
         self.open_frame = 0;
         self.release_link(link);

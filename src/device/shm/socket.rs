@@ -128,6 +128,12 @@ impl Socket {
         }
     }
 
+    /// An offer of nothing. A peer that has given up is not told.
+    pub fn send_denial(&self, greeting: &Greeting) {
+        let offer = Offer { greeting: *greeting, ..Offer::new_zeroed() };
+        let _ = socket::send(self.fd.as_raw_fd(), offer.as_bytes(), MsgFlags::MSG_NOSIGNAL);
+    }
+
     /// Wakes the peer's service thread. If the socket is full, a wake-up is on its way already.
     pub fn knock(&self) {
         let _ = socket::send(self.fd.as_raw_fd(), &[0], MsgFlags::MSG_NOSIGNAL);

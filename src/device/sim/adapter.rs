@@ -124,6 +124,11 @@ impl Adapter for SimAdapter {
         self.fallible()?.accept(self.end(link), *greeting, reads)
     }
 
+    fn reject(&mut self, link: LinkId, greeting: &Greeting) {
+        let Some(mut fabric) = self.fabric() else { return };
+        fabric.reject(self.end(link), *greeting);
+    }
+
     fn loopback(&mut self, nic: NicId, cq: CqId, sizes: QueueSizes) -> Result<LinkId, Errno> {
         let mut fabric = self.fallible()?;
         let end = fabric.loopback(self.process, nic);

@@ -79,6 +79,10 @@ enum Content {
     ReadyToUse {
         to: End,
     },
+    Rejection {
+        to: End,
+        greeting: Greeting,
+    },
     Hangup {
         to: End,
         loss: Loss,
@@ -125,6 +129,11 @@ impl Fabric {
         (link.stage, link.reads) = (Stage::Ready, reads);
         self.mail_peer(end, |to| Content::Reply { to, greeting, reads });
         Ok(())
+    }
+
+    pub(super) fn reject(&mut self, end: End, greeting: Greeting) {
+        assert_eq!(self.link(end).stage, Stage::Requested, "reject without a request");
+        self.mail_peer(end, |to| Content::Rejection { to, greeting });
     }
 
     fn ready_to_answer(&mut self, end: End, reads: u8) -> &mut Link {
@@ -220,7 +229,9 @@ impl Fabric {
                     self.lose(from, Loss::NoAnswer);
                     self.lose(to, Loss::NoAnswer);
                 }
-                Content::ReadyToUse { to } | Content::Hangup { to, loss: Loss::Refused } => {
+                Content::ReadyToUse { to }
+                | Content::Rejection { to, .. }
+                | Content::Hangup { to, loss: Loss::Refused } => {
                     self.lose(to, Loss::NoAnswer);
                 }
                 Content::Hangup { .. } | Content::Local(_) => {}
@@ -234,6 +245,9 @@ impl Fabric {
             }
             Content::ReadyToUse { to } => {
                 self.raise(to, CmEvent::Established { link: to.link, greeting: [0; 56], reads: 0 });
+            }
+            Content::Rejection { to, greeting } => {
+                self.raise(to, CmEvent::Rejected { link: to.link, greeting });
             }
             Content::Hangup { to, loss } => self.lose(to, loss),
         }
@@ -280,7 +294,7 @@ impl Fabric {
 
     fn raise(&mut self, end: End, event: CmEvent) {
         let Some(link) = self.find(end).filter(|link| !link.lost) else { return };
-        link.lost = matches!(event, CmEvent::Lost { .. });
+        link.lost = matches!(event, CmEvent::Lost { .. } | CmEvent::Rejected { .. });
         self.processes[end.process].events.push_back(event);
         self.wake(end.process);
     }
@@ -290,6 +304,7 @@ fn link_of(event: &CmEvent) -> LinkId {
     let (CmEvent::Resolved { link, .. }
     | CmEvent::Request { link, .. }
     | CmEvent::Established { link, .. }
+    | CmEvent::Rejected { link, .. }
     | CmEvent::Lost { link, .. }) = event;
     *link
 }

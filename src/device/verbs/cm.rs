@@ -44,15 +44,18 @@ impl Channel {
 
     /// Copies the next event and acknowledges it, since destroying an id waits for that.
     fn next(&self) -> Option<RawEvent> {
-        use sys::rdma_cm_event_type::{RDMA_CM_EVENT_CONNECT_REQUEST, RDMA_CM_EVENT_ESTABLISHED};
+        use sys::rdma_cm_event_type::*;
         let mut event = ptr::null_mut();
         // SAFETY: the channel is live and does not block. The event, its id and its private data
-        // are valid until the acknowledgement, and these two kinds fill in `param.conn`.
+        // are valid until the acknowledgement, and these three kinds fill in `param.conn`.
         unsafe {
             check(sys::rdma_get_cm_event(self.0.as_ptr(), &mut event)).ok()?;
             let (kind, id) = ((*event).event, (*event).id);
             let (mut greeting, mut reads): (Greeting, u8) = ([0; _], 0);
-            if matches!(kind, RDMA_CM_EVENT_CONNECT_REQUEST | RDMA_CM_EVENT_ESTABLISHED) {
+            if matches!(
+                kind,
+                RDMA_CM_EVENT_CONNECT_REQUEST | RDMA_CM_EVENT_ESTABLISHED | RDMA_CM_EVENT_REJECTED
+            ) {
                 let offer = &(*event).param.conn;
                 reads = offer.initiator_depth.min(offer.responder_resources);
                 if !offer.private_data.is_null() {
@@ -262,6 +265,9 @@ impl Verbs {
                 return Some(CmEvent::Established { link, greeting, reads });
             }
             RDMA_CM_EVENT_ADDR_ERROR | RDMA_CM_EVENT_ROUTE_ERROR => Loss::NoRoute,
+            RDMA_CM_EVENT_REJECTED if greeting != [0; _] => {
+                return Some(CmEvent::Rejected { link, greeting });
+            }
             RDMA_CM_EVENT_REJECTED => Loss::Refused,
             RDMA_CM_EVENT_UNREACHABLE | RDMA_CM_EVENT_CONNECT_ERROR => Loss::NoAnswer,
             RDMA_CM_EVENT_DISCONNECTED => Loss::Disconnected,

@@ -183,6 +183,10 @@ impl Adapter for Verbs {
         self.links[link].greet(sys::rdma_accept, greeting, reads)
     }
 
+    fn reject(&mut self, link: LinkId, greeting: &Greeting) {
+        self.links[link].reject(greeting);
+    }
+
     fn loopback(&mut self, nic: NicId, cq: CqId, sizes: QueueSizes) -> Result<LinkId, Errno> {
         let address =
             self.addresses.iter().find(|address| address.nic == nic).ok_or(Errno::EADDRNOTAVAIL)?;

@@ -91,6 +91,15 @@ impl Link {
         Ok(())
     }
 
+    pub fn reject(&mut self, greeting: &Greeting) {
+        if std::mem::take(&mut self.unanswered) {
+            // SAFETY: the id is live, and the call copies the greeting. If the peer has given up, it fails.
+            unsafe {
+                sys::rdma_reject(self.id.as_ptr(), greeting.as_ptr().cast(), greeting.len() as u8)
+            };
+        }
+    }
+
     /// Makes the queue pair of an id that is bound to a local address its own peer.
     pub fn connect_to_itself(&mut self, atomics: bool) -> Result<(), Errno> {
         let id = self.id.fields();

@@ -17,7 +17,7 @@ pub(crate) enum Purpose {
     Lnak,
     /// An LNAK to a request that was not meant for this endpoint, or not meant to last.
     Identity,
-    /// An LNAK to a request without the right job key. It says nothing else.
+    /// Refuses a request of another version, or without the right job key. It says nothing else.
     Denied,
 }
 
