@@ -3,8 +3,7 @@
 # The tool beside UCX and Open MPI, each on its own shared memory, with no emulation.
 #
 # All three have their two processes pinned to the same two CPUs, read a clock at each round trip
-# and give the median, and reuse their buffers: one to send from, and one to receive into, where
-# the tool needs two for each send in flight.
+# and give the median, and reuse their buffers: one to send from, and one to receive into.
 
 table() {
   local trips small large
@@ -18,7 +17,7 @@ table() {
   contender ucx_perftest ucx 8 -t tag_bw -s 8 -O 128 -n "$small"
   contender 'Open MPI' open_mpi messages_per_s "bw:8:$small:128"
   work '1 MiB bandwidth' MiB/s 'at least' 0.9
-  contender verbline tool mib_per_s bw -s 1M -t 2 -n "$large"
+  contender verbline tool mib_per_s bw -s 1M -n "$large"
   contender ucx_perftest ucx 6 -t tag_bw -s 1048576 -w 100 -n "$large"
   contender 'Open MPI' open_mpi mib_per_s "bw:1048576:$large:64"
 }

@@ -10,6 +10,7 @@ use crate::device::Device;
 use crate::error::{DeviceError, Error, Result};
 
 const CACHE_LINE: usize = 64;
+const HUGE_PAGE: usize = 2 << 20;
 
 /// Pre-registered buffers of one size. Large transfers to and from them register nothing.
 ///
@@ -42,8 +43,11 @@ impl Endpoint {
                 "a pool needs at least one buffer, and its buffers must fit in memory",
             ));
         };
+        // Where nothing is pinned, a pool that fills half a huge page can afford all of it.
+        let rounds_up = len >= HUGE_PAGE / 2 && self.transports() == ["shm"];
+        let mapped = len.checked_next_multiple_of(HUGE_PAGE).filter(|_| rounds_up).unwrap_or(len);
         let memory =
-            MmapMut::map_anon(len).map_err(|error| DeviceError::io("map a pool", &error))?;
+            MmapMut::map_anon(mapped).map_err(|error| DeviceError::io("map a pool", &error))?;
         // Huge pages are quicker to pin, for an adapter and for a peer on this host alike.
         let _ = memory.advise(Advice::HugePage);
         let memory = Arc::new(MmapRaw::from(memory));

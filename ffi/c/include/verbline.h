@@ -54,7 +54,7 @@
 // A message that `verbline_probe` has taken, so that no other receive can.
 typedef struct verbline_claim verbline_claim;
 
-// One process's door to the fabric. It listens from the start, and connects when it first sends.
+// One process's door to the fabric. It listens from the start, and connects when it has to.
 typedef struct verbline_endpoint verbline_endpoint;
 
 // One endpoint's handle for another. Equal handles mean the same peer, and none is 0.
@@ -178,7 +178,7 @@ int verbline_address(struct verbline_endpoint *endpoint,
                      char *address,
                      size_t *size);
 
-// Gives the handle for the endpoint at `address`. Nothing connects until the first send.
+// Gives the handle for the endpoint at `address`. This does not connect.
 //
 // A peer that connects to us is added by itself. Once a peer has failed or closed, operations on
 // it fail until it is added again.

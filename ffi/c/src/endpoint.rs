@@ -8,7 +8,7 @@ use crate::active::forbid_in_handler;
 use crate::argument::{input, output, text};
 use crate::error::{Failure, Outcome, VERBLINE_ERROR_SETTING, VERBLINE_OK, boundary};
 
-/// One process's door to the fabric. It listens from the start, and connects when it first sends.
+/// One process's door to the fabric. It listens from the start, and connects when it has to.
 pub struct Endpoint {
     pub(crate) inner: verbline::Endpoint,
     pub(crate) this: verbline::Peer,

@@ -59,7 +59,7 @@ pub unsafe extern "C" fn verbline_address(
     })
 }
 
-/// Gives the handle for the endpoint at `address`. Nothing connects until the first send.
+/// Gives the handle for the endpoint at `address`. This does not connect.
 ///
 /// A peer that connects to us is added by itself. Once a peer has failed or closed, operations on
 /// it fail until it is added again.

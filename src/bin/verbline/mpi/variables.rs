@@ -20,6 +20,8 @@ const SELECTION: &[(&str, &str)] = &[
     ("OMPI_MCA_osc", "^ucx,portals4"),
     // Version 4.1 then sends one-sided calls as messages. Its compare-and-swap on libfabric crashes.
     ("OMPI_MCA_osc_rdma_mtls", "ofi"),
+    // Version 5.0 would post 32-bit atomics without asking whether the provider has them.
+    ("OMPI_MCA_osc_rdma_acc_use_amo", "0"),
     ("OMPI_MCA_coll_hcoll_enable", "0"),
     ("OMPI_MCA_coll_ucc_enable", "0"),
 ];
