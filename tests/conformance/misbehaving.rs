@@ -8,7 +8,8 @@ pub const CASES: &[Case] = &[
     case!(a_second_acknowledgement_costs_the_connection),
     case!(absurd_lengths_cost_the_connection),
     case!(a_huge_announcement_reserves_nothing),
-    case!(frames_without_credit_cost_the_connection).real(),
+    // An adapter refuses such a frame by itself, and every other rule checks that it never has to.
+    case!(frames_without_credit_cost_the_connection).local(),
     case!(scribbling_on_shared_memory_costs_the_connection).local(),
 ];
 
@@ -108,16 +109,10 @@ fn frames_without_credit_cost_the_connection(w: &World) {
         let (to, _paused) = (rogue.peer(victim), testing::pause_service(victim));
         let sent =
             (0..200).take_while(|_| testing::send_without_credit(&rogue, to, &HEADER)).count();
-        assert!(sent > 4);
-        // An adapter that finds no receive posted fails the sender's end of the link.
-        w.only(&rogue, || w.is_shm() || rogue.route(to).is_none());
+        assert_eq!(sent, 200);
         (peer, rogue)
     });
-    match verdict {
-        PeerError::Violation(_) => {}
-        PeerError::Disconnected | PeerError::LinkFailed(_) if !w.is_shm() => {}
-        other => panic!("{other:?}"),
-    }
+    assert!(matches!(verdict, PeerError::Violation(_)), "{verdict:?}");
 }
 
 fn scribbling_on_shared_memory_costs_the_connection(w: &World) {

@@ -81,6 +81,7 @@ pub fn serve(invocation: &Invocation) -> Result<()> {
         Err(error) => return Ok(writeln!(io::stdout(), "{error}")?),
     };
     writeln!(io::stdout(), "{}", endpoint.address())?;
-    while let Visit::Stranger(_) = server::serve_next(&endpoint, invocation, drop)? {}
+    let mut before = verbline::Counters::default();
+    while let Visit::Stranger(_) = server::serve_next(&endpoint, invocation, &mut before, drop)? {}
     Ok(())
 }

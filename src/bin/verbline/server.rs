@@ -25,8 +25,9 @@ pub fn run(invocation: &Invocation, once: bool) -> Result<()> {
             "the client chooses what to measure and prints the results, so those flags are ignored here",
         );
     }
+    let mut before = Counters::default();
     loop {
-        match serve_next(&endpoint, invocation, say)? {
+        match serve_next(&endpoint, invocation, &mut before, say)? {
             Visit::Client(outcome) if once => return outcome.and_then(|()| Ok(endpoint.close()?)),
             Visit::Client(Ok(())) => {}
             Visit::Client(Err(error)) | Visit::Stranger(error) => say(format_args!("{error:#}")),
@@ -49,12 +50,13 @@ fn listening(endpoint: &Endpoint) -> String {
 }
 
 /// Sleeps until a peer speaks, serves it and lets it go. An error is the endpoint's own.
+/// `before` is what earlier visits account for.
 pub fn serve_next(
     endpoint: &Endpoint,
     invocation: &Invocation,
+    before: &mut Counters,
     announce: impl Fn(String),
 ) -> Result<Visit> {
-    let before = endpoint.counters();
     let first =
         endpoint.probe(Filter::any(), None)?.context("an endless wait for a client ended")?;
     let link =
@@ -70,7 +72,7 @@ pub fn serve_next(
                 None => String::new(),
             };
             announce(format!("serving {} to {label}{path}", spelling(plan.test)));
-            Visit::Client(follow(link, &plan, &before).map_err(dropped))
+            Visit::Client(follow(link, &plan, before).map_err(dropped))
         }
         Ok(_) => Visit::Stranger(dropped(link.confused())),
         Err(error) => Visit::Stranger(dropped(error)),
@@ -79,6 +81,10 @@ pub fn serve_next(
     if let Err(error) = endpoint.remove_peer(link.peer) {
         log::info!("parting from {label}: {error}");
     }
+    // The next client may have connected already, and that connection is its own to count.
+    let connections = before.connections + 1;
+    *before = endpoint.counters();
+    before.connections = connections;
     Ok(visit)
 }
 
