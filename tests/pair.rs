@@ -191,9 +191,12 @@ fn silence(side: &Side) -> Completion {
     meet(&endpoint, peer);
     std::thread::sleep(Duration::from_secs(1));
     let _outage = guest::Change::make(&[&cut], &[&mend]);
+    let mended = Instant::now() + Duration::from_secs(14);
     let ended = wait(endpoint.irecv(Filter::new(2).source(peer), Vec::<u8>::new())).0;
     assert!(matches!(ended, Err(Error::Peer { cause: PeerError::LinkFailed(_), .. })), "{ended:?}");
     assert!(endpoint.counters().probes > 0);
+    // Our disconnect is resent, and must not get through before the other side has given up.
+    std::thread::sleep(mended.saturating_duration_since(Instant::now()));
     Completion::Completed
 }
 
