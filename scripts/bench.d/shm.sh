@@ -20,6 +20,10 @@ table() {
   contender verbline tool mib_per_s bw -s 1M -n "$large"
   contender ucx_perftest ucx 6 -t tag_bw -s 1048576 -w 100 -n "$large"
   contender 'Open MPI' open_mpi mib_per_s "bw:1048576:$large:64"
+  # A pool has huge pages, which the rivals' buffers lack, so ordinary memory is measured too.
+  work '1 MiB from ordinary memory' MiB/s 'at least' 0.9
+  contender verbline tool mib_per_s bw -s 1M --memory heap -n "$large"
+  contender 'Open MPI' open_mpi mib_per_s "bw:1048576:$large:64"
 }
 
 # tool JQ_PATH ARGUMENT...
