@@ -117,7 +117,9 @@ fn frames_without_credit_cost_the_connection(w: &World) {
 
 fn scribbling_on_shared_memory_costs_the_connection(w: &World) {
     if other::role().is_some() {
-        let (_node, _) = other::join(w, Endpoint::builder());
+        let (node, _) = other::join(w, Endpoint::builder());
+        // Or its own greeting would be written over before it was read.
+        node.recv(1, &mut []).unwrap();
         let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
         let writable =
             maps.lines().filter(|line| line.contains(" rw-s ") && line.contains("memfd:verbline"));
@@ -133,7 +135,9 @@ fn scribbling_on_shared_memory_costs_the_connection(w: &World) {
     }
     let verdict = stage(w, |victim| {
         let rogue = Other::start(w, "rogue");
-        (rogue.meet(victim), rogue)
+        let peer = rogue.meet(victim);
+        victim.send(peer, 1, &[]).unwrap();
+        (peer, rogue)
     });
     assert_eq!(verdict, PeerError::Violation("a shared ring that was written over"));
 }
