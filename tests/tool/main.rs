@@ -69,6 +69,7 @@ fn main() -> std::process::ExitCode {
 
     let groups = [
         (measuring::READING_TESTS, reading),
+        (reporting::SHM_TESTS, nothing),
         (transports::SHM_TESTS, nothing),
         (transports::NO_DEVICE_TESTS, bare),
     ];

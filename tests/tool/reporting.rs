@@ -15,6 +15,10 @@ pub const TESTS: DeviceTests = tests![
     the_document_has_its_promised_shape,
     a_sweep_with_warnings_gives_one_document,
     a_table_names_the_device_settings_and_units,
+];
+
+/// No transport changes these, and an emulated one would make them slow.
+pub const SHM_TESTS: DeviceTests = tests![
     a_bandwidth_run_sweeps_by_default_only_with_loopback,
     rows_appear_as_they_finish,
     a_closed_pipe_ends_the_run_quietly,
