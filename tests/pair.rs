@@ -183,14 +183,14 @@ fn silence(side: &Side) -> Completion {
     if !guest::is_guest() {
         return Completion::ignored_with(guest::NOT_A_GUEST);
     }
-    // With the other side's hardware address wrong, packets are lost and no link event tells.
-    let neighbour = format!("{} dev eth0", side.others[0]);
-    let cut = format!("ip neighbour replace {neighbour} lladdr 02:00:00:00:00:99 nud permanent");
-    let mend = format!("ip neighbour delete {neighbour}");
     let (endpoint, peer) = side.open(side.others[0], side.port);
     meet(&endpoint, peer);
     std::thread::sleep(Duration::from_secs(1));
-    let _outage = guest::Change::make(&[&cut], &[&mend]);
+    // Packets are lost, and no event says so.
+    let _outage = guest::Change::make(
+        &["tc qdisc replace dev eth0 root netem limit 100000 loss 100%"],
+        &["tc qdisc change dev eth0 root netem limit 100000 loss 0%"],
+    );
     let mended = Instant::now() + Duration::from_secs(14);
     let ended = wait(endpoint.irecv(Filter::new(2).source(peer), Vec::<u8>::new())).0;
     assert!(matches!(ended, Err(Error::Peer { cause: PeerError::LinkFailed(_), .. })), "{ended:?}");
