@@ -131,7 +131,7 @@ mod simulated {
         pub fn turn(&self) -> Option<Time> {
             let shared = self.0.upgrade()?;
             let mut state = shared.lock();
-            (!state.stopped).then(|| state.serve(false).unwrap_or(Time(u64::MAX)))
+            (!state.stopped).then(|| state.serve(false).unwrap_or(Time::NEVER))
         }
     }
 

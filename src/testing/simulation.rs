@@ -245,7 +245,7 @@ impl Scheduler for Turns {
             return action();
         }
         let before = self.shared.fabric.lock().now;
-        let until = until.filter(|&until| until != Time(u64::MAX));
+        let until = until.filter(|&until| until != Time::NEVER);
         let stepped = self.shared.step(until);
         if until.is_none() && stepped != Stepped::Fabric {
             let waited = self.shared.fabric.lock().now.since(before);

@@ -18,8 +18,6 @@ new_key_type! {
     pub(crate) struct ProcessId;
 }
 
-pub(super) const NEVER: Time = Time(u64::MAX);
-
 /// One side of a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct End {
@@ -126,17 +124,18 @@ impl SharedFabric {
 impl Fabric {
     /// Does the next thing that is due by `until`. If there is none, the clock moves to `until`.
     pub fn step(&mut self, until: Option<Time>) -> Stepped {
-        let action_at = self.agenda.peek().map_or(NEVER, |entry| entry.key.0.0);
+        let action_at = self.agenda.peek().map_or(Time::NEVER, |entry| entry.key.0.0);
         let wake = self.wakes.first().copied().filter(|&(at, _)| at < action_at);
         let at = wake.map_or(action_at, |(at, _)| at);
-        if at == NEVER || until.is_some_and(|until| until < at) {
-            self.now = self.now.max(until.filter(|&until| until != NEVER).unwrap_or(self.now));
+        if at == Time::NEVER || until.is_some_and(|until| until < at) {
+            self.now =
+                self.now.max(until.filter(|&until| until != Time::NEVER).unwrap_or(self.now));
             return Stepped::Nothing;
         }
         self.now = self.now.max(at);
         if let Some((_, process)) = wake {
             self.wakes.pop_first();
-            self.processes[process].wake_at = NEVER;
+            self.processes[process].wake_at = Time::NEVER;
             return Stepped::Service(process);
         }
         match self.agenda.pop().expect("it was just seen").action {

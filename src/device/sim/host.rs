@@ -7,7 +7,7 @@ use nix::errno::Errno;
 use slotmap::SlotMap;
 
 use super::connection::Link;
-use super::fabric::{Fabric, NEVER, ProcessId};
+use super::fabric::{Fabric, ProcessId};
 use super::memory::Memory;
 use super::profile::{Abilities, Profile};
 use super::queue::Cq;
@@ -139,7 +139,7 @@ impl Fabric {
             cqs: SlotMap::with_key(),
             memory: Memory::default(),
             events: VecDeque::new(),
-            wake_at: NEVER,
+            wake_at: Time::NEVER,
         }))
     }
 
