@@ -64,7 +64,9 @@ impl SimAdapter {
     }
 }
 
+// The calls of the data path stay out of line, so that scripts/instructions can leave them out.
 impl Adapter for SimAdapter {
+    #[inline(never)]
     fn now(&self) -> Time {
         self.fabric.lock().now
     }
@@ -181,6 +183,7 @@ impl Adapter for SimAdapter {
         process.cqs.remove(cq).expect("a completion queue is destroyed twice");
     }
 
+    #[inline(never)]
     fn poll(&mut self, cq: CqId, into: &mut Vec<Completion>) {
         let Some(mut fabric) = self.fabric() else { return };
         fabric.poll(self.process, cq, into);
@@ -209,11 +212,13 @@ impl Adapter for SimAdapter {
         fabric.processes[self.process].memory.destroy_window(window);
     }
 
+    #[inline(never)]
     unsafe fn post(&mut self, link: LinkId, work: &[Work]) -> Result<(), Errno> {
         // SAFETY: the caller's promise is the same one.
         self.chain(work, |fabric, work| unsafe { fabric.post(self.end(link), work) })
     }
 
+    #[inline(never)]
     unsafe fn post_receives(
         &mut self,
         link: LinkId,
@@ -224,6 +229,7 @@ impl Adapter for SimAdapter {
         })
     }
 
+    #[inline(never)]
     fn audit(&mut self, span: Span, borrowed: bool) {
         let Some(mut fabric) = self.fabric() else { return };
         let loans = &mut fabric.processes[self.process].memory.loans;
