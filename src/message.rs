@@ -1,6 +1,7 @@
 //! What a send says about its message, what a receive asks for, and what it finds.
 
 use crate::address::Peer;
+use crate::error::Result;
 use crate::settings::Protocol;
 
 /// The label on a message, and how to send it. A bare `u64` converts to one with that tag.
@@ -34,17 +35,20 @@ pub(crate) struct Context {
 
 impl Envelope {
     /// A message with this tag, in context 0.
+    #[inline]
     pub fn new(tag: u64) -> Self {
         Self { label: Label { tag, ..Label::default() }, synchronous: false, protocol: None }
     }
 
     /// Sets the context: a separate space of tags, like an MPI communicator.
+    #[inline]
     pub fn context(mut self, context: u32) -> Self {
         self.label.context.id = context;
         self
     }
 
     /// Adds a word that takes no part in matching and arrives in [`Status::data`].
+    #[inline]
     pub fn data(mut self, data: u64) -> Self {
         self.label.data = Some(data);
         self
@@ -89,6 +93,7 @@ pub struct Filter {
 
 impl Filter {
     /// This tag, from any source, in context 0.
+    #[inline]
     pub fn new(tag: u64) -> Self {
         Self { context: Context::default(), source: None, tag, ignore: 0 }
     }
@@ -99,18 +104,21 @@ impl Filter {
     }
 
     /// Sets the context.
+    #[inline]
     pub fn context(mut self, context: u32) -> Self {
         self.context.id = context;
         self
     }
 
     /// Accepts only this peer's messages. The receive then fails if the peer goes.
+    #[inline]
     pub fn source(mut self, peer: Peer) -> Self {
         self.source = Some(peer);
         self
     }
 
     /// Ignores the tag's bits that are set in `mask`.
+    #[inline]
     pub fn ignore(mut self, mask: u64) -> Self {
         self.ignore = mask;
         self
@@ -156,6 +164,7 @@ pub struct Status {
 }
 
 impl Status {
+    #[inline(always)]
     pub(crate) fn new(source: Peer, label: Label, len: usize) -> Self {
         Self { source, context: label.context.id, tag: label.tag, data: label.data, len }
     }
@@ -167,4 +176,14 @@ impl Status {
             data: self.data,
         }
     }
+}
+
+/// The end of a posted operation.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Completion {
+    /// The word that it was posted with.
+    pub user: u64,
+    /// Its outcome.
+    pub result: Result<Status>,
 }

@@ -12,8 +12,11 @@ use super::{Claim, Endpoint, active};
 use crate::address::Peer;
 use crate::error::{Error, Result};
 use crate::key::Target;
-use crate::memory::Layout;
-use crate::message::{Atomic, Envelope, Filter, Status};
+use crate::memory::{Layout, Room};
+pub use crate::message::Completion;
+#[cfg(doc)]
+use crate::message::Status;
+use crate::message::{Atomic, Envelope, Filter};
 use crate::protocol::{Action, Injection};
 use crate::settings::Protocol;
 
@@ -28,16 +31,6 @@ pub struct IoVec {
     pub base: *mut u8,
     /// The number of bytes.
     pub len: usize,
-}
-
-/// The end of a posted operation.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Completion {
-    /// The word that it was posted with.
-    pub user: u64,
-    /// Its outcome.
-    pub result: Result<Status>,
 }
 
 /// # Safety
@@ -73,6 +66,7 @@ impl Endpoint {
     /// # Safety
     /// The memory that `iovs` names stays readable and unchanged until `poll` has returned the
     /// completion, or the endpoint has been closed or dropped. The list itself is copied.
+    #[inline]
     pub unsafe fn post_send(
         &self,
         to: Peer,
@@ -82,10 +76,17 @@ impl Endpoint {
     ) {
         let envelope = envelope.into();
         self.shared.with(|state| {
-            // SAFETY: the caller keeps the memory until the operation has ended.
-            let op =
-                state.start_send(to, envelope, true, |layout| unsafe { describe(iovs, layout) });
-            state.core.complete_with(op, user);
+            if let [IoVec { base, len }] = *iovs
+                && !base.is_null()
+                && state.core.is_small(&envelope, len)
+                // SAFETY: the caller keeps the memory readable and unchanged.
+                && let bytes = unsafe { std::slice::from_raw_parts(base, len) }
+                && state.core.send_bytes(to, envelope.label, bytes, user)
+            {
+                return;
+            }
+            // SAFETY: the caller's promise is the same one.
+            unsafe { state.post_any_send(to, envelope, iovs, user) }
         })
     }
 
@@ -149,12 +150,20 @@ impl Endpoint {
     /// The memory that `iovs` names stays writable, and nobody else reads or writes it, until
     /// `poll` has returned the completion, or the endpoint has been closed or dropped. The list
     /// itself is copied.
+    #[inline]
     pub unsafe fn post_recv(&self, filter: impl Into<Filter>, iovs: &[IoVec], user: u64) {
         let filter = filter.into();
-        self.shared.with(|state| {
-            // SAFETY: the caller keeps the memory until the operation has ended.
-            let op = state.start_receive(&filter, |layout| unsafe { describe(iovs, layout) });
-            state.core.complete_with(op, user);
+        self.shared.with(|state| match *iovs {
+            [IoVec { base, len }]
+                if !base.is_null()
+                    && len <= isize::MAX as usize
+                    && state.core.must_wait(&filter) =>
+            {
+                // SAFETY: the caller lends the memory until the receive has ended.
+                state.core.post_room(&filter, unsafe { Room::new(base, len) }, user)
+            }
+            // SAFETY: the caller's promise is the same one.
+            _ => unsafe { state.post_any_receive(filter, iovs, user) },
         })
     }
 
@@ -206,7 +215,7 @@ impl Endpoint {
     /// Cancels one receive that was posted with `user` and that no message has matched, and says
     /// whether there was one. It then ends with [`Error::Cancelled`], through [`Endpoint::poll`].
     ///
-    /// This searches all posted operations.
+    /// This searches all posted receives.
     pub fn cancel(&self, user: u64) -> bool {
         self.shared.lock().core.cancel_word(user)
     }
@@ -216,10 +225,10 @@ impl Endpoint {
     pub fn poll(&self, into: &mut Vec<Completion>, max: usize) -> usize {
         let taken = self.shared.with(|state| {
             state.core.progress();
-            (!state.has_active_work()).then(|| state.take_completions(into, max))
+            (!state.has_active_work()).then(|| state.core.completions.take(into, max))
         });
         taken.unwrap_or_else(|| {
-            self.shared.run_handlers(self.shared.lock()).0.take_completions(into, max)
+            self.shared.run_handlers(self.shared.lock()).0.core.completions.take(into, max)
         })
     }
 
@@ -235,9 +244,9 @@ impl Endpoint {
         let handled = state.core.counters.active_messages;
         let (state, _) = self.shared.progress(state);
         let take = |state: &mut State| {
-            let has_news =
-                state.core.completions() > 0 || state.core.counters.active_messages != handled;
-            has_news.then(|| state.take_completions(into, max))
+            let has_news = !state.core.completions.is_empty()
+                || state.core.counters.active_messages != handled;
+            has_news.then(|| state.core.completions.take(into, max))
         };
         self.shared.wait(state, timeout, Interest::Anything, take).unwrap_or(0)
     }
@@ -276,14 +285,22 @@ impl Claim {
 }
 
 impl State {
-    #[inline(always)]
-    fn take_completions(&mut self, into: &mut Vec<Completion>, max: usize) -> usize {
-        let count = max.min(self.core.completions());
-        into.extend((0..count).map(|_| {
-            let (user, result) = self.core.next_completion().expect("there are that many");
-            Completion { user, result }
-        }));
-        count
+    /// # Safety
+    /// As for [`Endpoint::post_send`].
+    #[inline(never)]
+    unsafe fn post_any_send(&mut self, to: Peer, envelope: Envelope, iovs: &[IoVec], user: u64) {
+        // SAFETY: the caller keeps the memory until the operation has ended.
+        let op = self.start_send(to, envelope, true, |layout| unsafe { describe(iovs, layout) });
+        self.core.complete_with(op, user);
+    }
+
+    /// # Safety
+    /// As for [`Endpoint::post_recv`].
+    #[inline(never)]
+    unsafe fn post_any_receive(&mut self, filter: Filter, iovs: &[IoVec], user: u64) {
+        // SAFETY: the caller keeps the memory until the operation has ended.
+        let op = self.start_receive(&filter, |layout| unsafe { describe(iovs, layout) });
+        self.core.complete_with(op, user);
     }
 
     #[cold]

@@ -64,6 +64,37 @@ impl Default for Layout {
 // SAFETY: `push` makes its caller lend the memory to the layout alone, on whichever thread.
 unsafe impl Send for Layout {}
 
+/// One buffer to receive into: the commonest [`Layout`], in two words.
+#[derive(Debug)]
+pub(crate) struct Room {
+    start: *mut u8,
+    len: usize,
+}
+
+// SAFETY: `new` makes its caller lend the memory to the room alone, on whichever thread.
+unsafe impl Send for Room {}
+
+impl Room {
+    /// # Safety
+    /// Until the room is dropped, or the layout that took it is reset, the `len` bytes at `start`
+    /// stay writable and nobody else reads or writes them.
+    #[inline(always)]
+    pub unsafe fn new(start: *mut u8, len: usize) -> Self {
+        Self { start, len }
+    }
+
+    /// Copies `from` to the start, if it fits.
+    #[inline(always)]
+    pub fn fill(&self, from: &[u8]) -> bool {
+        let fits = from.len() <= self.len;
+        if fits {
+            // SAFETY: `new` was promised that these bytes are writable and read by nobody else.
+            unsafe { copy_short(from.as_ptr(), self.start, from.len()) }
+        }
+        fits
+    }
+}
+
 /// A place in a [`Layout`].
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Cursor {
@@ -87,6 +118,12 @@ impl Layout {
         self.runs.clear();
         self.len = 0;
         self.writable = writable;
+    }
+
+    /// Stands for `room` and nothing else.
+    pub(crate) fn take(&mut self, room: Room) {
+        self.reset(true);
+        (self.start, self.len) = (room.start, room.len);
     }
 
     /// Appends `len` bytes.

@@ -38,12 +38,12 @@ impl<D: Device> Core<D> {
     }
 
     pub(super) fn is_awaited(&self, key: PeerKey) -> bool {
-        self.peers[key].probes > 0 || self.posted.iter().any(|(heading, _)| heading.source == key)
+        self.peers[key].probes > 0 || self.posted.iter().any(|(heading, ..)| heading.source == key)
     }
 
     pub(super) fn dial_awaited(&mut self) {
         let named: FxHashSet<PeerKey> =
-            self.posted.iter().map(|(heading, _)| heading.source).collect();
+            self.posted.iter().map(|(heading, ..)| heading.source).collect();
         let awaited = self.peers.iter().filter(|&(key, peer)| {
             let is_open = peer.failure.is_none() && !peer.leaving && key != self.this.key();
             is_open

@@ -122,11 +122,12 @@ impl<D: Device> Core<D> {
         let error = self.peers[key].error(PeerError::Closed);
         self.decline_unmatched(link, &error);
         let connection = &mut self.connections[link];
-        let unsent = std::mem::take(&mut connection.queue);
+        let (batch, unsent) = (connection.batch.take(), std::mem::take(&mut connection.queue));
         // Transfers that have begun fail with the link, which revokes their windows.
         connection.announcing = None;
         connection.requested.clear();
         connection.control.clear();
+        self.fail_batch(batch, &error);
         unsent.into_iter().for_each(|op| self.fail(op, error.clone()));
         if self.peers[key].handshake.on_end(link) {
             self.fail_peer(key, &error);
@@ -196,6 +197,7 @@ impl<D: Device> Core<D> {
         let mut outgoing: Vec<_> = connection.outgoing.into_iter().collect();
         outgoing.sort_unstable();
         outgoing.into_iter().for_each(|(_, id)| self.fail_outgoing(id, &error));
+        self.fail_batch(connection.batch, &error);
         connection.queue.into_iter().for_each(|op| self.fail(op, error.clone()));
         connection.incoming.into_values().for_each(|id| self.fail_incoming(id, error.clone()));
         if was_active {

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashMap;
 
 use super::OpId;
+use super::batch::Batch;
 use super::credits::Credits;
 use super::incoming::IncomingId;
 use super::outgoing::OutgoingId;
@@ -53,8 +54,9 @@ pub(super) struct Connection {
     pub farewell: Option<Farewell>,
 
     pub control: VecDeque<Control>,
-    /// Sends in matching order. The one in `announcing` comes before them.
+    /// Sends in matching order. Those in `batch`, or the one in `announcing`, come before them.
     pub queue: VecDeque<OpId>,
+    pub batch: Option<Box<Batch>>,
     pub announcing: Option<OutgoingId>,
     /// Transfers with pieces that the peer has asked for, and whether they lead the next frame.
     pub requested: VecDeque<OutgoingId>,
@@ -78,8 +80,6 @@ pub(super) struct Connection {
     /// Replies among the control records.
     pub replies: usize,
 
-    /// Bytes of queued sends that wait to share a frame.
-    pub held: usize,
     pub burst: Burst,
 
     /// Which of the core's lists it is in.
@@ -94,7 +94,13 @@ pub(super) struct Connection {
 impl Connection {
     #[inline]
     pub fn has_data(&self) -> bool {
-        !self.queue.is_empty() || self.announcing.is_some() || !self.requested.is_empty()
+        self.has_messages() || !self.requested.is_empty()
+    }
+
+    /// Whether a new message has others ahead of it.
+    #[inline(always)]
+    pub fn has_messages(&self) -> bool {
+        self.batch.is_some() || !self.queue.is_empty() || self.announcing.is_some()
     }
 
     /// Whether it has nothing to send but credits.
@@ -102,7 +108,11 @@ impl Connection {
     pub fn is_idle(&self) -> bool {
         let queued =
             self.queue.len() | self.requested.len() | self.control.len() | self.accesses.len();
-        queued == 0 && self.announcing.is_none() && self.owed_frames == 0 && self.farewell.is_none()
+        queued == 0
+            && self.batch.is_none()
+            && self.announcing.is_none()
+            && self.owed_frames == 0
+            && self.farewell.is_none()
     }
 
     /// Whether the next frame should end with a goodbye.

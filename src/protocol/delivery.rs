@@ -5,6 +5,7 @@ use slotmap::new_key_type;
 use super::incoming::IncomingId;
 use super::matching::Heading;
 use super::operations::{Op, State};
+use super::receivers::Receiver;
 use super::{Core, OpId};
 use crate::address::PeerKey;
 use crate::device::Device;
@@ -39,9 +40,8 @@ impl<D: Device> Core<D> {
     /// Takes the receive for a new message.
     #[inline(always)]
     pub(super) fn match_message(&mut self, source: PeerKey, label: Label) -> Option<OpId> {
-        let op = self.posted.take(Heading { source, context: label.context, tag: label.tag })?;
-        self.ops[op].state = State::Busy;
-        Some(op)
+        let heading = Heading { source, context: label.context, tag: label.tag };
+        self.posted.take(heading).map(|receiver| self.operation_for(receiver))
     }
 
     #[inline]
@@ -62,19 +62,38 @@ impl<D: Device> Core<D> {
     #[inline(always)]
     pub(super) fn on_eager(&mut self, source: PeerKey, label: Label, payload: &[u8]) {
         self.counters.bytes_copied += payload.len() as u64;
-        let heading = Heading { source, context: label.context, tag: label.tag };
-        let Some(op) = self.posted.take(heading) else {
-            return self.keep_copy(source, label, payload);
-        };
-        self.ops[op].layout.scatter_all(payload);
-        self.finish_receive(op, Status::new(self.handle(source), label, payload.len()));
+        let status = Status::new(self.handle(source), label, payload.len());
+        match self.posted.take_next(Heading { source, context: label.context, tag: label.tag }) {
+            Some(receiver) => self.deliver_eager(receiver, status, payload),
+            None => self.search_for_eager(source, label, payload),
+        }
     }
 
     #[inline(never)]
-    fn keep_copy(&mut self, source: PeerKey, label: Label, payload: &[u8]) {
+    fn search_for_eager(&mut self, source: PeerKey, label: Label, payload: &[u8]) {
+        let heading = Heading { source, context: label.context, tag: label.tag };
+        if let Some(receiver) = self.posted.take(heading) {
+            let status = Status::new(self.handle(source), label, payload.len());
+            return self.deliver_eager(receiver, status, payload);
+        }
         let mut copy = self.backlog.open(payload.len());
         self.backlog.append(&mut copy, payload);
         self.keep_unexpected(source, label, payload.len(), Body::Whole(copy));
+    }
+
+    #[inline(always)]
+    fn deliver_eager(&mut self, receiver: Receiver, status: Status, payload: &[u8]) {
+        let op = match receiver {
+            Receiver::Word(room, word) if room.fill(payload) => {
+                self.counters.messages_received += 1;
+                self.counters.bytes_received += payload.len() as u64;
+                return self.complete(word, status);
+            }
+            Receiver::Word(room, word) => self.begin_late(room, word),
+            Receiver::Op(op) => op,
+        };
+        self.ops[op].layout.scatter_all(payload);
+        self.finish_receive(op, status);
     }
 
     pub(super) fn send_to_self(&mut self, op: OpId) {
@@ -121,19 +140,20 @@ impl<D: Device> Core<D> {
         }
     }
 
+    /// Whether a new receive can only wait, so that it need not look for a message or a failure.
+    #[inline(always)]
+    pub fn must_wait(&self, filter: &Filter) -> bool {
+        self.unexpected.is_empty()
+            && filter.source.map_or(!self.closed, |source| self.active_link(source).is_some())
+    }
+
     #[inline(always)]
     pub fn receive(&mut self, op: OpId, filter: &Filter) {
-        let is_connected = |source| self.active_link(source).is_some();
-        if self.unexpected.is_empty() && filter.source.is_none_or(is_connected) {
+        if self.must_wait(filter) {
             self.post(op, filter)
         } else {
             self.receive_waiting(op, *filter)
         }
-    }
-
-    #[inline(always)]
-    fn post(&mut self, op: OpId, filter: &Filter) {
-        self.ops[op].state = State::Posted(self.posted.push(filter, op));
     }
 
     /// Looks for a message that is waiting, or a reason why none will come.
@@ -198,9 +218,7 @@ impl<D: Device> Core<D> {
     pub(super) fn abandon_receives(&mut self, source: Option<PeerKey>, error: &Error) {
         // A probe may be waiting for the same messages.
         self.news = true;
-        for op in self.posted.drain(source) {
-            self.fail(op, error.clone());
-        }
+        self.fail_receives(source, error);
         let mut arrivals = self.unexpected.drain(source);
         if source.is_none() {
             arrivals.extend(self.claims.drain().map(|(_, arrival)| arrival));

@@ -1,7 +1,7 @@
 //! A small send that goes straight into a frame, with no operation to stand for it.
 
 use super::Core;
-use super::sends::Payload;
+use super::sends::Small;
 use super::wire::{Header, Record, Writer};
 use crate::address::Peer;
 use crate::device::{Device, Lane, LinkId};
@@ -24,18 +24,16 @@ impl<D: Device> Core<D> {
     /// `data` fits in one frame.
     #[inline(always)]
     pub fn inject(&mut self, to: Peer, label: Label, data: &[u8]) -> Result<Injection> {
-        if !self
-            .active_link(to)
-            .is_some_and(|link| self.send_alone(link, label, Payload::Bytes(data)))
-        {
-            let injection = self.inject_behind(to, label, data)?;
-            if injection != Injection::Sent {
-                return Ok(injection);
-            }
+        match self.active_link(to) {
+            Some(link) if self.inject_alone(link, label, data) => Ok(Injection::Sent),
+            _ => self.inject_behind(to, label, data),
         }
-        self.counters.messages_sent += 1;
-        self.counters.bytes_sent += data.len() as u64;
-        Ok(Injection::Sent)
+    }
+
+    #[inline(always)]
+    fn inject_alone(&mut self, link: LinkId, label: Label, data: &[u8]) -> bool {
+        // `send_alone` ends nothing, so the word is not used.
+        self.send_alone(link, label, Small::Bytes(data, 0))
     }
 
     /// For a peer that is not connected, not idle or short of something.
@@ -70,6 +68,8 @@ impl<D: Device> Core<D> {
             .copy_from_slice(data);
         self.seal_frame(link, used, Lane::Data, false);
         self.flush(link);
+        self.counters.messages_sent += 1;
+        self.counters.bytes_sent += data.len() as u64;
         self.counters.bytes_copied += data.len() as u64;
         Ok(Injection::Sent)
     }
@@ -79,8 +79,6 @@ impl<D: Device> Core<D> {
     fn clear_the_way(&mut self, link: LinkId) -> bool {
         self.pump(link);
         let connection = &self.connections[link];
-        connection.queue.is_empty()
-            && connection.announcing.is_none()
-            && connection.control.is_empty()
+        !connection.has_messages() && connection.control.is_empty()
     }
 }

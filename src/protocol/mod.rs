@@ -8,7 +8,9 @@
 mod access;
 mod awaited;
 mod backlog;
+mod batch;
 mod close;
+mod completions;
 mod connect;
 mod connection;
 mod credits;
@@ -25,6 +27,7 @@ mod peers;
 mod proof;
 mod reads;
 mod receive;
+mod receivers;
 mod regions;
 mod relayed;
 mod report;
@@ -44,6 +47,8 @@ use slotmap::{SecondaryMap, SlotMap};
 use self::access::Accesses;
 pub(crate) use self::access::Action;
 use self::backlog::Backlog;
+use self::batch::Batch;
+use self::completions::Completions;
 pub(crate) use self::connect::back_off;
 use self::connect::{Attempt, LookupId};
 use self::connection::Connection;
@@ -58,6 +63,7 @@ use self::outgoing::{Exposed, Outgoing, OutgoingId};
 use self::peers::PeerState;
 pub(crate) use self::peers::Unreached;
 use self::proof::{JobKey, Transcript};
+use self::receivers::Receiver;
 use self::regions::Region;
 use self::report::Stall;
 pub(crate) use self::slots::OpId;
@@ -106,8 +112,10 @@ pub(crate) struct Core<D> {
     timers: Timers,
 
     ops: Slots,
-    /// Operations with a word that have ended.
-    completed: VecDeque<OpId>,
+    pub completions: Completions,
+    /// Boxed, since connections take and return them.
+    #[allow(clippy::vec_box)]
+    spare_batches: Vec<Box<Batch>>,
     /// How many operations have ended, and the watched ones that nobody has been told of.
     pub ended: u64,
     pub finished: VecDeque<OpId>,
@@ -115,7 +123,7 @@ pub(crate) struct Core<D> {
     pub news: bool,
     /// Whether an active message has arrived since the endpoint last looked.
     pub active_arrived: bool,
-    posted: Posted<OpId>,
+    posted: Posted<Receiver>,
     unexpected: Unexpected<Arrival>,
     claims: SlotMap<ClaimId, Arrival>,
     backlog: Backlog,
@@ -179,7 +187,8 @@ impl<D: Device> Core<D> {
             closing: 0,
             timers: Timers::default(),
             ops: Slots::default(),
-            completed: VecDeque::with_capacity(64),
+            completions: Completions::new(),
+            spare_batches: Vec::new(),
             ended: 0,
             finished: VecDeque::with_capacity(64),
             news: false,

@@ -24,7 +24,7 @@ pub(super) enum Reports {
     Nobody,
     /// It is put in [`Core::finished`].
     Endpoint,
-    /// It comes from [`Core::next_completion`] with this word.
+    /// It is put in [`Core::completions`] with this word.
     Word(u64),
     /// It is the notification of this put.
     Put(LinkId, OpId),
@@ -38,8 +38,8 @@ pub(super) enum State {
         path: Path,
         synchronous: bool,
     },
-    /// A receive at this place among the posted ones.
-    Posted(u32),
+    /// A receive that has no message yet.
+    Posted,
     Done,
 }
 
@@ -117,7 +117,6 @@ impl<D: Device> Core<D> {
         self.news = true;
         match op.reports {
             Reports::Nobody => {}
-            Reports::Word(_) => self.completed.push_back(id),
             _ => self.report_end(id),
         }
     }
@@ -126,6 +125,7 @@ impl<D: Device> Core<D> {
     fn report_end(&mut self, id: OpId) {
         match self.ops[id].reports {
             Reports::Put(link, put) => self.on_notified(link, put, id),
+            Reports::Word(word) => self.completions.push(word, self.ops.release(id).take_outcome()),
             _ => self.finished.push_back(id),
         }
     }
@@ -145,11 +145,24 @@ impl<D: Device> Core<D> {
 
     #[inline(always)]
     pub(super) fn finish_send(&mut self, id: OpId) {
+        self.counters.messages_sent += 1;
+        self.counters.bytes_sent += self.ops[id].layout.len() as u64;
+        self.succeed_as_sent(id);
+    }
+
+    #[inline(always)]
+    pub(super) fn succeed_as_sent(&mut self, id: OpId) {
         let op = &mut self.ops[id];
         (op.source, op.len) = (self.this, op.layout.len());
-        self.counters.messages_sent += 1;
-        self.counters.bytes_sent += op.len as u64;
         self.end(id);
+    }
+
+    /// Ends a send or receive that has no operation.
+    #[inline(always)]
+    pub(super) fn complete(&mut self, word: u64, status: Status) {
+        self.completions.push(word, Ok(status));
+        self.ended += 1;
+        self.news = true;
     }
 
     #[inline(always)]
@@ -196,42 +209,13 @@ impl<D: Device> Core<D> {
         self.ops[id].reports = Reports::Endpoint;
     }
 
-    /// Has an operation that was just begun come from [`Core::next_completion`] with `word`.
+    /// Has an operation that was just begun put in [`Core::completions`] with `word` when it ends.
     #[inline(always)]
     pub fn complete_with(&mut self, id: OpId, word: u64) {
         let op = &mut self.ops[id];
         op.reports = Reports::Word(word);
         if matches!(op.state, State::Done) {
-            self.completed.push_back(id);
+            self.report_end(id);
         }
-    }
-
-    #[inline(always)]
-    pub fn completions(&self) -> usize {
-        self.completed.len()
-    }
-
-    /// Collects the operation with a word that ended first.
-    #[inline(always)]
-    pub fn next_completion(&mut self) -> Option<(u64, Result<Status>)> {
-        let op = self.ops.release(self.completed.pop_front()?);
-        let Reports::Word(word) = op.reports else { unreachable!("only those with a word queue") };
-        Some((word, op.take_outcome()))
-    }
-
-    /// Ends a receive that has no message yet, and says whether it was one.
-    pub fn cancel(&mut self, id: OpId) -> bool {
-        let Some(&Op { state: State::Posted(place), .. }) = self.ops.get(id) else { return false };
-        self.posted.remove(place);
-        self.fail(id, Error::Cancelled);
-        true
-    }
-
-    /// Cancels one such receive that has this word.
-    pub fn cancel_word(&mut self, word: u64) -> bool {
-        let found = self.ops.iter().find(|(_, op)| {
-            matches!((op.state, op.reports), (State::Posted(_), Reports::Word(its)) if its == word)
-        });
-        found.map(|(id, _)| id).is_some_and(|id| self.cancel(id))
     }
 }

@@ -167,9 +167,8 @@ impl<D: Device> Core<D> {
         peer.failure = Some(error.clone());
         let sends = std::mem::take(&mut peer.waiting);
         self.news = true;
-        for op in sends.into_iter().chain(self.posted.drain(Some(key))) {
-            self.fail(op, error.clone());
-        }
+        sends.into_iter().for_each(|op| self.fail(op, error.clone()));
+        self.fail_receives(Some(key), error);
     }
 
     pub(super) fn stop_dialing(&mut self, key: PeerKey) {

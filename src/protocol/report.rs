@@ -6,6 +6,7 @@ use super::Core;
 use super::connection::Connection;
 use super::operations::State;
 use super::peers::PeerState;
+use super::receivers::Receiver;
 use crate::address::{Peer, PeerKey};
 use crate::device::Device;
 use crate::error::Error;
@@ -58,13 +59,20 @@ impl<D: Device> Core<D> {
         if limit.is_zero() {
             return None;
         }
-        if self.stall.ended != self.ended || self.ops.iter().all(|(_, op)| op.state == State::Done)
-        {
+        if self.stall.ended != self.ended || self.under_way() == 0 {
             self.stall = Stall { ended: self.ended, since: now, reported: false };
         }
         let due = now.since(self.stall.since) >= limit && !self.stall.reported;
         self.stall.reported |= due;
         due.then(|| format!("no operation has ended for {limit:.1?} at {}", self.report()))
+    }
+
+    /// Sends, receives and accesses that have not ended, with an operation or without.
+    fn under_way(&self) -> usize {
+        let batches = self.connections.values().flat_map(|connection| &connection.batch);
+        self.ops.iter().filter(|(_, op)| op.state != State::Done).count()
+            + self.posted.iter().filter(|(.., it)| matches!(it, Receiver::Word(..))).count()
+            + batches.map(|batch| batch.completions.len()).sum::<usize>()
     }
 
     pub fn report(&self) -> String {
@@ -82,12 +90,12 @@ impl<D: Device> Core<D> {
                 false => format!("context {} tag {tag:#x}, {len} bytes", context.id),
             });
         }
-        for (heading, ignore) in self.posted.iter() {
+        for (heading, ignore, _) in self.posted.iter() {
             let (context, tag) = (heading.context.id, heading.tag);
             waiting.entry(heading.source).or_default()[1]
                 .add(|| format!("context {context} tag {tag:#x} ignoring {ignore:#x}"));
         }
-        let pending = self.ops.iter().filter(|(_, op)| op.state != State::Done).count();
+        let pending = self.under_way();
         writeln!(
             to,
             "endpoint {}: {pending} operations under way, {} of {} bytes held for unexpected messages",
@@ -150,13 +158,13 @@ impl<D: Device> Core<D> {
 }
 
 fn write_connection(to: &mut String, connection: &Connection) -> fmt::Result {
-    let Connection { credits, queue, outgoing, incoming, accesses, .. } = connection;
+    let Connection { credits, batch, queue, outgoing, incoming, accesses, .. } = connection;
     writeln!(
         to,
         "    {} credits held, a window of {}, {} sends queued, {} transfers out, {} transfers in, {} one-sided operations",
         credits.held(),
         credits.window(),
-        queue.len(),
+        queue.len() + batch.as_ref().map_or(0, |batch| batch.len()),
         outgoing.len(),
         incoming.len(),
         accesses.len(),

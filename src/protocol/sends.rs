@@ -2,19 +2,20 @@
 
 use std::time::Duration;
 
-use super::connection::Connection;
+use super::batch::RECORD_SPACE;
 use super::operations::{Path, State};
-use super::wire::{Header, Record, Writer};
+use super::slots::Slots;
+use super::wire::{Header, Record};
 use super::{Core, OpId};
 use crate::address::Peer;
-use crate::device::{Device, LinkId, PACKET};
+use crate::device::{Device, LinkId};
 use crate::memory::Layout;
-use crate::message::{Envelope, Label};
+use crate::message::{Envelope, Label, Status};
 use crate::settings::Protocol;
 use crate::time::Time;
 
-/// Room for the records that share a frame.
-const RECORD_SPACE: usize = PACKET - Header::SIZE;
+/// The longest message that may share a frame: any two of these fit in one.
+const SMALL: usize = RECORD_SPACE / 2 - Record::MAX_EAGER_OVERHEAD;
 /// How long a frame counts as in flight. Most are unsignalled, so nothing says when one has landed.
 const FLIGHT_TIME: Duration = Duration::from_micros(20);
 
@@ -33,47 +34,133 @@ impl Burst {
     const USUALLY_LONE: u8 = 8;
 }
 
-/// What a lone message is made of.
-pub(super) enum Payload<'a> {
+/// A send that is one record.
+#[derive(Clone, Copy)]
+pub(super) enum Small<'a> {
     Op(OpId),
-    Bytes(&'a [u8]),
+    /// It is copied before its call returns, so it needs no operation. It ends with this word.
+    Bytes(&'a [u8], u64),
+}
+
+impl Small<'_> {
+    #[inline(always)]
+    pub fn len(self, ops: &Slots) -> usize {
+        match self {
+            Self::Op(op) => ops[op].layout.len(),
+            Self::Bytes(bytes, _) => bytes.len(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn copy(self, ops: &Slots, into: &mut [u8]) {
+        match self {
+            Self::Op(op) => ops[op].layout.gather_all(into),
+            Self::Bytes(bytes, _) => Layout::copy(bytes, into),
+        }
+    }
 }
 
 impl<D: Device> Core<D> {
-    /// Sends `id`. If `may_hold`, it may wait for the next progress call to share a frame.
     #[inline(always)]
-    pub fn send(&mut self, id: OpId, to: Peer, envelope: Envelope, may_hold: bool) {
-        let Envelope { label, synchronous, protocol } = envelope;
-        let op = &mut self.ops[id];
-        let len = op.layout.len();
-        let path = match protocol.unwrap_or(self.settings.protocol) {
+    fn path(&self, envelope: &Envelope, len: usize) -> Path {
+        match envelope.protocol.unwrap_or(self.settings.protocol) {
             Protocol::Auto if len > self.settings.eager_limit => Path::ZeroCopy,
             Protocol::ZeroCopy if len > 0 => Path::ZeroCopy,
             _ => Path::Eager,
-        };
+        }
+    }
+
+    /// Whether such a message may go by [`Core::send_bytes`].
+    #[inline(always)]
+    pub fn is_small(&self, envelope: &Envelope, len: usize) -> bool {
+        len <= SMALL && !envelope.synchronous && self.path(envelope, len) == Path::Eager
+    }
+
+    /// Sends a small message that ends with `word`. Returns false if it needs [`Core::send`].
+    #[inline(always)]
+    pub fn send_bytes(&mut self, to: Peer, label: Label, bytes: &[u8], word: u64) -> bool {
+        self.active_link(to).is_some_and(|link| {
+            self.join_batch(link, label, Small::Bytes(bytes, word))
+                || self.lead_with_bytes(link, label, bytes, word)
+        })
+    }
+
+    /// Sends `id`. If `may_hold`, it may wait for the next progress call to share a frame.
+    #[inline(always)]
+    pub fn send(&mut self, id: OpId, to: Peer, envelope: Envelope, may_hold: bool) {
+        let Envelope { label, synchronous, .. } = envelope;
+        let len = self.ops[id].layout.len();
+        let (path, is_small) = (self.path(&envelope, len), self.is_small(&envelope, len));
+        let op = &mut self.ops[id];
         (op.state, op.label) = (State::Send { path, synchronous }, label);
         let Some(link) = self.active_link(to) else { return self.send_unconnected(id, to) };
-
-        let size = Record::eager_overhead(&label) + len;
-        if path != Path::Eager || size > RECORD_SPACE / 2 {
-            return self.enqueue(link, id);
-        }
-        let may_hold = may_hold && self.settings.frame_sharing;
-        let Connection { burst, held, .. } = &self.connections[link];
-        if may_hold && burst.round == self.round && (*held > 0 || self.device.now() < burst.lands) {
-            return self.hold(link, id, size);
-        }
-        if !synchronous && self.send_alone(link, label, Payload::Op(id)) {
-            self.finish_send(id);
-        } else {
+        let taken = is_small
+            && match may_hold {
+                true => self.join_batch(link, label, Small::Op(id)) || self.lead_with_op(link, id),
+                false => self.send_and_end(link, label, Small::Op(id)),
+            };
+        if !taken {
             self.enqueue(link, id);
         }
-        if may_hold {
+    }
+
+    #[inline(never)]
+    fn lead_with_bytes(&mut self, link: LinkId, label: Label, bytes: &[u8], word: u64) -> bool {
+        self.lead(link, label, Small::Bytes(bytes, word))
+    }
+
+    #[inline(never)]
+    fn lead_with_op(&mut self, link: LinkId, op: OpId) -> bool {
+        self.lead(link, self.ops[op].label, Small::Op(op))
+    }
+
+    /// Sends the first message of a frame: alone, unless it follows another or cannot leave yet.
+    /// Returns false if it must queue.
+    #[inline(always)]
+    fn lead(&mut self, link: LinkId, label: Label, send: Small<'_>) -> bool {
+        let connection = &self.connections[link];
+        let follows = connection.burst.round == self.round
+            && (connection.batch.is_some() || self.device.now() < connection.burst.lands);
+        let taken = !follows && self.send_and_end(link, label, send)
+            || self.start_batch(link, label, send, follows);
+        if !follows && self.settings.frame_sharing {
             let burst = &mut self.connections[link].burst;
-            let follows = std::mem::replace(&mut burst.round, self.round) == self.round;
-            burst.lone = if follows { 0 } else { burst.lone.saturating_add(1) };
+            let is_second = std::mem::replace(&mut burst.round, self.round) == self.round;
+            burst.lone = if is_second { 0 } else { burst.lone.saturating_add(1) };
             let timed = burst.lone <= Burst::USUALLY_LONE;
             burst.lands = if timed { self.device.now() + FLIGHT_TIME } else { Time::default() };
+        }
+        taken
+    }
+
+    #[inline(never)]
+    fn start_batch(&mut self, link: LinkId, label: Label, send: Small<'_>, holds: bool) -> bool {
+        if self.connections[link].batch.is_some() {
+            self.pump(link);
+        }
+        let connection = &mut self.connections[link];
+        if connection.has_messages() || connection.peer_full || !self.settings.frame_sharing {
+            return false;
+        }
+        self.open_batch(link);
+        let joined = self.join_batch(link, label, send);
+        debug_assert!(joined);
+        if holds {
+            self.hold(link)
+        } else {
+            self.pump(link)
+        }
+        true
+    }
+
+    /// Leaves the batch for the next progress call, or the service.
+    fn hold(&mut self, link: LinkId) {
+        self.connections[link].burst.lone = 0;
+        self.mark_dirty(link);
+        self.holding = true;
+        if self.hold_tick_until.is_none() {
+            self.hold_tick_until = Some(Time::default());
+            self.timers.wake_service();
         }
     }
 
@@ -105,44 +192,27 @@ impl<D: Device> Core<D> {
     }
 
     #[inline(always)]
-    fn hold(&mut self, link: LinkId, op: OpId, size: usize) {
-        let connection = &mut self.connections[link];
-        if connection.held == 0 || connection.held + size > RECORD_SPACE {
-            return self.start_holding(link, op, size);
+    fn send_and_end(&mut self, link: LinkId, label: Label, send: Small<'_>) -> bool {
+        let sent = self.send_alone(link, label, send);
+        match send {
+            _ if !sent => {}
+            Small::Op(op) => self.succeed_as_sent(op),
+            Small::Bytes(bytes, word) => {
+                self.complete(word, Status::new(self.this, label, bytes.len()))
+            }
         }
-        connection.queue.push_back(op);
-        connection.held += size;
+        sent
     }
 
-    /// Holds the first send of a frame.
-    #[inline(never)]
-    fn start_holding(&mut self, link: LinkId, op: OpId, size: usize) {
-        if self.connections[link].held > 0 {
-            self.pump(link);
-        }
-        let connection = &mut self.connections[link];
-        connection.queue.push_back(op);
-        (connection.held, connection.burst.lone) = (size, 0);
-        self.mark_dirty(link);
-        self.holding = true;
-        if self.hold_tick_until.is_none() {
-            self.hold_tick_until = Some(Time::default());
-            self.timers.wake_service();
-        }
-    }
-
-    /// The short way for a small message with nothing ahead of it. Returns false if it must queue.
+    /// The short way for a small message with nothing ahead of it. Returns false if it must wait.
     #[inline(always)]
-    pub(super) fn send_alone(&mut self, link: LinkId, label: Label, payload: Payload<'_>) -> bool {
+    pub(super) fn send_alone(&mut self, link: LinkId, label: Label, send: Small<'_>) -> bool {
         let full = self.is_full();
         let connection = &mut self.connections[link];
         if !connection.is_idle() || connection.peer_full || !connection.credits.may_send() {
             return false;
         }
-        let len = match payload {
-            Payload::Op(op) => self.ops[op].layout.len(),
-            Payload::Bytes(bytes) => bytes.len(),
-        };
+        let len = send.len(&self.ops);
         let size = Header::SIZE + Record::eager_overhead(&label) + len;
         let sent = self.device.send_at_once(
             link,
@@ -151,17 +221,14 @@ impl<D: Device> Core<D> {
             |frame| {
                 let credits = connection.credits.spend();
                 Header { credits, hungry: !connection.credits.may_send(), full }.write(frame);
-                let writer = Writer { frame, used: &mut { Header::SIZE } };
-                let room = writer.write_with_room(Record::Eager { label, payload: &[] }, len);
-                match payload {
-                    Payload::Op(op) => self.ops[op].layout.gather_all(room),
-                    Payload::Bytes(bytes) => Layout::copy(bytes, room),
-                }
+                send.copy(&self.ops, Record::write_eager(&mut frame[Header::SIZE..], label));
             },
         );
         if sent {
             connection.reposts = 0;
             self.counters.frames_sent += 1;
+            self.counters.messages_sent += 1;
+            self.counters.bytes_sent += len as u64;
             self.counters.bytes_copied += len as u64;
         }
         sent

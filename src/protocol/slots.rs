@@ -14,6 +14,12 @@ impl OpId {
     /// Marks a device's token as an operation's. No place, and no index of a key, reaches this bit.
     const TOKEN: u64 = 1 << 31;
 
+    /// No two operations under way have the same.
+    #[inline(always)]
+    pub(super) fn place(self) -> usize {
+        self.0 as u32 as usize
+    }
+
     pub(super) fn token(self) -> u64 {
         self.0 | Self::TOKEN
     }
@@ -28,11 +34,6 @@ pub(super) struct Slots {
     /// Each with the id that it has, or will have when it is next taken.
     slots: Vec<(OpId, Op)>,
     free: Vec<OpId>,
-}
-
-#[inline(always)]
-fn place(id: OpId) -> usize {
-    id.0 as u32 as usize
 }
 
 impl Slots {
@@ -56,7 +57,7 @@ impl Slots {
     /// Frees a finished operation's slot, and lends it one last time.
     #[inline(always)]
     pub fn release(&mut self, id: OpId) -> &mut Op {
-        let (current, op) = &mut self.slots[place(id)];
+        let (current, op) = &mut self.slots[id.place()];
         *current = OpId(id.0.wrapping_add(1 << 32));
         self.free.push(*current);
         op
@@ -65,7 +66,7 @@ impl Slots {
     /// `None` once the operation has been released.
     #[inline(always)]
     pub fn get(&self, id: OpId) -> Option<&Op> {
-        self.slots.get(place(id)).filter(|(current, _)| *current == id).map(|(_, op)| op)
+        self.slots.get(id.place()).filter(|(current, _)| *current == id).map(|(_, op)| op)
     }
 
     /// Every slot. One that is free still looks finished.
@@ -79,7 +80,7 @@ impl Index<OpId> for Slots {
 
     #[inline(always)]
     fn index(&self, id: OpId) -> &Op {
-        let (current, op) = &self.slots[place(id)];
+        let (current, op) = &self.slots[id.place()];
         debug_assert_eq!(*current, id);
         op
     }
@@ -88,7 +89,7 @@ impl Index<OpId> for Slots {
 impl IndexMut<OpId> for Slots {
     #[inline(always)]
     fn index_mut(&mut self, id: OpId) -> &mut Op {
-        let (current, op) = &mut self.slots[place(id)];
+        let (current, op) = &mut self.slots[id.place()];
         debug_assert_eq!(*current, id);
         op
     }

@@ -24,8 +24,7 @@ impl<D: Device> Core<D> {
 
     #[inline(always)]
     pub(super) fn flush(&mut self, link: LinkId) {
-        let connection = &mut self.connections[link];
-        (connection.held, connection.reposts) = (0, 0);
+        self.connections[link].reposts = 0;
         self.device.flush(link);
     }
 
@@ -225,6 +224,9 @@ impl<D: Device> Core<D> {
     }
 
     fn pack_queued(&mut self, link: LinkId, used: &mut usize) {
+        if !self.pack_batch(link, used) {
+            return;
+        }
         loop {
             if let Some(id) = self.connections[link].announcing {
                 if self.stream(id, used) != Streamed::All {
@@ -270,10 +272,8 @@ impl<D: Device> Core<D> {
             if end + size > PACKET && end > Header::SIZE {
                 break;
             }
-            let writer = Writer { frame, used: &mut end };
-            op.layout
-                .gather_all(writer.write_with_room(Record::Eager { label, payload: &[] }, len));
-            (packed, bytes) = (packed + 1, bytes + len);
+            op.layout.gather_all(Record::write_eager(&mut frame[end..end + size], label));
+            (end, packed, bytes) = (end + size, packed + 1, bytes + len);
         }
         *used = end;
         self.counters.bytes_copied += bytes as u64;

@@ -8,6 +8,12 @@ fn source(number: u64) -> PeerKey {
     KeyData::from_ffi(1 << 32 | number).into()
 }
 
+impl Numbered for usize {
+    fn number(&self) -> Option<usize> {
+        Some(*self)
+    }
+}
+
 #[derive(Clone, Debug)]
 enum Step {
     Arrive(Heading),
@@ -57,13 +63,14 @@ proptest! {
     #[test]
     fn matching_agrees_with_two_plain_lists(steps in steps()) {
         let (mut posted, mut unexpected) = (Posted::new(), Unexpected::new());
-        let mut receives: Vec<(Filter, usize, u32)> = Vec::new();
+        let mut receives: Vec<(Filter, usize)> = Vec::new();
         let mut messages: Vec<(Heading, usize)> = Vec::new();
         for (id, step) in steps.into_iter().enumerate() {
             match step {
                 Step::Arrive(heading) => {
                     let first = receives.iter().position(|(filter, ..)| accepts(filter, &heading));
-                    prop_assert_eq!(posted.take(heading), first.map(|first| receives.remove(first).1));
+                    let taken = posted.take_next(heading).or_else(|| posted.take(heading));
+                    prop_assert_eq!(taken, first.map(|first| receives.remove(first).1));
                     if first.is_none() {
                         unexpected.push(heading, id);
                         messages.push((heading, id));
@@ -76,17 +83,20 @@ proptest! {
                     match (step, place.zip(first)) {
                         (Step::Probe(_), _) => {}
                         (_, Some((place, first))) => prop_assert_eq!(unexpected.remove(place), messages.remove(first).1),
-                        (_, None) => receives.push((filter, id, posted.push(&filter, id))),
+                        (_, None) => {
+                            posted.push(&filter, id);
+                            receives.push((filter, id));
+                        }
                     }
                 }
                 Step::Cancel(which) if !receives.is_empty() => {
-                    let (_, id, place) = receives.remove(which.index(receives.len()));
-                    prop_assert_eq!(posted.remove(place), id);
+                    let (_, id) = receives.remove(which.index(receives.len()));
+                    prop_assert_eq!(posted.remove(id), id);
                 }
                 Step::Cancel(_) => {}
                 Step::Leave(gone) => {
                     let named = receives.extract_if(.., |(filter, ..)| filter.source.is_some_and(|peer| peer.key() == gone));
-                    prop_assert_eq!(posted.drain(Some(gone)), named.map(|(_, id, _)| id).collect::<Vec<_>>());
+                    prop_assert_eq!(posted.drain(Some(gone)), named.map(|(_, id)| id).collect::<Vec<_>>());
                     let sent = messages.extract_if(.., |(heading, _)| heading.source == gone);
                     prop_assert_eq!(unexpected.drain(Some(gone)), sent.map(|(_, id)| id).collect::<Vec<_>>());
                 }

@@ -157,15 +157,38 @@ const ACTIVE: u8 = 4;
 
 /// Kind, flags, and the length of the body.
 const PREFIX: usize = 4;
+/// That, a context and a tag.
+const EAGER_HEAD: usize = PREFIX + 12;
+
+#[inline(always)]
+fn flags(label: &Label) -> u8 {
+    u8::from(label.data.is_some()) * HAS_DATA + u8::from(label.context.active) * ACTIVE
+}
 
 impl Record<'_> {
     /// No record is longer than this without its payload or address.
     pub const MAX_FIXED: usize = 40;
+    pub const MAX_EAGER_OVERHEAD: usize = EAGER_HEAD + 8;
     pub const DATA_OVERHEAD: usize = PREFIX + 4;
 
     #[inline]
     pub fn eager_overhead(label: &Label) -> usize {
-        PREFIX + 12 + if label.data.is_some() { 8 } else { 0 }
+        EAGER_HEAD + if label.data.is_some() { 8 } else { 0 }
+    }
+
+    /// Makes all of `record` an EAGER record, and lends its payload to fill.
+    #[inline(always)]
+    pub fn write_eager(record: &mut [u8], label: Label) -> &mut [u8] {
+        let len = (record.len() - PREFIX) as u16;
+        let prefix = u32::from(kind::EAGER) | u32::from(flags(&label)) << 8 | u32::from(len) << 16;
+        let (head, rest) = record.split_at_mut(EAGER_HEAD);
+        head[..4].copy_from_slice(&prefix.to_le_bytes());
+        head[4..8].copy_from_slice(&label.context.id.to_le_bytes());
+        head[8..].copy_from_slice(&label.tag.to_le_bytes());
+        let Some(data) = label.data else { return rest };
+        let (word, payload) = rest.split_at_mut(8);
+        word.copy_from_slice(&data.to_le_bytes());
+        payload
     }
 }
 
@@ -190,7 +213,7 @@ impl<'a> Writer<'a> {
         if let Some(data) = label.data {
             self.put(&U64::new(data));
         }
-        u8::from(label.data.is_some()) * HAS_DATA + u8::from(label.context.active) * ACTIVE
+        flags(&label)
     }
 
     #[inline]
@@ -302,8 +325,18 @@ impl<'a> Records<'a> {
     /// [`Records::take`] for the commonest record. It leaves any other, or one that is malformed.
     #[inline(always)]
     pub fn take_eager(&mut self) -> Option<(Label, &'a [u8])> {
-        let (kind::EAGER, flags, mut body, rest) = self.split()? else { return None };
-        let label = body.label(flags)?;
+        let (&[kind::EAGER, flags @ 0..8, low, high, ref label @ ..], _) =
+            self.0.split_first_chunk::<EAGER_HEAD>()?
+        else {
+            return None;
+        };
+        let end = PREFIX + usize::from(u16::from_le_bytes([low, high]));
+        let (record, rest) = self.0.split_at_checked(end)?;
+        let mut body = Body(record.get(EAGER_HEAD..)?);
+        let mut label = Body(label).label(flags & !HAS_DATA)?;
+        if flags & HAS_DATA != 0 {
+            label.data = Some(body.u64()?);
+        }
         self.0 = rest;
         Some((label, body.rest()))
     }
