@@ -15,7 +15,8 @@ use std::time::{Duration, Instant};
 
 use libtest_mimic::{Arguments, Completion, Trial};
 use verbline::{
-    Address, Builder, Endpoint, Error, Filter, Name, Peer, PeerError, Request, Transport,
+    Address, Builder, Endpoint, Error, Exposure, Filter, Name, Peer, PeerError, Protocol, Request,
+    Transport,
 };
 
 use self::pattern::{assert_same, check, cut, pattern};
@@ -30,6 +31,7 @@ const RULES: &[(&str, Rule)] = &[
     ("requests_that_really_cross_leave_one_connection", requests_cross),
     ("a_close_right_after_the_last_send_loses_nothing", close_after_sending),
     ("a_crash_fails_the_other_hosts_receive", crash),
+    ("windows_of_both_types_survive_lost_packets", lost_packets),
     ("a_link_that_goes_silent_fails_a_receive", silence),
 ];
 
@@ -128,19 +130,16 @@ fn requests_cross(side: &Side) -> Completion {
     meet(&control, other);
     meet(&control, other);
     // Both requests leave at this moment, and spend far longer on the way than the sides differ.
-    let moment = Instant::now() + Duration::from_secs(3);
-    // SoftRoCE fails a queue pair that sends while a queueing discipline is added or deleted. So
-    // this one is added once the wire is quiet, and afterwards only changed.
-    std::thread::sleep(Duration::from_secs(1));
+    let moment = Instant::now() + Duration::from_secs(2);
     let delay = guest::Change::make(
-        &["tc qdisc replace dev eth0 root netem limit 100000 delay 200ms"],
+        &["tc qdisc change dev eth0 root netem limit 100000 delay 200ms"],
         &["tc qdisc change dev eth0 root netem limit 100000 delay 0ms"],
     );
     std::thread::sleep(moment.saturating_duration_since(Instant::now()));
     meet(&endpoint, peer);
-    // Later packets would overtake those that are still delayed.
-    std::thread::sleep(Duration::from_secs(1));
+    meet(&control, other);
     drop(delay);
+    meet(&control, other);
     side.exchange(&endpoint, peer);
     let counters = endpoint.counters();
     assert_eq!((counters.head_to_head, counters.connections), (1, 1), "{counters}");
@@ -179,6 +178,34 @@ fn crash(side: &Side) -> Completion {
     Completion::Completed
 }
 
+fn lost_packets(side: &Side) -> Completion {
+    if !guest::is_guest() {
+        return Completion::ignored_with(guest::NOT_A_GUEST);
+    }
+    let exposure = if side.number == 1 { Exposure::Type1 } else { Exposure::Type2 };
+    let builder = Endpoint::builder().exposure(exposure).protocol(Protocol::ZeroCopy);
+    let (endpoint, peer) = side.open_with(builder, side.others[0], side.port);
+    meet(&endpoint, peer);
+    let loss = guest::Change::make(
+        &["tc qdisc change dev eth0 root netem limit 100000 loss 2%"],
+        &["tc qdisc change dev eth0 root netem limit 100000 loss 0%"],
+    );
+    meet(&endpoint, peer);
+    let sends: Vec<_> = (0..150).map(|id| endpoint.isend(peer, 1, pattern(id, 64))).collect();
+    let receives: Vec<_> = (0..150).map(|_| endpoint.irecv(1, vec![0u8; 64])).collect();
+    for (id, (receive, send)) in (0..).zip(receives.into_iter().zip(sends)) {
+        let (status, bytes) = wait(receive);
+        status.unwrap();
+        check(id, &bytes);
+        wait(send).0.unwrap();
+    }
+    drop(loss);
+    meet(&endpoint, peer);
+    assert!(endpoint.counters().window_binds >= 150);
+    endpoint.close().unwrap();
+    Completion::Completed
+}
+
 fn silence(side: &Side) -> Completion {
     if !guest::is_guest() {
         return Completion::ignored_with(guest::NOT_A_GUEST);
@@ -188,7 +215,7 @@ fn silence(side: &Side) -> Completion {
     std::thread::sleep(Duration::from_secs(1));
     // Packets are lost, and no event says so.
     let _outage = guest::Change::make(
-        &["tc qdisc replace dev eth0 root netem limit 100000 loss 100%"],
+        &["tc qdisc change dev eth0 root netem limit 100000 loss 100%"],
         &["tc qdisc change dev eth0 root netem limit 100000 loss 0%"],
     );
     let mended = Instant::now() + Duration::from_secs(14);
@@ -215,6 +242,11 @@ fn main() -> std::process::ExitCode {
             Ok(completion)
         })
     };
+    // SoftRoCE fails a queue pair that sends while a queueing discipline is added or deleted. So
+    // one is added before any traffic, and the tests only change it.
+    if guest::is_guest() && Side::from_environment(0).is_some() {
+        guest::Change::make(&["tc qdisc replace dev eth0 root netem limit 100000"], &[]);
+    }
     // Both sides must take the tests in the same order.
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
     libtest_mimic::run(&arguments, RULES.iter().zip((18600..).step_by(2)).map(trial).collect())

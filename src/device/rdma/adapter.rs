@@ -186,6 +186,10 @@ pub(crate) trait Adapter {
     fn nics(&self) -> Vec<NicId>;
     /// Readies an adapter for the calls below. Called at most once with success.
     fn open(&mut self, nic: NicId) -> Result<Limits, DeviceError>;
+    /// Whether a retransmission runs the binds behind it a second time, and fails on them.
+    fn repeats_binds(&self, _: NicId) -> bool {
+        false
+    }
     /// The bytes that this process may pin, if that is limited.
     fn locked_memory_limit(&self) -> Option<usize>;
 

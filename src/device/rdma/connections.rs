@@ -2,11 +2,11 @@
 
 use nix::errno::Errno;
 
-use super::Rdma;
 use super::adapter::{Adapter, CmEvent, NicId, QueueSizes};
 use super::link::{Held, Link};
 use super::pins::shortage;
 use super::rail::Rail;
+use super::{Rdma, fence};
 use crate::device::{Device, Event, FIRST_RECEIVES, Greeting, LinkId, Loss};
 use crate::error::DeviceError;
 
@@ -54,8 +54,9 @@ impl<A: Adapter> Rdma<A> {
         let rail = &mut self.rails[nic];
         let pinned = rail.pins.pinned_bytes();
         let deepest = rail.limits.max_queue_depth.min(rail.limits.max_cq_entries / 2);
+        let least = if rail.windows.anchor.is_some() { fence::MIN_DEPTH } else { 0 };
         let sizes = QueueSizes {
-            sends: deepest.min(self.settings.send_queue_depth as u32),
+            sends: deepest.min(self.settings.send_queue_depth.max(least) as u32),
             receives: deepest.min(self.settings.max_credits as u32),
             inline: self.settings.inline_size as u32,
         };
@@ -72,6 +73,10 @@ impl<A: Adapter> Rdma<A> {
         inline.map_err(|errno| shortage(&self.adapter, "create a queue pair", errno, pinned))?;
         (0..FIRST_RECEIVES).try_for_each(|_| self.stage_new_receive(id, false))?;
         self.flush(id);
+        if let Some(anchor) = &self.rails[nic].windows.anchor {
+            (self.links[id].add_fence(&mut self.adapter, anchor))
+                .map_err(|errno| DeviceError::system("allocate a memory window", errno))?;
+        }
         Ok(reads)
     }
 
@@ -177,6 +182,7 @@ impl<A: Adapter> Rdma<A> {
         };
         self.adapter.halt(id);
         self.destroy_windows(id);
+        link.fence.iter().for_each(|fence| self.adapter.destroy_window(fence.window));
         self.adapter.destroy_link(id);
         self.release_exposures(id);
 

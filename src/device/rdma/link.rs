@@ -6,6 +6,7 @@ use slotmap::{Key, KeyData};
 
 use super::adapter::{NicId, QueueSizes, Segment, Verb, Work};
 use super::bounce::Bounce;
+use super::fence::Fence;
 use super::liveness::Pulse;
 use super::pins::Pin;
 use crate::device::{ExposureId, FRAME_SIZE, Lane, LinkId, Remote};
@@ -47,6 +48,7 @@ pub(super) struct Link {
     /// No more work is posted once it has failed.
     pub lost: bool,
     pub pulse: Pulse,
+    pub fence: Option<Fence>,
 
     depth: usize,
     /// Posted or staged work, oldest first, with whether it is signalled.
@@ -86,6 +88,7 @@ impl Link {
             dialing: false,
             lost: false,
             pulse: Pulse::default(),
+            fence: None,
             depth,
             slots: VecDeque::with_capacity(depth),
             staged: Vec::with_capacity(depth),
@@ -109,6 +112,11 @@ impl Link {
         let fits = !self.lost && self.slots.len() + count + kept <= self.depth;
         self.refused |= !fits;
         fits
+    }
+
+    /// Whether all its work is known to have completed.
+    pub fn is_drained(&self) -> bool {
+        self.slots.is_empty()
     }
 
     /// Whether another read fits. If not, the link will report when it has room.

@@ -6,6 +6,7 @@ mod bounce;
 mod cache;
 mod completions;
 mod connections;
+mod fence;
 mod link;
 mod liveness;
 mod loopback;

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use nix::errno::Errno;
 
 use super::adapter::{Access, Adapter, Limits, NicId, Verb, WindowId, WindowKind, next_key};
+use super::fence::Anchor;
 use super::loopback::Loopback;
 use super::pins::shortage;
 use crate::error::DeviceError;
@@ -26,6 +27,8 @@ pub(super) struct Windows {
     pub in_use: usize,
     /// First in, first out, since a window's key recurs after 256 binds.
     unbound: VecDeque<Window>,
+    /// Present if binds need a fence.
+    pub anchor: Option<Anchor>,
 }
 
 impl Windows {
@@ -65,7 +68,11 @@ impl Windows {
         }
         let limit =
             settings.max_windows.min(if kind.is_some() { limits.max_windows } else { usize::MAX });
-        Ok(Self { nic, kind, limit, in_use: 0, unbound: VecDeque::new() })
+        let anchor = (kind.is_some() && adapter.repeats_binds(nic))
+            .then(|| Anchor::new(adapter, nic))
+            .transpose()
+            .map_err(|errno| shortage(adapter, "register a page", errno, 1 << 20))?;
+        Ok(Self { nic, kind, limit, in_use: 0, unbound: VecDeque::new(), anchor })
     }
 
     pub fn exposure(&self) -> Exposure {
@@ -98,6 +105,7 @@ impl Windows {
 
     pub fn destroy(self, adapter: &mut impl Adapter) {
         self.unbound.iter().for_each(|window| adapter.destroy_window(window.id));
+        self.anchor.into_iter().for_each(|anchor| anchor.destroy(adapter));
     }
 }
 

@@ -3,7 +3,7 @@
 use nix::errno::Errno;
 
 use super::Rdma;
-use super::adapter::{Access, Adapter, NicId, Segment, Verb};
+use super::adapter::{Access, Adapter, NicId, Segment, Verb, WindowKind};
 use super::link::Held;
 use super::pins::Pin;
 use super::windows::Window;
@@ -30,7 +30,7 @@ impl<A: Adapter> Rdma<A> {
         let link = &mut self.links[id];
         let rail = &mut self.rails[link.nic];
         // One slot for the bind and one for the frame that announces it.
-        if !link.admits(Lane::Data, 2) {
+        if !link.admits(Lane::Data, 2 + link.fence_slots()) {
             return Err(Busy::Link);
         }
         if rail.windows.in_use >= rail.windows.limit {
@@ -55,6 +55,7 @@ impl<A: Adapter> Rdma<A> {
                 rail.pins.release(&mut self.adapter, pin);
                 return Err(Busy::Shared);
             };
+            link.stage_fence();
             link.stage(Verb::Bind { window: id, region: pin.region.id, span, key }, Held::Nothing);
             window = Some(Window { id, key });
             self.counters.window_binds += 1;
@@ -78,11 +79,16 @@ impl<A: Adapter> Rdma<A> {
 
     pub(super) fn stage_revocations(&mut self, id: LinkId) {
         let link = &mut self.links[id];
+        // A type 1 window is invalidated by a bind.
+        let binds = self.rails[link.nic].windows.kind == Some(WindowKind::Type1);
         while let Some(&(exposure, token)) = link.revocations.front()
             && let Exposed { pin, window: Some(window), .. } = &self.exposed[exposure]
-            && link.admits(Lane::Data, 1)
+            && link.admits(Lane::Data, 1 + link.fence_slots())
         {
             link.revocations.pop_front();
+            if binds {
+                link.stage_fence();
+            }
             let verb =
                 Verb::Invalidate { window: window.id, region: pin.region.id, key: window.key };
             link.stage(verb, Held::Invalidation { exposure, token });

@@ -152,6 +152,10 @@ impl Adapter for Verbs {
         self.nics[nic].open(&self.epoll)
     }
 
+    fn repeats_binds(&self, nic: NicId) -> bool {
+        self.nics[nic].is_softroce()
+    }
+
     fn locked_memory_limit(&self) -> Option<usize> {
         self.locked_memory_limit
     }

@@ -139,6 +139,16 @@ impl Nic {
         })
     }
 
+    pub fn is_softroce(&self) -> bool {
+        const VENDOR: u32 = 0xff_ffff;
+        // SAFETY: the structure holds only integers, and the context is live.
+        unsafe {
+            let mut device: sys::ibv_device_attr = mem::zeroed();
+            sys::ibv_query_device(self.context.as_ptr(), &mut device) == 0
+                && device.vendor_id == VENDOR
+        }
+    }
+
     pub fn domain(&self) -> *mut sys::ibv_pd {
         self.domain.expect("the adapter is open").as_ptr()
     }
