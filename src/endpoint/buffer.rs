@@ -31,12 +31,22 @@ pub(super) mod sealed {
         /// # Safety
         /// The buffer is kept, and not otherwise used, for as long as `layout` is.
         unsafe fn describe(&self, layout: &mut Layout) -> Result<()>;
+
+        /// The message, if it is one piece.
+        fn whole(&self) -> Option<&[u8]> {
+            None
+        }
     }
 
     pub trait Sink {
         /// # Safety
         /// The buffer is kept, and not otherwise used, for as long as `layout` is.
         unsafe fn describe_mut(&mut self, layout: &mut Layout) -> Result<()>;
+
+        /// The room for the message, if it is one piece.
+        fn whole_mut(&mut self) -> Option<&mut [u8]> {
+            None
+        }
     }
 
     pub trait Contiguous {
@@ -62,6 +72,11 @@ macro_rules! readable {
                 // SAFETY: the bytes stay put and unchanged while the caller keeps the buffer.
                 unsafe { layout.push(self.as_ptr(), self.len()) }
             }
+
+            #[inline(always)]
+            fn whole(&self) -> Option<&[u8]> {
+                Some(self)
+            }
         }
     )*};
 }
@@ -80,6 +95,11 @@ macro_rules! writable {
                 let bytes = self.bytes_mut();
                 // SAFETY: the buffer alone owns the bytes, which stay put while the caller keeps it.
                 unsafe { layout.push(bytes.as_mut_ptr(), bytes.len()) }
+            }
+
+            #[inline(always)]
+            fn whole_mut(&mut self) -> Option<&mut [u8]> {
+                Some(self)
             }
         }
     )*};

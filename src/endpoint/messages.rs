@@ -7,7 +7,7 @@ use super::shared::State;
 use super::{Endpoint, Request};
 use crate::address::Peer;
 use crate::error::Result;
-use crate::memory::Layout;
+use crate::memory::{Layout, Room};
 use crate::message::{Envelope, Filter, Status};
 use crate::protocol::OpId;
 
@@ -120,10 +120,20 @@ impl Endpoint {
         buffer: B,
     ) -> Request<B> {
         let envelope = envelope.into();
-        Request::start(&self.shared, buffer, |state, buffer| {
-            // SAFETY: the request keeps the buffer, untouched, until the operation ends.
-            state.start_send(to, envelope, true, |layout| unsafe { buffer.describe(layout) })
-        })
+        Request::start_quickly(
+            &self.shared,
+            buffer,
+            #[inline(always)]
+            |state, buffer| {
+                let bytes =
+                    buffer.whole().filter(|bytes| state.core.is_small(&envelope, bytes.len()))?;
+                state.core.join_as_op(to, envelope.label, bytes)
+            },
+            move |state, buffer| {
+                // SAFETY: the request keeps the buffer, untouched, until the operation ends.
+                state.start_send(to, envelope, true, |layout| unsafe { buffer.describe(layout) })
+            },
+        )
     }
 
     /// Starts to receive into `buffer`, which the request hands back when it ends.
@@ -132,9 +142,20 @@ impl Endpoint {
     #[inline(always)]
     pub fn irecv<B: RecvBuffer>(&self, filter: impl Into<Filter>, buffer: B) -> Request<B> {
         let filter = filter.into();
-        Request::start(&self.shared, buffer, |state, buffer| {
-            // SAFETY: the request keeps the buffer, untouched, until the operation ends.
-            state.start_receive(&filter, |layout| unsafe { buffer.describe_mut(layout) })
-        })
+        Request::start_quickly(
+            &self.shared,
+            buffer,
+            #[inline(always)]
+            |state, buffer| {
+                let bytes = buffer.whole_mut()?;
+                // SAFETY: the request keeps the buffer, untouched, until the operation ends.
+                let room = unsafe { Room::new(bytes.as_mut_ptr(), bytes.len()) };
+                state.core.post_as_op(&filter, room)
+            },
+            move |state, buffer| {
+                // SAFETY: the request keeps the buffer, untouched, until the operation ends.
+                state.start_receive(&filter, |layout| unsafe { buffer.describe_mut(layout) })
+            },
+        )
     }
 }

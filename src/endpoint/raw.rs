@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use slotmap::{Key, KeyData};
 
-use super::shared::{State, Watcher};
+use super::shared::{Quiet, State, Watcher};
 use super::wait::Interest;
 use super::{Claim, Endpoint, active};
 use crate::address::Peer;
@@ -75,19 +75,18 @@ impl Endpoint {
         user: u64,
     ) {
         let envelope = envelope.into();
-        self.shared.with(|state| {
-            if let [IoVec { base, len }] = *iovs
-                && !base.is_null()
-                && state.core.is_small(&envelope, len)
+        let joined = self.shared.try_quietly(
+            #[inline(always)]
+            |state| {
                 // SAFETY: the caller keeps the memory readable and unchanged.
-                && let bytes = unsafe { std::slice::from_raw_parts(base, len) }
-                && state.core.send_bytes(to, envelope.label, bytes, user)
-            {
-                return;
-            }
+                let bytes = unsafe { state.small(&envelope, iovs) }?;
+                state.core.join_bytes(to, envelope.label, bytes, user).then_some(())
+            },
+        );
+        if let Err(state) = joined {
             // SAFETY: the caller's promise is the same one.
-            unsafe { state.post_any_send(to, envelope, iovs, user) }
-        })
+            unsafe { post_any_send(state, to, envelope, iovs, user) }
+        }
     }
 
     /// Sends a small message that has no completion, and never holds it to share a frame. `data`
@@ -153,18 +152,21 @@ impl Endpoint {
     #[inline]
     pub unsafe fn post_recv(&self, filter: impl Into<Filter>, iovs: &[IoVec], user: u64) {
         let filter = filter.into();
-        self.shared.with(|state| match *iovs {
-            [IoVec { base, len }]
-                if !base.is_null()
-                    && len <= isize::MAX as usize
-                    && state.core.must_wait(&filter) =>
-            {
-                // SAFETY: the caller lends the memory until the receive has ended.
-                state.core.post_room(&filter, unsafe { Room::new(base, len) }, user)
-            }
+        let posted = self.shared.try_quietly(
+            #[inline(always)]
+            |state| match *iovs {
+                [IoVec { base, len }] if !base.is_null() && len <= isize::MAX as usize => {
+                    // SAFETY: the caller lends the memory until the receive has ended.
+                    let room = unsafe { Room::new(base, len) };
+                    state.core.post_room(&filter, room, user).then_some(())
+                }
+                _ => None,
+            },
+        );
+        if let Err(state) = posted {
             // SAFETY: the caller's promise is the same one.
-            _ => unsafe { state.post_any_receive(filter, iovs, user) },
-        })
+            unsafe { post_any_receive(state, filter, iovs, user) }
+        }
     }
 
     /// Starts a put, like [`Endpoint::iput`]. Its end, or any error, comes from [`Endpoint::poll`].
@@ -284,23 +286,42 @@ impl Claim {
     }
 }
 
-impl State {
-    /// # Safety
-    /// As for [`Endpoint::post_send`].
-    #[inline(never)]
-    unsafe fn post_any_send(&mut self, to: Peer, envelope: Envelope, iovs: &[IoVec], user: u64) {
-        // SAFETY: the caller keeps the memory until the operation has ended.
-        let op = self.start_send(to, envelope, true, |layout| unsafe { describe(iovs, layout) });
-        self.core.complete_with(op, user);
-    }
+/// # Safety
+/// As for [`Endpoint::post_send`].
+#[inline(never)]
+unsafe fn post_any_send(state: Quiet<'_>, to: Peer, envelope: Envelope, iovs: &[IoVec], user: u64) {
+    // SAFETY: the caller keeps the memory until the send has ended.
+    state.then(|state| unsafe {
+        let small = state.small(&envelope, iovs);
+        if !small.is_some_and(|bytes| state.core.lead_with_bytes(to, envelope.label, bytes, user)) {
+            let op = state.start_send(to, envelope, true, |layout| describe(iovs, layout));
+            state.core.complete_with(op, user);
+        }
+    })
+}
 
-    /// # Safety
-    /// As for [`Endpoint::post_recv`].
-    #[inline(never)]
-    unsafe fn post_any_receive(&mut self, filter: Filter, iovs: &[IoVec], user: u64) {
+/// # Safety
+/// As for [`Endpoint::post_recv`].
+#[inline(never)]
+unsafe fn post_any_receive(state: Quiet<'_>, filter: Filter, iovs: &[IoVec], user: u64) {
+    state.then(|state| {
         // SAFETY: the caller keeps the memory until the operation has ended.
-        let op = self.start_receive(&filter, |layout| unsafe { describe(iovs, layout) });
-        self.core.complete_with(op, user);
+        let op = state.start_receive(&filter, |layout| unsafe { describe(iovs, layout) });
+        state.core.complete_with(op, user);
+    })
+}
+
+impl State {
+    /// The bytes of a message that is one piece, and small enough to be copied at once.
+    ///
+    /// # Safety
+    /// The memory that `iovs` names is readable and unchanged for as long as that is borrowed.
+    #[inline(always)]
+    unsafe fn small<'a>(&self, envelope: &Envelope, iovs: &'a [IoVec]) -> Option<&'a [u8]> {
+        let [IoVec { base, len }] = *iovs else { return None };
+        // SAFETY: the caller's promise.
+        (!base.is_null() && self.core.is_small(envelope, len))
+            .then(|| unsafe { std::slice::from_raw_parts(base, len) })
     }
 
     #[cold]

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::Endpoint;
 use super::counter::{Counter, CounterId};
-use super::shared::{Shared, State, Watcher};
+use super::shared::{Quiet, Shared, State, Watcher};
 use super::wait::Interest;
 use crate::error::Result;
 use crate::message::Status;
@@ -51,32 +51,47 @@ impl<B> Drop for Lent<B> {
 }
 
 impl<B: Send + 'static> Request<B> {
-    #[inline(always)]
     pub(super) fn start(
         shared: &Arc<Shared>,
         buffer: B,
         start: impl FnOnce(&mut State, &mut B) -> OpId,
     ) -> Self {
-        // A panic from here on leaks the request, since the operation may have begun.
-        let buffer = Some(Lent(MaybeUninit::new(buffer)));
-        let mut request =
-            ManuallyDrop::new(Self { shared: shared.clone(), op: OpId::NONE, buffer });
-        request.begin(start);
-        ManuallyDrop::into_inner(request)
+        Self::start_quickly(shared, buffer, |_, _| None, start)
     }
 
-    /// The request is whole before the lock is released, so its caller can move it with no stall.
-    #[inline(never)]
-    fn begin(&mut self, start: impl FnOnce(&mut State, &mut B) -> OpId) {
-        let Some(Lent(buffer)) = &mut self.buffer else { return };
-        // SAFETY: it is always initialised.
-        self.shared.with(|state| self.op = start(state, unsafe { buffer.assume_init_mut() }));
+    /// Tries `quick`, which makes no news, before `start`.
+    #[inline(always)]
+    pub(super) fn start_quickly(
+        shared: &Arc<Shared>,
+        buffer: B,
+        quick: impl FnOnce(&mut State, &mut B) -> Option<OpId>,
+        start: impl FnOnce(&mut State, &mut B) -> OpId,
+    ) -> Self {
+        #[inline(never)]
+        fn slowly<B>(
+            state: Quiet<'_>,
+            buffer: &mut B,
+            start: impl FnOnce(&mut State, &mut B) -> OpId,
+        ) -> OpId {
+            state.then(|state| start(state, buffer))
+        }
+        // A panic from here on leaks the buffer, since the operation may have begun.
+        let mut buffer = MaybeUninit::new(buffer);
+        // SAFETY: it was just initialised.
+        let lent = unsafe { buffer.assume_init_mut() };
+        let op = shared
+            .try_quietly(
+                #[inline(always)]
+                |state| quick(state, lent),
+            )
+            .unwrap_or_else(|state| slowly(state, lent, start));
+        Self { shared: shared.clone(), op, buffer: Some(Lent(buffer)) }
     }
 
     /// Whether it has ended. This does not poll.
     #[inline]
     pub fn is_done(&self) -> bool {
-        self.shared.with(|state| state.core.is_done(self.op))
+        self.shared.quietly(|state| state.core.is_done(self.op))
     }
 
     /// Polls once, unless it has ended, and says whether it has.
@@ -100,7 +115,7 @@ impl<B: Send + 'static> Request<B> {
     #[inline(always)]
     pub fn wait(mut self) -> (Result<Status>, B) {
         assert!(self.buffer.is_some(), "the request has already been awaited");
-        let status = self.shared.with(|state| state.core.collect_success(self.op));
+        let status = self.shared.quietly(|state| state.core.collect_success(self.op));
         let result = status.map_or_else(|| self.shared.await_outcome(self.op), Ok);
         let buffer = self.take_buffer();
         let this = ManuallyDrop::new(self);

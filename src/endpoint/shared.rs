@@ -19,7 +19,8 @@ use crate::fork::Origin;
 use crate::protocol::{Core, OpId};
 
 pub(crate) struct Shared {
-    state: Mutex<State>,
+    /// The standard mutex's checks for poisoning would be a tenth of a small send.
+    state: rustix_futex_sync::Mutex<State>,
     /// Counts the calls to wake sleeping threads.
     alarms: Mutex<u64>,
     woken: Condvar,
@@ -30,6 +31,8 @@ pub(crate) struct Shared {
     /// For the caller's own event loop.
     pub(super) event_fd: EventFd,
 }
+
+type StateGuard<'a> = rustix_futex_sync::MutexGuard<'a, State>;
 
 pub(crate) struct State {
     pub core: Core<Paths>,
@@ -76,7 +79,7 @@ impl Shared {
             paused: false,
         };
         Ok(Self {
-            state: Mutex::new(state),
+            state: rustix_futex_sync::Mutex::new(state),
             alarms: Mutex::default(),
             woken: Condvar::new(),
             wakers: Mutex::default(),
@@ -88,20 +91,29 @@ impl Shared {
 
     #[inline(always)]
     pub fn lock(&self) -> Locked<'_> {
-        Locked { state: hold(&self.state), released: Released { shared: self, has_wakers: false } }
+        Locked { state: self.state.lock(), released: Released { shared: self, has_wakers: false } }
     }
 
     /// Runs `action` under the lock. Unlike dropping a [`Locked`], the release is always inlined.
     #[inline(always)]
     pub(super) fn with<T>(&self, action: impl FnOnce(&mut State) -> T) -> T {
-        let mut state = hold(&self.state);
-        let value = action(&mut state);
-        let has_wakers = state.has_news_to_spread() && state.tell_watchers(self);
-        drop(state);
-        if has_wakers {
-            self.run_wakers();
-        }
-        value
+        Quiet { state: self.state.lock(), shared: self }.then(action)
+    }
+
+    /// Runs `action`, which makes no news, under the lock.
+    #[inline(always)]
+    pub(super) fn quietly<T>(&self, action: impl FnOnce(&mut State) -> T) -> T {
+        action(&mut self.state.lock())
+    }
+
+    /// Does the same, but keeps the lock if `action` has no value.
+    #[inline(always)]
+    pub(super) fn try_quietly<T>(
+        &self,
+        action: impl FnOnce(&mut State) -> Option<T>,
+    ) -> Result<T, Quiet<'_>> {
+        let mut state = self.state.lock();
+        action(&mut state).ok_or(Quiet { state, shared: self })
     }
 
     pub(super) fn wake_sleepers(&self) {
@@ -125,7 +137,6 @@ impl Shared {
     }
 }
 
-#[inline(always)]
 fn hold<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -166,9 +177,30 @@ impl Drop for AbortOnPanic<'_> {
     }
 }
 
+/// The lock, held, with no news made yet.
+pub(super) struct Quiet<'a> {
+    state: StateGuard<'a>,
+    shared: &'a Shared,
+}
+
+impl Quiet<'_> {
+    /// Runs `action`, releases the lock, and tells everyone concerned what has happened.
+    #[inline(always)]
+    pub fn then<T>(self, action: impl FnOnce(&mut State) -> T) -> T {
+        let Self { mut state, shared } = self;
+        let value = action(&mut state);
+        let has_wakers = state.has_news_to_spread() && state.tell_watchers(shared);
+        drop(state);
+        if has_wakers {
+            shared.run_wakers();
+        }
+        value
+    }
+}
+
 /// The lock, held. Releasing it tells everyone concerned what has happened.
 pub(crate) struct Locked<'a> {
-    state: MutexGuard<'a, State>,
+    state: StateGuard<'a>,
     /// Fields are dropped in order, so this one is dropped outside the lock.
     released: Released<'a>,
 }

@@ -121,6 +121,7 @@ impl Layout {
     }
 
     /// Stands for `room` and nothing else.
+    #[inline(always)]
     pub(crate) fn take(&mut self, room: Room) {
         self.reset(true);
         (self.start, self.len) = (room.start, room.len);
@@ -307,11 +308,17 @@ impl Layout {
     /// [`Layout::scatter`] at the start.
     #[inline(always)]
     pub(crate) fn scatter_all(&self, from: &[u8]) {
-        if !self.runs.is_empty() || from.len() > self.len || !self.writable {
-            return self.scatter(&mut Cursor::default(), from);
+        if !self.fill(from) {
+            self.scatter(&mut Cursor::default(), from);
         }
-        // SAFETY: `push` promised that these bytes are writable and read by nobody else.
-        unsafe { copy_short(from.as_ptr(), self.start, from.len()) }
+    }
+
+    /// Copies `from` to the start, if the layout is one buffer that it fits.
+    #[inline(always)]
+    pub(crate) fn fill(&self, from: &[u8]) -> bool {
+        self.runs.is_empty()
+            && self.writable
+            && Room { start: self.start, len: self.len }.fill(from)
     }
 
     /// `copy_from_slice`, quicker for a few bytes.

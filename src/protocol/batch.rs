@@ -1,18 +1,22 @@
 //! Small sends that wait to share a frame. Each is packed as it is posted, and ends when the frame
 //! leaves.
 
+use super::completions::push_with;
 use super::sends::Small;
 use super::wire::{Header, Record};
 use super::{Core, OpId};
+use crate::address::Peer;
 use crate::device::{Device, LinkId, PACKET};
 use crate::error::Error;
+use crate::memory::Layout;
 use crate::message::{Completion, Label, Status};
 
 /// Room for the records that share a frame.
 pub(super) const RECORD_SPACE: usize = PACKET - Header::SIZE;
 
 pub(super) struct Batch {
-    used: usize,
+    /// Narrow, so that adding to it cannot overflow.
+    used: u16,
     payload: usize,
     /// Its sends: those that have an operation, and what the others will report.
     ops: Vec<OpId>,
@@ -21,6 +25,20 @@ pub(super) struct Batch {
 }
 
 impl Batch {
+    fn records(&self) -> &[u8] {
+        &self.records[..self.used.into()]
+    }
+
+    /// Lends the payload of a new record to fill, if there is room for one.
+    #[inline(always)]
+    fn add_record(&mut self, label: Label, len: usize) -> Option<&mut [u8]> {
+        let start = usize::from(self.used);
+        let end = start + Record::eager_overhead(&label) + len;
+        let record = self.records.get_mut(start..end)?;
+        (self.used, self.payload) = (end as u16, self.payload + len);
+        Some(Record::write_eager(record, label))
+    }
+
     pub fn len(&self) -> usize {
         self.ops.len() + self.completions.len()
     }
@@ -34,24 +52,39 @@ impl<D: Device> Core<D> {
         }));
     }
 
-    /// Returns false if there is no batch, it has no room, or something must go between.
+    /// Adds a small message to the batch for its peer, if it can. It will end with `word`.
+    #[inline(always)]
+    pub fn join_bytes(&mut self, to: Peer, label: Label, bytes: &[u8], word: u64) -> bool {
+        self.link(to).is_some_and(|link| self.join_batch(link, label, Small::Bytes(bytes, word)))
+    }
+
+    /// Does the same with an operation in place of a word.
+    #[inline(always)]
+    pub fn join_as_op(&mut self, to: Peer, label: Label, bytes: &[u8]) -> Option<OpId> {
+        let link = self.link(to)?;
+        let batch = self.connections[link].last_batch()?;
+        Layout::copy(bytes, batch.add_record(label, bytes.len())?);
+        let (id, op) = self.ops.take();
+        op.set_status(self.this, label, bytes.len());
+        batch.ops.push(id);
+        Some(id)
+    }
+
     #[inline(always)]
     pub(super) fn join_batch(&mut self, link: LinkId, label: Label, send: Small<'_>) -> bool {
-        let connection = &mut self.connections[link];
-        let is_last = connection.queue.is_empty() && !connection.peer_full;
-        let Some(batch) = connection.batch.as_deref_mut().filter(|_| is_last) else { return false };
+        let Some(batch) = self.connections[link].last_batch() else { return false };
         let len = send.len(&self.ops);
-        let end = batch.used + Record::eager_overhead(&label) + len;
-        let Some(record) = batch.records.get_mut(batch.used..end) else { return false };
-        send.copy(&self.ops, Record::write_eager(record, label));
-        (batch.used, batch.payload) = (end, batch.payload + len);
+        let Some(payload) = batch.add_record(label, len) else { return false };
+        send.copy(&self.ops, payload);
         match send {
-            Small::Op(op) => batch.ops.push(op),
-            Small::Bytes(_, user) => {
-                let result = Ok(Status::new(self.this, label, len));
-                // Unlike `push`, this builds the value in place.
-                batch.completions.extend([Completion { user, result }]);
+            Small::Op(op) => {
+                self.ops[op].set_status(self.this, label, len);
+                batch.ops.push(op);
             }
+            Small::Bytes(_, user) => push_with(&mut batch.completions, || Completion {
+                user,
+                result: Ok(Status::new(self.this, label, len)),
+            }),
         }
         true
     }
@@ -60,15 +93,16 @@ impl<D: Device> Core<D> {
     #[inline]
     pub(super) fn pack_batch(&mut self, link: LinkId, used: &mut usize) -> bool {
         let waiting = &mut self.connections[link].batch;
-        let Some(batch) = waiting.take_if(|batch| *used + batch.used <= PACKET) else {
+        let Some(batch) = waiting.take_if(|batch| *used + batch.records().len() <= PACKET) else {
             return waiting.is_none();
         };
-        self.device.frame()[*used..][..batch.used].copy_from_slice(&batch.records[..batch.used]);
-        *used += batch.used;
+        let records = batch.records();
+        self.device.frame()[*used..][..records.len()].copy_from_slice(records);
+        *used += records.len();
         self.counters.messages_sent += batch.len() as u64;
         self.counters.bytes_sent += batch.payload as u64;
         self.counters.bytes_copied += batch.payload as u64;
-        batch.ops.iter().for_each(|&op| self.succeed_as_sent(op));
+        batch.ops.iter().for_each(|&op| self.end(op));
         self.retire_batch(batch);
         true
     }

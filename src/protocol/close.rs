@@ -83,6 +83,7 @@ impl<D: Device> Core<D> {
     fn start_farewell(&mut self, link: LinkId) -> &mut Farewell {
         self.mark_dirty(link);
         let connection = &mut self.connections[link];
+        self.shortcuts.forget(connection.peer);
         connection.farewell.get_or_insert_with(|| {
             connection.lively = false;
             self.closing += 1;
@@ -177,6 +178,7 @@ impl<D: Device> Core<D> {
         self.device.close(link);
         self.timers.clear(Timer::Close(link));
         let Some(connection) = self.connections.remove(link) else { return };
+        self.shortcuts.forget(connection.peer);
         self.receive_buffers -= usize::from(connection.credits.window());
         self.closing -= usize::from(connection.farewell.is_some());
         if connection.hungry {

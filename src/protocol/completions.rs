@@ -8,7 +8,7 @@ use crate::message::{Completion, Status};
 pub(crate) struct Completions {
     /// What a poll had no room for. These come first.
     left: VecDeque<Completion>,
-    /// A poll usually takes all of these, with one copy.
+    /// A poll usually takes all of these at once.
     new: Vec<Completion>,
 }
 
@@ -23,13 +23,17 @@ impl Completions {
     }
 
     #[inline(always)]
+    pub(super) fn succeed(&mut self, user: u64, status: Status) {
+        push_with(&mut self.new, || Completion { user, result: Ok(status) });
+    }
+
+    #[inline(always)]
     pub(super) fn push(&mut self, user: u64, result: Result<Status>) {
-        // Unlike `push`, this builds the value in place.
-        self.new.extend([Completion { user, result }]);
+        push_with(&mut self.new, || Completion { user, result });
     }
 
     pub(super) fn append(&mut self, completions: &mut Vec<Completion>) {
-        self.new.append(completions);
+        move_all(completions, &mut self.new);
     }
 
     /// Moves the oldest to `into`, at most `max` of them, and returns how many.
@@ -40,7 +44,7 @@ impl Completions {
             return self.take_some(into, max);
         }
         if count > 0 {
-            into.append(&mut self.new);
+            move_all(&mut self.new, into);
         }
         count
     }
@@ -51,5 +55,28 @@ impl Completions {
         let count = max.min(self.left.len());
         into.extend(self.left.drain(..count));
         count
+    }
+}
+
+/// `Vec::push` builds a value that needs dropping on the stack, in case growing fails, and then
+/// copies it. This builds it in place.
+#[inline(always)]
+pub(super) fn push_with<T>(list: &mut Vec<T>, make: impl FnOnce() -> T) {
+    #[cold]
+    fn grow<T>(list: &mut Vec<T>) {
+        list.reserve(1);
+    }
+    while list.len() == list.capacity() {
+        grow(list);
+    }
+    list.push(make());
+}
+
+#[inline(always)]
+fn move_all<T>(from: &mut Vec<T>, into: &mut Vec<T>) {
+    if into.is_empty() && into.capacity() >= from.len() {
+        std::mem::swap(from, into);
+    } else {
+        into.append(from);
     }
 }

@@ -103,6 +103,12 @@ impl Connection {
         self.batch.is_some() || !self.queue.is_empty() || self.announcing.is_some()
     }
 
+    /// The batch, if a new message may join it.
+    #[inline(always)]
+    pub fn last_batch(&mut self) -> Option<&mut Batch> {
+        self.batch.as_deref_mut().filter(|_| self.queue.is_empty() && !self.peer_full)
+    }
+
     /// Whether it has nothing to send but credits.
     #[inline(always)]
     pub fn is_idle(&self) -> bool {

@@ -6,6 +6,7 @@ use super::incoming::IncomingId;
 use super::matching::Heading;
 use super::operations::{Op, State};
 use super::receivers::Receiver;
+use super::wire::Records;
 use super::{Core, OpId};
 use crate::address::PeerKey;
 use crate::device::Device;
@@ -59,41 +60,60 @@ impl<D: Device> Core<D> {
         self.unexpected.push(Heading { source, context: label.context, tag: label.tag }, arrival);
     }
 
-    #[inline(always)]
-    pub(super) fn on_eager(&mut self, source: PeerKey, label: Label, payload: &[u8]) {
-        self.counters.bytes_copied += payload.len() as u64;
-        let status = Status::new(self.handle(source), label, payload.len());
-        match self.posted.take_next(Heading { source, context: label.context, tag: label.tag }) {
-            Some(receiver) => self.deliver_eager(receiver, status, payload),
-            None => self.search_for_eager(source, label, payload),
-        }
+    /// Delivers whole messages for as long as each is for the next receive, and returns the rest.
+    #[inline(never)]
+    pub(super) fn deliver_in_order<'a>(
+        &mut self,
+        from: PeerKey,
+        mut records: Records<'a>,
+    ) -> Records<'a> {
+        let (source, mut bytes) = (self.handle(from), 0);
+        let delivered = self.posted.serve_line(
+            #[inline(always)]
+            |turn, receiver| {
+                let mut rest = records;
+                let Some((label, payload)) = rest.take_eager() else { return false };
+                if !turn.accepts(Heading { source: from, context: label.context, tag: label.tag }) {
+                    return false;
+                }
+                match *receiver {
+                    Receiver::Word(ref room, word) => {
+                        if !room.fill(payload) {
+                            return false;
+                        }
+                        self.completions.succeed(word, Status::new(source, label, payload.len()));
+                    }
+                    Receiver::Op(id) => {
+                        let op = &mut self.ops[id];
+                        if !op.receive_quietly(source, label, payload) {
+                            return false;
+                        }
+                        #[cfg(feature = "__testing")]
+                        op.layout.extents().for_each(|span| self.device.audit(span, false));
+                        op.layout.reset(false);
+                    }
+                }
+                (records, bytes) = (rest, bytes + payload.len() as u64);
+                true
+            },
+        ) as u64;
+        self.counters.messages_received += delivered;
+        self.counters.bytes_received += bytes;
+        self.counters.bytes_copied += bytes;
+        self.ended += delivered;
+        self.news |= delivered > 0;
+        records
     }
 
-    #[inline(never)]
-    fn search_for_eager(&mut self, source: PeerKey, label: Label, payload: &[u8]) {
-        let heading = Heading { source, context: label.context, tag: label.tag };
-        if let Some(receiver) = self.posted.take(heading) {
-            let status = Status::new(self.handle(source), label, payload.len());
-            return self.deliver_eager(receiver, status, payload);
+    pub(super) fn on_eager(&mut self, source: PeerKey, label: Label, payload: &[u8]) {
+        self.counters.bytes_copied += payload.len() as u64;
+        if let Some(op) = self.match_message(source, label) {
+            self.ops[op].layout.scatter_all(payload);
+            return self.finish_receive(op, Status::new(self.handle(source), label, payload.len()));
         }
         let mut copy = self.backlog.open(payload.len());
         self.backlog.append(&mut copy, payload);
         self.keep_unexpected(source, label, payload.len(), Body::Whole(copy));
-    }
-
-    #[inline(always)]
-    fn deliver_eager(&mut self, receiver: Receiver, status: Status, payload: &[u8]) {
-        let op = match receiver {
-            Receiver::Word(room, word) if room.fill(payload) => {
-                self.counters.messages_received += 1;
-                self.counters.bytes_received += payload.len() as u64;
-                return self.complete(word, status);
-            }
-            Receiver::Word(room, word) => self.begin_late(room, word),
-            Receiver::Op(op) => op,
-        };
-        self.ops[op].layout.scatter_all(payload);
-        self.finish_receive(op, status);
     }
 
     pub(super) fn send_to_self(&mut self, op: OpId) {
@@ -142,9 +162,12 @@ impl<D: Device> Core<D> {
 
     /// Whether a new receive can only wait, so that it need not look for a message or a failure.
     #[inline(always)]
-    pub fn must_wait(&self, filter: &Filter) -> bool {
+    pub(super) fn must_wait(&mut self, filter: &Filter) -> bool {
         self.unexpected.is_empty()
-            && filter.source.map_or(!self.closed, |source| self.active_link(source).is_some())
+            && match filter.source {
+                Some(source) => self.link(source).is_some(),
+                None => !self.closed,
+            }
     }
 
     #[inline(always)]

@@ -24,7 +24,7 @@ impl<D: Device> Core<D> {
     /// `data` fits in one frame.
     #[inline(always)]
     pub fn inject(&mut self, to: Peer, label: Label, data: &[u8]) -> Result<Injection> {
-        match self.active_link(to) {
+        match self.link(to) {
             Some(link) if self.inject_alone(link, label, data) => Ok(Injection::Sent),
             _ => self.inject_behind(to, label, data),
         }

@@ -32,6 +32,7 @@ mod regions;
 mod relayed;
 mod report;
 mod sends;
+mod shortcuts;
 mod slots;
 mod timers;
 mod transmit;
@@ -66,6 +67,7 @@ use self::proof::{JobKey, Transcript};
 use self::receivers::Receiver;
 use self::regions::Region;
 use self::report::Stall;
+use self::shortcuts::Shortcuts;
 pub(crate) use self::slots::OpId;
 use self::slots::Slots;
 use self::timers::{Timer, Timers};
@@ -107,6 +109,7 @@ pub(crate) struct Core<D> {
     key: JobKey,
     lookups: SlotMap<LookupId, Option<Result<Name, Unreached>>>,
     connections: SecondaryMap<LinkId, Connection>,
+    shortcuts: Shortcuts,
     /// How many connections are closing.
     closing: usize,
     timers: Timers,
@@ -184,6 +187,7 @@ impl<D: Device> Core<D> {
             callers: 0,
             lookups: SlotMap::with_key(),
             connections: SecondaryMap::new(),
+            shortcuts: Shortcuts::default(),
             closing: 0,
             timers: Timers::default(),
             ops: Slots::default(),

@@ -68,6 +68,23 @@ impl Op {
         matches!(self.state, State::Send { path: Path::Eager, synchronous: false })
     }
 
+    /// Writes down what it will report if it succeeds.
+    #[inline(always)]
+    pub fn set_status(&mut self, source: Peer, label: Label, len: usize) {
+        (self.source, self.label, self.len) = (source, label, len);
+    }
+
+    /// Ends a receive with `payload`, if that fits and there is nobody to tell. The caller counts it.
+    #[inline(always)]
+    pub fn receive_quietly(&mut self, source: Peer, label: Label, payload: &[u8]) -> bool {
+        let received = matches!(self.reports, Reports::Nobody) && self.layout.fill(payload);
+        if received {
+            self.set_status(source, label, payload.len());
+            self.state = State::Done;
+        }
+        received
+    }
+
     #[inline(always)]
     fn status(&self) -> Status {
         Status::new(self.source, self.label, self.len)
@@ -106,7 +123,7 @@ impl<D: Device> Core<D> {
 
     /// Ends an operation whose outcome is written. The device must be done with its memory.
     #[inline(always)]
-    fn end(&mut self, id: OpId) {
+    pub(super) fn end(&mut self, id: OpId) {
         let op = &mut self.ops[id];
         debug_assert!(op.state != State::Done);
         #[cfg(feature = "__testing")]
@@ -138,8 +155,7 @@ impl<D: Device> Core<D> {
 
     #[inline(always)]
     pub(super) fn succeed(&mut self, id: OpId, source: Peer, label: Label, len: usize) {
-        let op = &mut self.ops[id];
-        (op.source, op.label, op.len) = (source, label, len);
+        self.ops[id].set_status(source, label, len);
         self.end(id);
     }
 
@@ -160,7 +176,7 @@ impl<D: Device> Core<D> {
     /// Ends a send or receive that has no operation.
     #[inline(always)]
     pub(super) fn complete(&mut self, word: u64, status: Status) {
-        self.completions.push(word, Ok(status));
+        self.completions.succeed(word, status);
         self.ended += 1;
         self.news = true;
     }

@@ -67,9 +67,9 @@ impl<D: Device> Core<D> {
             self.on_hunger(link);
         }
         while !records.is_empty() {
-            match records.take_eager() {
-                Some((label, payload)) => self.on_eager(source, label, payload),
-                None => records = self.read_record(link, records)?,
+            records = self.deliver_in_order(source, records);
+            if !records.is_empty() {
+                records = self.read_record(link, records)?;
             }
         }
         Ok(())
@@ -96,6 +96,10 @@ impl<D: Device> Core<D> {
         link: LinkId,
         mut records: Records<'a>,
     ) -> Result<Records<'a>, Violation> {
+        if let Some((label, payload)) = records.take_eager() {
+            self.on_eager(self.connections[link].peer, label, payload);
+            return Ok(records);
+        }
         match records.take()? {
             Record::Goodbye => {
                 self.on_goodbye(link);

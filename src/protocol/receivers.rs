@@ -15,6 +15,12 @@ pub(super) enum Receiver {
     Word(Room, u64),
 }
 
+impl Default for Receiver {
+    fn default() -> Self {
+        Self::Op(OpId::NONE)
+    }
+}
+
 impl Numbered for Receiver {
     fn number(&self) -> Option<usize> {
         if let Self::Op(op) = self { Some(op.place()) } else { None }
@@ -28,31 +34,44 @@ impl<D: Device> Core<D> {
         self.posted.push(filter, Receiver::Op(op));
     }
 
-    /// Posts a receive for which [`Core::must_wait`] holds.
+    /// Posts a receive that has nothing to do but wait, or returns false. Nothing ends.
     #[inline(always)]
-    pub fn post_room(&mut self, filter: &Filter, room: Room, word: u64) {
-        self.posted.push(filter, Receiver::Word(room, word));
+    pub fn post_room(&mut self, filter: &Filter, room: Room, word: u64) -> bool {
+        let waits = self.must_wait(filter);
+        if waits {
+            self.posted.push(filter, Receiver::Word(room, word));
+        }
+        waits
+    }
+
+    /// Does the same with an operation in place of a word.
+    #[inline(always)]
+    pub fn post_as_op(&mut self, filter: &Filter, room: Room) -> Option<OpId> {
+        self.must_wait(filter).then_some(())?;
+        let id = self.begin_in(room, State::Posted, Reports::Nobody);
+        self.posted.push(filter, Receiver::Op(id));
+        Some(id)
+    }
+
+    #[inline(always)]
+    fn begin_in(&mut self, room: Room, state: State, reports: Reports) -> OpId {
+        let (id, op) = self.ops.take();
+        op.layout.take(room);
+        (op.state, op.reports) = (state, reports);
+        #[cfg(feature = "__testing")]
+        op.layout.extents().for_each(|span| self.device.audit(span, true));
+        id
     }
 
     /// The operation for a receive that is no longer posted.
     pub(super) fn operation_for(&mut self, receiver: Receiver) -> OpId {
         match receiver {
-            Receiver::Word(room, word) => self.begin_late(room, word),
+            Receiver::Word(room, word) => self.begin_in(room, State::Busy, Reports::Word(word)),
             Receiver::Op(op) => {
                 self.ops[op].state = State::Busy;
                 op
             }
         }
-    }
-
-    #[inline(never)]
-    pub(super) fn begin_late(&mut self, room: Room, word: u64) -> OpId {
-        let (id, op) = self.ops.take();
-        op.layout.take(room);
-        op.reports = Reports::Word(word);
-        #[cfg(feature = "__testing")]
-        op.layout.extents().for_each(|span| self.device.audit(span, true));
-        id
     }
 
     fn fail_receiver(&mut self, receiver: Receiver, error: Error) {

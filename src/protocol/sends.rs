@@ -70,19 +70,17 @@ impl<D: Device> Core<D> {
         }
     }
 
-    /// Whether such a message may go by [`Core::send_bytes`].
+    /// Whether such a message may share a frame.
     #[inline(always)]
     pub fn is_small(&self, envelope: &Envelope, len: usize) -> bool {
         len <= SMALL && !envelope.synchronous && self.path(envelope, len) == Path::Eager
     }
 
-    /// Sends a small message that ends with `word`. Returns false if it needs [`Core::send`].
+    /// Sends a small message that [`Core::join_bytes`] has refused. Returns false if it needs an
+    /// operation.
     #[inline(always)]
-    pub fn send_bytes(&mut self, to: Peer, label: Label, bytes: &[u8], word: u64) -> bool {
-        self.active_link(to).is_some_and(|link| {
-            self.join_batch(link, label, Small::Bytes(bytes, word))
-                || self.lead_with_bytes(link, label, bytes, word)
-        })
+    pub fn lead_with_bytes(&mut self, to: Peer, label: Label, bytes: &[u8], word: u64) -> bool {
+        self.link(to).is_some_and(|link| self.lead(link, label, Small::Bytes(bytes, word)))
     }
 
     /// Sends `id`. If `may_hold`, it may wait for the next progress call to share a frame.
@@ -93,7 +91,7 @@ impl<D: Device> Core<D> {
         let (path, is_small) = (self.path(&envelope, len), self.is_small(&envelope, len));
         let op = &mut self.ops[id];
         (op.state, op.label) = (State::Send { path, synchronous }, label);
-        let Some(link) = self.active_link(to) else { return self.send_unconnected(id, to) };
+        let Some(link) = self.link(to) else { return self.send_unconnected(id, to) };
         let taken = is_small
             && match may_hold {
                 true => self.join_batch(link, label, Small::Op(id)) || self.lead_with_op(link, id),
@@ -102,11 +100,6 @@ impl<D: Device> Core<D> {
         if !taken {
             self.enqueue(link, id);
         }
-    }
-
-    #[inline(never)]
-    fn lead_with_bytes(&mut self, link: LinkId, label: Label, bytes: &[u8], word: u64) -> bool {
-        self.lead(link, label, Small::Bytes(bytes, word))
     }
 
     #[inline(never)]

@@ -51,6 +51,8 @@ pub(super) struct Link {
     pub fence: Option<Fence>,
 
     depth: usize,
+    /// The slots that may be filled: `depth`, or none while its port is down.
+    room: usize,
     /// Posted or staged work, oldest first, with whether it is signalled.
     slots: VecDeque<(Held, bool)>,
     pub staged: Vec<Work>,
@@ -90,6 +92,7 @@ impl Link {
             pulse: Pulse::default(),
             fence: None,
             depth,
+            room: depth,
             slots: VecDeque::with_capacity(depth),
             staged: Vec::with_capacity(depth),
             inlined: Vec::with_capacity(depth),
@@ -109,7 +112,7 @@ impl Link {
     #[inline(always)]
     pub fn admits(&mut self, lane: Lane, count: usize) -> bool {
         let kept = if lane == Lane::Control { 0 } else { CONTROL_SLOTS };
-        let fits = !self.lost && self.slots.len() + count + kept <= self.depth;
+        let fits = !self.lost && self.slots.len() + count + kept <= self.room;
         self.refused |= !fits;
         fits
     }
@@ -117,6 +120,12 @@ impl Link {
     /// Whether all its work is known to have completed.
     pub fn is_drained(&self) -> bool {
         self.slots.is_empty()
+    }
+
+    /// Admits no work, or admits it again. Returns whether it does.
+    pub fn set_cut_off(&mut self, cut_off: bool) -> bool {
+        self.room = if cut_off { 0 } else { self.depth };
+        !cut_off
     }
 
     /// Whether another read fits. If not, the link will report when it has room.
@@ -138,6 +147,24 @@ impl Link {
         if urgent || self.unsignalled >= self.depth / 2 {
             self.signal_last();
         }
+    }
+
+    /// Whether nothing is staged.
+    #[inline(always)]
+    pub fn is_flushed(&self) -> bool {
+        (self.staged.len() | self.staged_receives.len()) == 0
+    }
+
+    /// Takes a slot for work that holds nothing, and that the caller posts by itself.
+    #[inline(always)]
+    pub fn account(&mut self, verb: Verb) -> Work {
+        self.unsignalled += 1;
+        let signalled = self.unsignalled >= self.depth / 2;
+        if signalled {
+            self.unsignalled = 0;
+        }
+        self.slots.push_back((Held::Nothing, signalled));
+        Work { id: self.id, signalled, verb }
     }
 
     /// Ends a chain. The link may go idle next, so nothing may stay held behind unsignalled work.

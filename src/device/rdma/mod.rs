@@ -141,6 +141,22 @@ impl<A: Adapter> Rdma<A> {
         }
     }
 
+    #[cold]
+    fn on_post_failure(&mut self, id: LinkId, errno: nix::errno::Errno) {
+        self.lose(id, Loss::Local(DeviceError::system("post work to a queue pair", errno)));
+    }
+
+    #[inline(never)]
+    fn open_data_frame(&mut self, id: LinkId) -> Option<&mut [u8]> {
+        self.open_frame(id, Lane::Data).is_ok().then(|| self.frame())
+    }
+
+    #[inline(never)]
+    fn send_and_flush(&mut self, id: LinkId, len: usize) {
+        self.send_frame(id, len, false);
+        self.flush(id);
+    }
+
     #[inline(always)]
     fn abandon_frame(&mut self) {
         if let Some((nic, buffer)) = self.open_frame.take() {
@@ -266,8 +282,38 @@ impl<A: Adapter> Device for Rdma<A> {
             }
         }
         if let Err(errno) = outcome {
-            self.lose(id, Loss::Local(DeviceError::system("post work to a queue pair", errno)));
+            self.on_post_failure(id, errno);
         }
+    }
+
+    #[inline(always)]
+    fn send_at_once(&mut self, id: LinkId, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        let link = &mut self.links[id];
+        // An inline frame is copied during the post, so it can borrow a buffer that stays free.
+        let free = (len <= link.inline_size && link.is_flushed())
+            .then(|| self.rails[link.nic].send_buffers.next())
+            .flatten();
+        let Some(buffer) = free else {
+            let Some(frame) = self.open_data_frame(id) else { return false };
+            fill(&mut frame[..len]);
+            self.send_and_flush(id, len);
+            return true;
+        };
+        if !link.admits(Lane::Data, 1) {
+            return false;
+        }
+        // SAFETY: nobody has the buffer, and nobody can take it while `self` is borrowed.
+        fill(&mut unsafe { std::slice::from_raw_parts_mut(buffer.start(), FRAME_SIZE) }[..len]);
+        let work = link.account(Verb::Send { from: buffer.segment(len), inline: true });
+        self.counters.inline_frames += 1;
+        self.counters.doorbells += 1;
+        self.counters.work_requests += 1;
+        self.counters.signalled_requests += u64::from(work.signalled);
+        // SAFETY: the work names no memory once this returns.
+        if let Err(errno) = unsafe { self.adapter.post(id, &[work]) } {
+            self.on_post_failure(id, errno);
+        }
+        true
     }
 
     fn add_receives(&mut self, link: LinkId, count: u16) -> u16 {

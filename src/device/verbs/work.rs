@@ -156,6 +156,11 @@ impl Chains {
                             }
                             continue;
                         }
+                        // The driver would name the window by its key from before this chain.
+                        if span.len > 0 && next_key((*mw).rkey) != key {
+                            self.ring(qp)?;
+                            (*mw).rkey = key & !0xff | key.wrapping_sub(1) & 0xff;
+                        }
                     }
                     if span.len == 0 {
                         request.opcode = Opcode::IBV_WR_LOCAL_INV;

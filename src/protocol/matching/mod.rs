@@ -58,7 +58,7 @@ impl Key {
     fn matches(&self, heading: Heading) -> bool {
         (heading.tag & !self.shape.ignore) == self.tag
             && heading.context == self.context
-            && (self.shape.any_source || heading.source == self.source)
+            && (heading.source == self.source || self.shape.any_source)
     }
 }
 

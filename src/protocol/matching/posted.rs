@@ -3,23 +3,24 @@
 //! Messages mostly come in the order of their receives. So a new receive joins a plain line, and
 //! the line moves into a searchable queue only when a message does not match its front.
 
-use std::collections::VecDeque;
-
 use super::list::{Index, Queue};
 use super::{Heading, Key, SCAN, Shape};
 use crate::address::PeerKey;
-use crate::message::Filter;
+use crate::message::{Context, Filter};
 
 /// Contexts are counted in this many classes.
 const CLASSES: usize = 8;
 
-pub(in crate::protocol) trait Numbered {
+/// The default value only fills the place of one that was taken.
+pub(in crate::protocol) trait Numbered: Default {
     /// A small number that no other waiting receive has, if [`Posted::remove`] is to find it.
     fn number(&self) -> Option<usize>;
 }
 
 pub(in crate::protocol) struct Posted<T> {
-    line: VecDeque<(Key, T)>,
+    /// It starts at `front`.
+    line: Vec<(Key, T)>,
+    front: usize,
     /// All of these are older than those in the line.
     queue: Queue<(Key, T)>,
     /// How many of the queue's receives are in each class of context. One that waits for long then
@@ -32,15 +33,30 @@ pub(in crate::protocol) struct Posted<T> {
     shapes: Vec<(Shape, usize)>,
 }
 
+/// What a receive in the line asks for.
+pub(in crate::protocol) struct Turn<'a> {
+    key: &'a Key,
+    classes: &'a [u32; CLASSES],
+}
+
+impl Turn<'_> {
+    /// Whether it matches, and no older receive can.
+    #[inline(always)]
+    pub fn accepts(&self, heading: Heading) -> bool {
+        self.key.matches(heading) && self.classes[class(heading.context)] == 0
+    }
+}
+
 #[inline(always)]
-fn class(context: crate::message::Context) -> usize {
+fn class(context: Context) -> usize {
     context.id as usize % CLASSES
 }
 
 impl<T: Numbered> Posted<T> {
     pub fn new() -> Self {
         Self {
-            line: VecDeque::with_capacity(64),
+            line: Vec::with_capacity(64),
+            front: 0,
             queue: Queue::default(),
             classes: [0; _],
             places: Vec::new(),
@@ -51,19 +67,48 @@ impl<T: Numbered> Posted<T> {
 
     #[inline(always)]
     pub fn push(&mut self, filter: &Filter, receive: T) {
-        self.line.push_back((Key::of(filter), receive));
+        while self.line.len() == self.line.capacity() {
+            self.make_room();
+        }
+        self.line.push((Key::of(filter), receive));
     }
 
-    /// [`Posted::take`], if that needs no search.
+    /// Moves the line up, and leaves room for several times as many, so that this is rare.
+    #[cold]
+    fn make_room(&mut self) {
+        self.line.drain(..std::mem::take(&mut self.front));
+        self.line.reserve(self.line.len().min(1024) * 3 + self.line.len());
+    }
+
+    /// Offers `deliver` the receives at the front of the line in turn, and drops each that it uses.
+    /// It must use one only for a message that its [`Turn`] accepts. Returns how many it used.
     #[inline(always)]
-    pub fn take_next(&mut self, heading: Heading) -> Option<T> {
-        if self.classes[class(heading.context)] > 0 { None } else { self.take_front(heading) }
+    pub fn serve_line(&mut self, mut deliver: impl FnMut(Turn<'_>, &T) -> bool) -> usize {
+        let line = self.line[self.front..].iter();
+        let served = line
+            .take_while(
+                #[inline(always)]
+                |(key, receive)| deliver(Turn { key, classes: &self.classes }, receive),
+            )
+            .count();
+        self.advance(served);
+        served
     }
 
     #[inline(always)]
+    fn advance(&mut self, count: usize) {
+        self.front += count;
+        if self.front == self.line.len() {
+            self.line.clear();
+            self.front = 0;
+        }
+    }
+
     fn take_front(&mut self, heading: Heading) -> Option<T> {
-        self.line.front().filter(|(key, _)| key.matches(heading))?;
-        self.line.pop_front().map(|(_, receive)| receive)
+        let (_, receive) = self.line.get_mut(self.front).filter(|(key, _)| key.matches(heading))?;
+        let receive = std::mem::take(receive);
+        self.advance(1);
+        Some(receive)
     }
 
     /// Takes the oldest receive that accepts the message.
@@ -81,7 +126,7 @@ impl<T: Numbered> Posted<T> {
     }
 
     fn queue_line(&mut self) {
-        while let Some((key, receive)) = self.line.pop_front() {
+        for (key, receive) in self.line.drain(..).skip(std::mem::take(&mut self.front)) {
             let number = receive.number();
             self.classes[class(key.context)] += 1;
             let place = self.queue.push((key, receive));
@@ -147,7 +192,7 @@ impl<T: Numbered> Posted<T> {
     /// What each receive asks for, the tag bits that it ignores, and the receive, oldest first. A
     /// wildcard's source is the null key.
     pub fn iter(&self) -> impl Iterator<Item = (Heading, u64, &T)> {
-        let entries = self.queue.iter().map(|(_, entry)| entry).chain(&self.line);
+        let entries = self.queue.iter().map(|(_, entry)| entry).chain(&self.line[self.front..]);
         entries.map(|&(Key { shape, source, context, tag }, ref receive)| {
             (Heading { source, context, tag }, shape.ignore, receive)
         })

@@ -69,7 +69,11 @@ proptest! {
             match step {
                 Step::Arrive(heading) => {
                     let first = receives.iter().position(|(filter, ..)| accepts(filter, &heading));
-                    let taken = posted.take_next(heading).or_else(|| posted.take(heading));
+                    let mut next = None;
+                    posted.serve_line(|turn, &id| {
+                        next.is_none() && turn.accepts(heading) && next.replace(id).is_none()
+                    });
+                    let taken = next.or_else(|| posted.take(heading));
                     prop_assert_eq!(taken, first.map(|first| receives.remove(first).1));
                     if first.is_none() {
                         unexpected.push(heading, id);

@@ -21,7 +21,7 @@ pub(crate) struct Header {
 impl Header {
     pub const SIZE: usize = 4;
 
-    #[inline]
+    #[inline(always)]
     pub fn write(self, frame: &mut [u8]) {
         let [low, high] = self.credits.to_le_bytes();
         frame[..Self::SIZE].copy_from_slice(&[
