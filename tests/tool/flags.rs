@@ -18,6 +18,8 @@ fn perftest_flags_and_size_spellings_are_accepted() {
         "bw host -a -n 5 -b -t 1 -p 1 --report_gbits --verify --protocol zero-copy --memory heap",
         "bw host --all --duration=0.5 --bidirectional --tx-depth=512 --port=65535 --protocol eager",
         "lat host --size=2 --iters=1000 --protocol auto --memory pool",
+        "bw host --qp 4 --threads 2 --iov 3",
+        "bw --max-clients 1 --max-memory 64G --max-duration 86400",
         "bw --once",
         "bw --transport verbs",
         "bw --loopback --transport=auto",
@@ -60,7 +62,18 @@ fn a_bad_flag_gets_one_line_that_names_it() {
         ("bw --op write", &["write", "send, put, get, atomic"]),
         ("bw --op put -b", &["-b", "--op send"]),
         ("bw --op atomic -s 16", &["atomic", "8 bytes"]),
-        ("lat host -b", &["-b"]),
+        ("lat host -b", &["-b", "is for `verbline bw`"]),
+        ("bw -q 65", &["--connections", "64"]),
+        ("bw -q 2 --threads 3", &["raise -q"]),
+        ("bw --op put --iov 2", &["--iov", "--op send"]),
+        ("bw --cpus 3-1", &["--cpus", "0,4-7"]),
+        ("bw host --max-clients 2", &["HOST", "--max-clients"]),
+        ("bw --max-memory lots", &["lots", "16GiB"]),
+        ("bw host -R", &["perftest's -R", "drop it"]),
+        ("bw host -aF", &["perftest's -F", "drop it"]),
+        ("lat host -I 64", &["VERBLINE_INLINE_SIZE"]),
+        ("bw host --mtu=4096", &["ip link set"]),
+        ("ib_write_bw host", &["verbline bw --op put"]),
     ];
     for (arguments, phrases) in cases {
         let outcome = run(&mut tool(arguments)).failed(2, phrases);
@@ -87,6 +100,7 @@ fn help_lists_every_documented_flag() {
         let words = text.split(|c: char| !c.is_ascii_alphabetic() && c != '-' && c != '_');
         words.filter(|word| word.starts_with("--") && word.len() > 3).map(String::from).collect()
     };
-    let table: String = manual.lines().filter(|line| line.starts_with("| `-")).collect();
+    let ours = manual.split_once("### Differences from perftest").unwrap().0;
+    let table: String = ours.lines().filter(|line| line.starts_with("| `-")).collect();
     assert_eq!(long_flags(&help), long_flags(&table));
 }

@@ -5,6 +5,7 @@
 //! kernel must hold nothing that it did not hold before.
 
 mod bad_input;
+mod bounds;
 mod flags;
 #[path = "../support/kernel.rs"]
 mod kernel;
@@ -14,6 +15,7 @@ mod relay;
 mod reporting;
 mod serving;
 mod transports;
+mod watching;
 
 use std::sync::Mutex;
 
@@ -69,6 +71,9 @@ fn main() -> std::process::ExitCode {
 
     let groups = [
         (measuring::READING_TESTS, reading),
+        (bounds::SHM_TESTS, nothing),
+        (measuring::SHM_TESTS, nothing),
+        (watching::SHM_TESTS, nothing),
         (reporting::SHM_TESTS, nothing),
         (transports::SHM_TESTS, nothing),
         (transports::NO_DEVICE_TESTS, bare),

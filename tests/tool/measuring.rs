@@ -16,10 +16,12 @@ pub const TESTS: DeviceTests = tests![
     atomics_are_counted_and_checked,
     a_duration_is_kept_to,
     a_count_is_kept_to_at_any_depth,
+    pieces_travel_on_several_connections,
     latency_is_half_a_round_trip,
     bytes_count_when_the_receiver_has_them,
     verify_catches_one_wrong_byte_in_either_direction,
 ];
+pub const SHM_TESTS: DeviceTests = tests![every_operation_runs_on_several_connections];
 /// These need one process to read another's memory, which a kernel may forbid on shared memory.
 pub const READING_TESTS: DeviceTests = tests![
     the_zero_copy_protocol_reads_a_small_message,
@@ -190,6 +192,28 @@ fn a_count_is_kept_to_at_any_depth(device: &Device) {
         assert_eq!(column(&document, "iterations"), [f64::from(count)], "{run}");
         assert!(counter(&document, "messages_received") >= column(&document, "messages")[0]);
     }
+}
+
+fn pieces_travel_on_several_connections(device: &Device) {
+    let server = device.serve("");
+    let arguments = "bw -b -s 100003 -n 4 -q 3 --threads 2 --iov 7 --verify --json";
+    let document = run(&mut server.client(arguments)).succeeded().json();
+    assert_eq!((&document["verified"], column(&document, "messages")), (&json!(true), vec![24.0]));
+    // Both ends of each, and the client's end of the one to the door.
+    assert_eq!(counter(&document, "connections"), 7.0);
+    // Pieces this short are packed, where one buffer would have been read in place.
+    assert!(counter(&document, "bytes_copied") >= 24.0 * 100_003.0, "{document}");
+}
+
+fn every_operation_runs_on_several_connections(device: &Device) {
+    for (op, done) in [("send", "messages_received"), ("put", "puts"), ("get", "gets")] {
+        for shape in ["-q 4", "--threads 4"] {
+            let document = device.measure(&format!("bw --op {op} {shape} -n 20 -s 1k --verify"));
+            assert_eq!(column(&document, "iterations"), [80.0]);
+            assert!(counter(&document, done) >= 80.0 && counter(&document, "connections") == 8.0);
+        }
+    }
+    assert_eq!(counter(&device.measure("bw --op atomic -q 2 -n 9"), "emulated_atomics"), 18.0);
 }
 
 fn latency_is_half_a_round_trip(device: &Device) {

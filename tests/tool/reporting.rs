@@ -85,7 +85,7 @@ fn a_table_names_the_device_settings_and_units(device: &Device) {
     );
     assert_near(row[3], row[4] * 524_288e-9, 0.06);
     let row = table("lat", &["half round trips", "median (us)"]);
-    assert!(row.len() == 7 && row[2..].is_sorted(), "{row:?}");
+    assert!(row.len() == 9 && row[2..7].is_sorted(), "{row:?}");
 }
 
 fn a_bandwidth_run_sweeps_by_default_only_with_loopback(device: &Device) {

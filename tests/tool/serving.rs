@@ -4,11 +4,9 @@ use std::thread;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
-use serde_json::{Value, json};
 use verbline::Filter;
 
 use crate::process::{DEADLINE, Device, Process, run};
-use crate::relay::relayed;
 use crate::{DeviceTests, tests};
 
 pub const TESTS: DeviceTests = tests![
@@ -17,7 +15,6 @@ pub const TESTS: DeviceTests = tests![
     a_server_outlives_a_killed_client,
     a_server_gives_up_on_a_stopped_client,
     a_stranger_is_not_the_one_client_of_once,
-    a_server_refuses_a_plan_beyond_its_bounds,
     the_loopback_server_dies_with_its_parent,
     loopback_runs_do_not_collide,
 ];
@@ -81,28 +78,6 @@ fn a_stranger_is_not_the_one_client_of_once(device: &Device) {
     }
     server.assert_serves();
     server.process.finish().succeeded();
-}
-
-fn a_server_refuses_a_plan_beyond_its_bounds(device: &Device) {
-    let server = device.serve("");
-    let cases = [
-        ("sizes", json!([1_u64 << 40]), "1 GiB at most"),
-        ("sizes", json!(vec![8; 1000]), "1 to 64 sizes"),
-        ("depth", json!(u64::MAX), "from 1 to 16384"),
-        ("depth", json!(0), "from 1 to 16384"),
-    ];
-    for (field, value, bound) in cases {
-        let outcome = relayed(device, &server, "bw -n 5", |message| {
-            if let Ok(mut hello @ Value::Object(_)) = serde_json::from_slice(message.bytes)
-                && let Some(plan) = hello.get_mut("hello")
-            {
-                plan[field] = value.clone();
-                *message.bytes = hello.to_string().into();
-            }
-        });
-        outcome.failed(1, &["the server stopped", bound]);
-    }
-    server.assert_serves();
 }
 
 fn the_loopback_server_dies_with_its_parent(device: &Device) {

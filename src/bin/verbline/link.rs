@@ -2,30 +2,38 @@
 //!
 //! ```text
 //! client                    server
-//! Hello(plan)        ->
-//!                    <-     Accepted
+//! Hello(plan)        ->                 at the server's door
+//!                    <-     Admitted
+//! the ticket         ->                 on each new connection
+//!                    <-     Accepted    from here on, on the first connection
 //! Next               ->                 once for each size
 //!                    <-     Ready
 //!          the measurement
+//!                    <-     Done
 //! Finish             ->
 //!                    <-     Counted
 //! ```
 //!
 //! Either side may say `Failed` at any point, and leave.
 
-use std::time::Duration;
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
-use anyhow::{Error, Result, anyhow, bail};
+use anyhow::{Error, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
-use verbline::{Endpoint, Envelope, Filter, Peer, Protocol, Request, Route, Status};
+use verbline::{
+    Address, Claim, Endpoint, Envelope, Filter, Name, Peer, Protocol, Request, Route, Status,
+};
 
 use crate::plan::{Memory, Plan, Side};
+use crate::station::Station;
 use crate::tally::Tally;
 
 /// The kinds of message. A change to the conversation changes these numbers, so that two versions
 /// of the tool refuse each other.
 pub mod tag {
-    const BASE: u64 = u64::from_be_bytes(*b"vltool2\0");
+    const BASE: u64 = u64::from_be_bytes(*b"vltool3\0");
     /// A [`Message`](super::Message), as JSON.
     pub const CONTROL: u64 = BASE;
     /// What is measured. The client's last one, and a stream's, has a data word that counts them.
@@ -39,11 +47,19 @@ pub mod tag {
 const MAX_CONTROL_LEN: usize = 8192;
 /// The rate in bytes per second below which a transfer cannot be told from a silent peer.
 const SLOWEST_RATE: u64 = 1 << 20;
+/// How long a wait goes without a look at its [`Watch`].
+const SLICE: Duration = Duration::from_millis(250);
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Message {
     Hello(Plan),
+    /// A place for each connection. If there is one fewer, the first stays at the door.
+    Admitted {
+        places: Vec<Place>,
+        /// The tag by which the client is known there.
+        ticket: u64,
+    },
     Accepted {
         memory: Memory,
     },
@@ -59,9 +75,59 @@ pub enum Message {
         count: u64,
         last: bool,
     },
+    Done {
+        cpu_percent: f64,
+    },
     Finish,
     Counted(Tally),
     Failed(String),
+}
+
+/// An endpoint on the server's host.
+#[derive(Serialize, Deserialize)]
+pub struct Place {
+    group: u64,
+    port: u16,
+}
+
+impl Place {
+    pub fn of(endpoint: &Endpoint) -> Self {
+        let address = endpoint.address();
+        Self { group: address.name().group(), port: address.sockets()[0].port() }
+    }
+
+    pub fn on(&self, mut host: SocketAddr) -> Address {
+        host.set_port(self.port);
+        Address::new(Name::new(self.group, 0), host)
+    }
+}
+
+/// What ends every wait of one run, on whichever thread: its deadline, or a failure elsewhere in it.
+pub struct Watch {
+    /// When it began, and how long it may take.
+    limit: Option<(Instant, Duration)>,
+    stopped: AtomicBool,
+}
+
+impl Watch {
+    pub fn new(limit: Option<Duration>) -> Self {
+        Self { limit: limit.map(|limit| (Instant::now(), limit)), stopped: AtomicBool::new(false) }
+    }
+
+    pub fn stop(&self) {
+        self.stopped.store(true, Relaxed);
+    }
+
+    pub fn check(&self) -> Result<()> {
+        ensure!(!self.stopped.load(Relaxed), "another connection of this run failed");
+        if let Some((start, limit)) = self.limit {
+            ensure!(
+                start.elapsed() < limit,
+                "the run has taken the {limit:?} that a client gets: shorten it, or raise the server's --max-duration"
+            );
+        }
+        Ok(())
+    }
 }
 
 pub fn is_shared_memory(route: &Route) -> bool {
@@ -71,15 +137,21 @@ pub fn is_shared_memory(route: &Route) -> bool {
 /// One side's view of the other. No wait on it is endless.
 #[derive(Clone, Copy)]
 pub struct Link<'a> {
-    pub endpoint: &'a Endpoint,
+    pub station: &'a Station,
     pub peer: Peer,
     /// Which side this process is.
     pub side: Side,
     /// How long the peer may be silent.
     pub patience: Duration,
+    pub watch: &'a Watch,
 }
 
-impl Link<'_> {
+impl<'a> Link<'a> {
+    #[inline]
+    pub fn endpoint(&self) -> &'a Endpoint {
+        &self.station.endpoint
+    }
+
     /// The same link, with time for this many bytes to move unseen.
     pub fn allowing_for(self, bytes: usize) -> Self {
         Self { patience: self.patience + Duration::from_secs(bytes as u64 / SLOWEST_RATE), ..self }
@@ -92,12 +164,13 @@ impl Link<'_> {
 
     pub fn send(&self, message: &Message) -> Result<()> {
         let envelope = Envelope::new(tag::CONTROL).protocol(Protocol::Eager);
-        self.complete(self.endpoint.isend(self.peer, envelope, serde_json::to_vec(message)?))
+        self.complete(self.endpoint().isend(self.peer, envelope, serde_json::to_vec(message)?))
             .map(drop)
     }
 
     /// The peer's next message, unless that says that it failed.
     pub fn receive(&self) -> Result<Message> {
+        self.watch.check()?;
         match self.read()? {
             Message::Failed(reason) => Err(self.peer_failed(&reason)),
             message => Ok(message),
@@ -105,7 +178,17 @@ impl Link<'_> {
     }
 
     fn read(&self) -> Result<Message> {
-        let request = self.endpoint.irecv(self.filter(tag::CONTROL), vec![0; MAX_CONTROL_LEN]);
+        self.decode(self.endpoint().irecv(self.filter(tag::CONTROL), vec![0; MAX_CONTROL_LEN]))
+    }
+
+    /// The first words of a peer, which may be anything.
+    pub fn read_claimed(&self, words: Claim) -> Result<Message> {
+        let Status { tag, len, .. } = words.status();
+        ensure!(tag == tag::CONTROL && len <= MAX_CONTROL_LEN, self.confused());
+        self.decode(words.irecv(vec![0; len]))
+    }
+
+    fn decode(&self, request: Request<Vec<u8>>) -> Result<Message> {
         self.await_done(&request)?;
         match request.wait() {
             (Ok(status), text) => {
@@ -116,23 +199,31 @@ impl Link<'_> {
         }
     }
 
-    /// Sends a word with no payload, which is cheap enough to do while the clock runs.
-    pub fn signal(&self, tag: u64, word: u64) -> Request<&'static [u8]> {
-        self.endpoint.isend(
-            self.peer,
-            Envelope::new(tag).data(word).protocol(Protocol::Eager),
-            &[][..],
-        )
+    /// Sends a bare tag, which is cheap enough to do while the clock runs.
+    pub fn signal(&self, tag: u64) -> Request<&'static [u8]> {
+        self.endpoint().isend(self.peer, Envelope::new(tag).protocol(Protocol::Eager), &[][..])
     }
 
     /// Posts the receive for a [`Link::signal`].
     pub fn expect_signal(&self, tag: u64) -> Request<Vec<u8>> {
-        self.endpoint.irecv(self.filter(tag), Vec::new())
+        self.endpoint().irecv(self.filter(tag), Vec::new())
     }
 
     #[inline]
     pub fn await_done<B: Send>(&self, request: &Request<B>) -> Result<()> {
-        if request.wait_timeout(self.patience) { Ok(()) } else { Err(self.silent()) }
+        self.persist(|slice| request.wait_timeout(slice))
+    }
+
+    /// Repeats a wait, which says whether it is over, for as long as the peer may be silent.
+    #[inline]
+    pub fn persist(&self, mut wait: impl FnMut(Duration) -> bool) -> Result<()> {
+        let mut left = self.patience;
+        while !wait(left.min(SLICE)) {
+            self.watch.check()?;
+            left = left.saturating_sub(SLICE);
+            ensure!(!left.is_zero(), self.silent());
+        }
+        Ok(())
     }
 
     pub fn complete<B: Send>(&self, request: Request<B>) -> Result<Status> {
@@ -148,7 +239,7 @@ impl Link<'_> {
     #[cold]
     pub fn silent(&self) -> Error {
         let cause = match self.side {
-            Side::Client => "stopped or serving another client",
+            Side::Client => "stopped, or serving its one client",
             Side::Server => "stopped",
         };
         anyhow!(
@@ -172,7 +263,8 @@ impl Link<'_> {
     /// Ends a conversation that went wrong, and returns the best account of why. If the peer gave
     /// up first, its reason is the cause and `error` only the effect. If not, it is told.
     pub fn abandon(&self, error: Error) -> Error {
-        let brief = Self { patience: self.patience.min(Duration::from_secs(1)), ..*self };
+        let (patience, watch) = (self.patience.min(Duration::from_secs(1)), &Watch::new(None));
+        let brief = Link { patience, watch, ..*self };
         if let Ok(reason) = brief.last_words() {
             return self.peer_failed(&reason);
         }
@@ -182,7 +274,7 @@ impl Link<'_> {
     }
 
     fn last_words(&self) -> Result<String> {
-        if self.endpoint.probe(self.filter(tag::CONTROL), Some(Duration::ZERO))?.is_some()
+        if self.endpoint().probe(self.filter(tag::CONTROL), Some(Duration::ZERO))?.is_some()
             && let Message::Failed(reason) = self.read()?
         {
             return Ok(reason);
@@ -190,9 +282,16 @@ impl Link<'_> {
         bail!("the peer gave no reason")
     }
 
+    /// Says goodbye. The outcome is settled by now, so a peer that leaves untidily changes nothing.
+    pub fn part(&self) {
+        if let Err(error) = self.endpoint().remove_peer(self.peer) {
+            log::debug!("parting from the {}: {error}", self.side.other());
+        }
+    }
+
     /// The peer's first address and port, for people to read.
     pub fn peer_label(&self) -> String {
-        match self.endpoint.peer_address(self.peer) {
+        match self.endpoint().peer_address(self.peer) {
             Ok(address) => address.sockets()[0].to_string(),
             Err(_) => "an unknown address".into(),
         }

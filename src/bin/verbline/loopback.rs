@@ -9,13 +9,14 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use nix::sys::{prctl, signal::Signal};
+use nix::sys::prctl;
+use nix::sys::signal::{SigHandler, Signal, signal};
 use nix::unistd::{getpid, getppid};
-use verbline::Address;
+use verbline::{Address, Builder};
 
 use crate::flags::Invocation;
-use crate::plan::spelling;
-use crate::server::{self, Visit};
+use crate::server::{self, Bounds};
+use crate::station::Station;
 
 /// How long the child gets to close its endpoint by itself.
 const GRACE: Duration = Duration::from_secs(2);
@@ -33,17 +34,21 @@ impl LocalServer {
         );
         command.args(["bw", "--loopback-server"]).stdin(Stdio::null()).stdout(Stdio::piped());
         command.arg(format!("--timeout={}", invocation.timeout.as_secs_f64()));
-        command
-            .args(invocation.transport.map(|choice| format!("--transport={}", spelling(choice))));
-        command.args(invocation.device.iter().map(|device| format!("--ib-dev={device}")));
+        command.args(invocation.fabric.arguments());
+        if !invocation.cpus.list().is_empty() {
+            command.arg(format!("--cpus={}", invocation.cpus.after(invocation.threads())));
+        }
         command.args(invocation.port.map(|port| format!("--port={port}")));
         let parent = getpid();
         let die_with_parent = move || {
             prctl::set_pdeathsig(Signal::SIGKILL)?;
+            // SAFETY: no handler is installed. Ctrl-C reaches both processes, and the client needs
+            // its server to end the row.
+            unsafe { signal(Signal::SIGINT, SigHandler::SigIgn) }?;
             // The parent may have died before the signal was asked for.
             if getppid() == parent { Ok(()) } else { Err(io::ErrorKind::NotFound.into()) }
         };
-        // SAFETY: the closure makes two system calls and neither allocates nor locks, so it is safe
+        // SAFETY: the closure makes three system calls and neither allocates nor locks, so it is safe
         // between fork and exec.
         unsafe { command.pre_exec(die_with_parent) };
 
@@ -76,12 +81,12 @@ impl Drop for Process {
 
 /// The child's part. Its parent hears of every failure and reports it, so the child says nothing.
 pub fn serve(invocation: &Invocation) -> Result<()> {
-    let endpoint = match invocation.builder().port(invocation.port.unwrap_or(0)).open() {
-        Ok(endpoint) => endpoint,
+    let open = |builder: Builder| Station::open(builder.port(invocation.port.unwrap_or(0)));
+    let door = match invocation.fabric.builder().and_then(open) {
+        Ok(door) => door,
         Err(error) => return Ok(writeln!(io::stdout(), "{error}")?),
     };
-    writeln!(io::stdout(), "{}", endpoint.address())?;
-    let mut before = verbline::Counters::default();
-    while let Visit::Stranger(_) = server::serve_next(&endpoint, invocation, &mut before, drop)? {}
+    writeln!(io::stdout(), "{}", door.endpoint.address())?;
+    let _ = server::serve_one(&door, invocation, Bounds::NONE, |_| ());
     Ok(())
 }

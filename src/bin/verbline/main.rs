@@ -2,6 +2,7 @@
 //! API alone. `docs/tool.md` is its manual.
 
 mod client;
+mod cpu;
 mod flags;
 mod link;
 mod loopback;
@@ -11,55 +12,66 @@ mod plan;
 mod report;
 mod server;
 mod size;
+mod station;
 mod tally;
+mod terminal;
 
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::process::ExitCode;
+use std::process::{self, ExitCode};
+use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
-use crate::flags::{Invocation, Role, Task};
+use crate::flags::{Invocation, Role, Target, Task};
 use crate::report::Report;
 
 const BAD_FLAG: u8 = 2;
-/// What a shell reports for a program that SIGPIPE ended.
+/// What a shell reports for a program that SIGINT ended, and for one that SIGPIPE did.
+const INTERRUPTED: u8 = 130;
 const OUTPUT_CLOSED: u8 = 141;
 
 fn main() -> ExitCode {
     env_logger::Builder::from_env(env_logger::Env::default().default_filter_or("off")).init();
-    let invocation = match Invocation::parse(std::env::args_os()) {
-        Ok(Task::Measure(invocation)) => invocation,
+    let outcome = match flags::parse(&std::env::args_os().collect::<Vec<_>>()) {
+        Ok(Task::Measure(invocation)) => match &invocation.role {
+            &Role::Server { once, bounds } => server::run(&invocation, once, bounds),
+            Role::LoopbackServer => loopback::serve(&invocation),
+            Role::Client(target) => measure(&invocation, target),
+        },
         Ok(Task::Mpi(command)) => return mpi::run(&command),
         Err(error) => return refuse(&error),
     };
-    match run(&invocation) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error)
-            if error
-                .downcast_ref()
-                .is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe) =>
-        {
-            OUTPUT_CLOSED.into()
-        }
+    conclude(outcome).into()
+}
+
+/// Says why the run failed, if it did, and returns the exit status.
+fn conclude(outcome: Result<()>) -> u8 {
+    let is_closed_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
+    match outcome {
+        Err(error) if error.downcast_ref().is_some_and(is_closed_pipe) => OUTPUT_CLOSED,
         Err(error) => {
             say(format_args!("error: {error:#}"));
-            ExitCode::FAILURE
+            if terminal::is_interrupted() { INTERRUPTED } else { 1 }
         }
+        Ok(()) if terminal::is_interrupted() => INTERRUPTED,
+        Ok(()) => 0,
     }
 }
 
-fn run(invocation: &Invocation) -> Result<()> {
-    match &invocation.role {
-        Role::Server { once } => server::run(invocation, *once),
-        Role::LoopbackServer => loopback::serve(invocation),
-        Role::Client(target) => {
-            let mut report = Report::new(invocation.style);
-            let outcome = client::run(invocation, target, &mut report);
-            let written = report.finish(outcome.as_ref().err().map(|error| format!("{error:#}")));
-            outcome.and(written)
-        }
-    }
+fn measure(invocation: &Invocation, target: &Target) -> Result<()> {
+    let finish = |report: &Report, outcome: Result<()>| {
+        terminal::end();
+        let written = report.finish(outcome.as_ref().err().map(|error| format!("{error:#}")));
+        outcome.and(written)
+    };
+    let report = Arc::new(Report::new(invocation.style));
+    let so_far = report.clone();
+    terminal::attend(move || {
+        let stuck = anyhow!("interrupted while waiting for the server: check that it is running");
+        process::exit(conclude(finish(&so_far, Err(stuck))).into());
+    })?;
+    finish(&report, client::run(invocation, target, &report))
 }
 
 /// Answers a command line that starts no run: a mistake, or a request for help.
@@ -78,6 +90,7 @@ fn refuse(error: &clap::Error) -> ExitCode {
 /// Writes one line to standard error. Part of it may come from a peer, so control characters go.
 fn say(message: impl Display) {
     let line = message.to_string().replace(char::is_control, " ");
+    let _progress = terminal::clear();
     // One write, so that two processes on a terminal do not mix their lines.
     let _ = io::stderr().write_all(format!("verbline: {line}\n").as_bytes());
 }

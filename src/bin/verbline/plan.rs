@@ -11,6 +11,8 @@ use crate::size;
 
 pub const MAX_SIZE: usize = 1 << 30;
 pub const MAX_DEPTH: usize = 16384;
+pub const MAX_CONNECTIONS: usize = 64;
+pub const MAX_PIECES: usize = 1024;
 pub const MAX_DURATION: Duration = Duration::from_secs(7 * 24 * 3600);
 const MAX_SIZES: usize = 64;
 
@@ -22,6 +24,10 @@ pub struct Plan {
     pub limit: Limit,
     /// Sends in flight, if the user chose.
     pub depth: Option<usize>,
+    pub connections: usize,
+    pub threads: usize,
+    /// How many pieces each message is cut into.
+    pub pieces: usize,
     pub bidirectional: bool,
     pub verify: bool,
     /// Makes this run's patterns differ from those that an earlier run left in memory.
@@ -44,6 +50,10 @@ impl Plan {
             self.depth.is_none_or(|depth| (1..=MAX_DEPTH).contains(&depth)),
             "the depth must be from 1 to {MAX_DEPTH}"
         );
+        let most = if self.test == Test::Lat { 1 } else { MAX_CONNECTIONS };
+        ensure!((1..=most).contains(&self.connections), "this test takes 1 to {most} connections");
+        ensure!((1..=self.connections).contains(&self.threads), "each thread needs a connection");
+        ensure!((1..=MAX_PIECES).contains(&self.pieces), "a message has 1 to {MAX_PIECES} pieces");
         match self.limit {
             Limit::Iterations(count) => ensure!(count > 0, "a size takes one iteration at least"),
             Limit::Duration(time) => {

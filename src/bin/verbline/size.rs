@@ -4,6 +4,17 @@ use crate::plan::MAX_SIZE;
 
 /// Reads `65536`, `64k`, `64K` or `64KiB`. As in perftest, every unit is a power of two.
 pub fn parse(text: &str) -> Result<usize, String> {
+    bytes(text).filter(|&size| size <= MAX_SIZE).ok_or_else(|| {
+        format!("use a whole size up to {}, such as 65536, 64k or 1MiB", show(MAX_SIZE))
+    })
+}
+
+/// Reads an amount of memory, which may be larger than any message.
+pub fn parse_memory(text: &str) -> Result<usize, &'static str> {
+    bytes(text).filter(|&size| size > 0).ok_or("use a whole size, such as 512M or 16GiB")
+}
+
+fn bytes(text: &str) -> Option<usize> {
     let text = text.trim();
     let (digits, unit) =
         text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
@@ -14,10 +25,7 @@ pub fn parse(text: &str) -> Result<usize, String> {
         "g" | "gb" | "gib" => Some(1 << 30),
         _ => None,
     };
-    let size = scale.and_then(|scale| digits.parse::<usize>().ok()?.checked_mul(scale));
-    size.filter(|&size| size <= MAX_SIZE).ok_or_else(|| {
-        format!("use a whole size up to {}, such as 65536, 64k or 1MiB", show(MAX_SIZE))
-    })
+    digits.parse::<usize>().ok()?.checked_mul(scale?)
 }
 
 /// Writes a size in the largest unit that divides it.

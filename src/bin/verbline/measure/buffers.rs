@@ -4,10 +4,11 @@ use std::ops::DerefMut;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use verbline::raw::IoVec;
 use verbline::{Endpoint, PoolBuffer, RecvBuffer, SendBuffer};
 
 use crate::link::{Link, is_shared_memory};
-use crate::plan::{Memory, Op, Plan, Protocol, Side, Test};
+use crate::plan::{Limit, Memory, Op, Plan, Protocol, Side, Test};
 use crate::size;
 
 const MIB: usize = 1 << 20;
@@ -115,6 +116,22 @@ fn fitting(budget: usize, size: usize) -> usize {
     (budget / size.max(1)).max(if size > HUGE { 1 } else { 2 })
 }
 
+/// The most that a server allocates for a plan, on either transport.
+pub fn server_bytes(plan: &Plan) -> usize {
+    /// What the library and the tool keep for a posted operation, rounded up.
+    const OPERATION: usize = 512;
+    let at = |local, size: usize| {
+        let (memory, side, budget) = (Memory::Heap, Side::Server, BUDGETS[0]);
+        let depths = Supply { memory, plan, side, local, budget }.depths(size);
+        let lists = 3 * plan.pieces * size_of::<IoVec>();
+        // A one-sided slot is checked in a copy.
+        let copy = if plan.op != Op::Send && plan.verify { size } else { 0 };
+        depths.buffer_bytes(size) + (depths.sends + depths.receives) * (OPERATION + lists) + copy
+    };
+    let peak = plan.sizes.iter().map(|&size| at(true, size).max(at(false, size))).max();
+    (peak.unwrap_or(0) + HEADROOM).next_multiple_of(MIB) * plan.connections
+}
+
 /// One end's source of buffers, the same for a whole plan so that its rows can be compared.
 pub struct Supply<'a> {
     pub memory: Memory,
@@ -128,7 +145,7 @@ pub struct Supply<'a> {
 impl<'a> Supply<'a> {
     /// Takes the largest pool that can be locked, else the heap, unless the plan says which.
     pub fn choose(link: Link, plan: &'a Plan) -> Result<Self> {
-        let Link { endpoint, peer, side, .. } = link;
+        let (endpoint, Link { peer, side, .. }) = (link.endpoint(), link);
         let local = endpoint.route(peer).as_ref().is_some_and(is_shared_memory);
         let heap = Self { memory: Memory::Heap, plan, side, local, budget: BUDGETS[0] };
         if plan.memory == Some(Memory::Heap) {
@@ -137,7 +154,7 @@ impl<'a> Supply<'a> {
         // Trying is the only sure test: privilege lifts the limit, and a control group lowers it.
         let try_pool = |budget| {
             let supply = Self { memory: Memory::Pool, budget, ..heap };
-            endpoint.pool(1, supply.peak_bytes() + HEADROOM).map(|_| supply)
+            endpoint.pool(1, (supply.peak_bytes() + HEADROOM) * plan.connections).map(|_| supply)
         };
         let smaller = |found: verbline::Result<Self>, &budget| found.or_else(|_| try_pool(budget));
         match BUDGETS[1..].iter().fold(try_pool(BUDGETS[0]), smaller) {
@@ -176,7 +193,11 @@ impl<'a> Supply<'a> {
             Test::Bw => {
                 let sends = plan.depth.unwrap_or(DEFAULT_DEPTH.min(fitting(BUDGETS[0], size)));
                 // Small messages share frames, so one poll can deliver thousands of them.
-                let receives = (2 * sends).max((MIB / 2 / size.max(1)).min(4096));
+                let burst = (MIB / 2 / size.max(1)).min(4096 / plan.pieces);
+                let receives = (2 * sends).max(match plan.limit {
+                    Limit::Iterations(count) => count.min(burst as u64) as usize,
+                    Limit::Duration(_) => burst,
+                });
                 (sends, receives.min(self.targets(size)))
             }
         };
@@ -211,12 +232,12 @@ impl<'a> Supply<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::flags::{Invocation, Task};
+    use crate::flags::{self, Task};
 
     fn depths(flags: &str, side: Side) -> Depths {
         let (line, local) = (format!("verbline bw {flags}"), flags.contains("shm"));
-        let Ok(Task::Measure(invocation)) = Invocation::parse(line.split(' ').map(Into::into))
-        else {
+        let words: Vec<_> = line.split(' ').map(Into::into).collect();
+        let Ok(Task::Measure(invocation)) = flags::parse(&words) else {
             panic!("`{line}` starts no measurement");
         };
         let plan = invocation.plan(&[]);

@@ -1,23 +1,30 @@
-//! Measuring one size: both ends prepare their queues, then the client times the traffic.
+//! Measuring one size: both ends prepare their connections, then the client times the traffic.
 
 mod buffers;
+mod crew;
+mod flow;
 mod one_sided;
 mod pace;
 mod pattern;
+mod pieces;
 mod ping_pong;
-mod queues;
 mod stream;
 
-use std::time::Duration;
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use verbline::PoolBuffer;
 
+pub use self::buffers::server_bytes;
 use self::buffers::{Buffer, Supply};
+use self::crew::{Crew, Timing};
+use self::flow::Flow;
+use self::one_sided::Initiator;
 pub use self::ping_pong::Latency;
-use self::queues::{Inbox, Outbox};
-use crate::link::{Link, Message};
-use crate::plan::{Memory, Op, Plan, Test};
+use crate::cpu::Cpus;
+use crate::link::{Link, Message, tag};
+use crate::plan::{Memory, Op, Plan, Side, Test};
 
 /// What the client found at one size.
 pub struct Measurement {
@@ -27,21 +34,33 @@ pub struct Measurement {
     /// Messages that arrived, at either end.
     pub messages: u64,
     pub elapsed: Duration,
-    /// The most sends that the client had in flight.
+    /// The most sends that the client had in flight on one connection.
     pub depth: usize,
     pub latency: Option<Latency>,
+    pub cpu_percent: f64,
+    pub server_cpu_percent: f64,
+}
+
+/// What one end did at one size.
+struct Part {
+    timing: Timing,
+    sent: u64,
+    received: u64,
+    latency: Option<Latency>,
 }
 
 /// One end, ready to measure the sizes of a plan.
 pub struct Bench<'a> {
-    link: Link<'a>,
+    /// The first also carries the conversation.
+    links: &'a [Link<'a>],
     plan: &'a Plan,
+    cpus: Cpus,
     supply: Supply<'a>,
 }
 
 impl<'a> Bench<'a> {
-    pub fn new(link: Link<'a>, plan: &'a Plan) -> Result<Self> {
-        Ok(Self { link, plan, supply: Supply::choose(link, plan)? })
+    pub fn new(links: &'a [Link<'a>], plan: &'a Plan, cpus: Cpus) -> Result<Self> {
+        Ok(Self { links, plan, cpus, supply: Supply::choose(links[0], plan)? })
     }
 
     pub fn memory(&self) -> Memory {
@@ -50,79 +69,113 @@ impl<'a> Bench<'a> {
 
     /// The client's part.
     pub fn lead(&self, size: usize) -> Result<Measurement> {
-        match self.memory() {
-            Memory::Pool => self.lead_with::<PoolBuffer>(size),
-            Memory::Heap => self.lead_with::<Vec<u8>>(size),
-        }
-    }
-
-    /// The server's part, once the client has said `Next`.
-    pub fn follow(&self, size: usize) -> Result<()> {
-        if self.plan.op != Op::Send {
-            let link = self.link.allowing_for(self.supply.bytes_unseen(size));
-            return one_sided::follow(link, self.plan, size, self.supply.depths(size).receives);
-        }
-        match self.memory() {
-            Memory::Pool => self.follow_with::<PoolBuffer>(size),
-            Memory::Heap => self.follow_with::<Vec<u8>>(size),
-        }
-    }
-
-    fn lead_with<B: Buffer>(&self, size: usize) -> Result<Measurement> {
-        if self.plan.op != Op::Send {
-            let depths = self.supply.depths(size);
-            return one_sided::lead::<B>(
-                self.link.allowing_for(depths.bytes_moving(size)),
-                self.plan,
-                size,
-                &depths,
-            );
-        }
-        let (link, mut outbox, mut inbox) = self.prepare::<B>(size)?;
-        link.send(&Message::Next)?;
-        let Message::Ready = link.receive()? else { return Err(link.confused()) };
-        let (elapsed, latency) = match self.plan.test {
-            Test::Bw => (stream::run(link, self.plan, size, &mut outbox, &mut inbox)?, None),
-            Test::Lat => {
-                let (elapsed, latency) =
-                    ping_pong::ping(link, self.plan.limit, &mut outbox, &mut inbox)?;
-                (elapsed, Some(latency))
-            }
+        let Part { timing, sent, received, latency } = match (self.plan.op, self.memory()) {
+            (Op::Send, Memory::Pool) => self.exchange::<PoolBuffer>(size),
+            (Op::Send, Memory::Heap) => self.exchange::<Vec<u8>>(size),
+            (_, Memory::Pool) => self.access::<PoolBuffer>(size),
+            (_, Memory::Heap) => self.access::<Vec<u8>>(size),
+        }?;
+        let link = self.links[0].allowing_for(size * self.links.len());
+        let Message::Done { cpu_percent: server_cpu_percent } = link.receive()? else {
+            return Err(link.confused());
         };
-        let iterations = outbox.sent();
-        let depth = self.supply.depths(size).sends;
         Ok(Measurement {
             size,
-            iterations,
-            messages: iterations + inbox.received(),
-            elapsed,
-            depth,
+            iterations: sent,
+            messages: sent + received,
+            elapsed: timing.elapsed,
+            depth: self.supply.depths(size).sends,
             latency,
+            cpu_percent: timing.cpu_percent,
+            server_cpu_percent,
         })
     }
 
-    fn follow_with<B: Buffer>(&self, size: usize) -> Result<()> {
-        let (link, mut outbox, mut inbox) = self.prepare::<B>(size)?;
-        link.send(&Message::Ready)?;
-        match self.plan.test {
-            Test::Bw => stream::run(link, self.plan, size, &mut outbox, &mut inbox).map(drop),
-            Test::Lat => ping_pong::pong(&mut outbox, &mut inbox),
-        }
+    /// The server's part, once the client has said `Next`. Returns its use of the processors.
+    pub fn follow(&self, size: usize) -> Result<f64> {
+        let timing = match (self.plan.op, self.memory()) {
+            (Op::Send, Memory::Pool) => self.exchange::<PoolBuffer>(size)?.timing,
+            (Op::Send, Memory::Heap) => self.exchange::<Vec<u8>>(size)?.timing,
+            _ => self.expose(size)?,
+        };
+        Ok(timing.cpu_percent)
     }
 
-    /// Fills the buffers and posts the receives, before any clock runs.
-    fn prepare<B: Buffer>(&self, size: usize) -> Result<(Link<'a>, Outbox<'a, B>, Inbox<'a, B>)> {
-        let depths = self.supply.depths(size);
-        let link = self.link.allowing_for(depths.bytes_moving(size));
-        let outbox = Outbox::new(
-            link,
-            self.plan,
-            size,
-            B::allocate(link.endpoint, depths.send_buffers, size)?,
-            depths.sends,
-        );
-        let inbox =
-            Inbox::new(link, self.plan, size, B::allocate(link.endpoint, depths.receives, size)?);
-        Ok((link, outbox, inbox))
+    fn crew(&self, threads: usize) -> Crew<'_> {
+        Crew { threads, cpus: &self.cpus, watch: self.links[0].watch }
+    }
+
+    /// The links, each with time for this many bytes to move on all of them.
+    fn links(&self, bytes: usize) -> impl Iterator<Item = Link<'a>> {
+        self.links.iter().map(move |link| link.allowing_for(bytes * self.links.len()))
+    }
+
+    /// Either end's part in a test of messages.
+    fn exchange<B: Buffer>(&self, size: usize) -> Result<Part> {
+        let (plan, depths) = (self.plan, self.supply.depths(size));
+        let flows = self.links(depths.bytes_moving(size));
+        let mut flows: Vec<_> =
+            flows.map(|link| Flow::new::<B>(link, plan, size, &depths)).collect::<Result<_>>()?;
+        let link = flows[0].link;
+        let agree = || {
+            if link.side == Side::Client {
+                link.send(&Message::Next)?;
+                ensure!(matches!(link.receive()?, Message::Ready), link.confused());
+                return Ok(());
+            }
+            link.send(&Message::Ready)?;
+            // No byte may move before the client's clock runs, or it would be counted and not timed.
+            if plan.bidirectional {
+                link.complete(link.expect_signal(tag::START))?;
+            }
+            Ok(())
+        };
+        let release = || match link.side {
+            Side::Client if plan.bidirectional => link.complete(link.signal(tag::START)).map(drop),
+            _ => Ok(()),
+        };
+        let times = OnceLock::new();
+        let work = |flows: &mut [Flow], start| {
+            match (plan.test, link.side) {
+                (Test::Bw, _) => stream::run(flows, plan, size, start)?,
+                (Test::Lat, Side::Server) => ping_pong::pong(&mut flows[0])?,
+                (Test::Lat, Side::Client) => {
+                    let (elapsed, trips) = ping_pong::ping(&mut flows[0], plan.limit)?;
+                    let _ = times.set(trips);
+                    return Ok(start + elapsed);
+                }
+            }
+            Ok(Instant::now())
+        };
+        let timing = self.crew(plan.threads).run(&mut flows, agree, release, work)?;
+        let sent = flows.iter().map(|flow| flow.sent).sum();
+        let received = flows.iter().map(|flow| flow.received).sum();
+        flows.into_iter().try_for_each(Flow::finish)?;
+        Ok(Part { timing, sent, received, latency: times.get().map(|times| times.latency()) })
+    }
+
+    /// The client's part in a one-sided test.
+    fn access<B: Buffer>(&self, size: usize) -> Result<Part> {
+        let (plan, depths) = (self.plan, self.supply.depths(size));
+        let allocate = |link: Link| B::allocate(link.endpoint(), depths.send_buffers, size);
+        let buffers: Vec<_> = self.links(0).map(allocate).collect::<Result<_>>()?;
+        self.links[0].send(&Message::Next)?;
+        let mut initiators: Vec<_> = (self.links(depths.bytes_moving(size)).zip(buffers))
+            .map(|(link, buffers)| Initiator::new(link, plan, size, depths.sends, buffers))
+            .collect::<Result<_>>()?;
+        let timing =
+            self.crew(plan.threads).run(&mut initiators, || Ok(()), || Ok(()), one_sided::lead)?;
+        let sent = initiators.iter().map(|initiator| initiator.posted).sum();
+        Ok(Part { timing, sent, received: 0, latency: initiators[0].latency() })
+    }
+
+    /// The server's part in a one-sided test. Its threads mostly sleep, so each connection has one.
+    fn expose(&self, size: usize) -> Result<Timing> {
+        let mut links: Vec<_> = self.links(self.supply.bytes_unseen(size)).collect();
+        let (plan, slots) = (self.plan, self.supply.depths(size).receives);
+        let work = |links: &mut [Link], _| {
+            one_sided::follow(links[0], plan, size, slots).map(|()| Instant::now())
+        };
+        self.crew(links.len()).run(&mut links, || Ok(()), || Ok(()), work)
     }
 }

@@ -9,13 +9,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use verbline::{Atomic, Permission, Region, RemoteKey, Request};
 
-use super::Measurement;
-use super::buffers::{Buffer, Depths};
+use super::buffers::Buffer;
 use super::pace::Pace;
 use super::pattern::Pattern;
-use super::ping_pong::Times;
+use super::ping_pong::{Latency, Times};
 use crate::link::{Link, Message};
-use crate::plan::{Op, Plan, Side, Test};
+use crate::plan::{Limit, Op, Plan, Side, Test};
 
 /// The server sees none of the traffic, and must not take the client for dead.
 const REPORT_INTERVAL: Duration = Duration::from_millis(250);
@@ -26,7 +25,7 @@ enum Pending<B: Buffer> {
     Atomic(Request<()>),
 }
 
-struct Initiator<'a, B: Buffer> {
+pub struct Initiator<'a, B: Buffer> {
     link: Link<'a>,
     op: Op,
     key: RemoteKey,
@@ -38,7 +37,14 @@ struct Initiator<'a, B: Buffer> {
     sources: Vec<B::Shared>,
     sinks: Vec<B>,
     in_flight: VecDeque<Pending<B>>,
-    posted: u64,
+    depth: usize,
+    limit: Limit,
+    /// For `lat`.
+    times: Option<Times>,
+    /// The end of the last operation that was timed, and the time for the next word to the server.
+    last_end: Instant,
+    next_report: Duration,
+    pub posted: u64,
 }
 
 fn pattern(plan: &Plan, size: usize) -> Option<Pattern> {
@@ -47,78 +53,90 @@ fn pattern(plan: &Plan, size: usize) -> Option<Pattern> {
     (plan.verify && plan.op != Op::Atomic).then(|| Pattern::new(plan.seed, size, sender))
 }
 
-/// The client's part.
-pub fn lead<B: Buffer>(
-    link: Link,
-    plan: &Plan,
-    size: usize,
-    depths: &Depths,
-) -> Result<Measurement> {
-    let (mut sources, mut sinks) =
-        (Vec::new(), B::allocate(link.endpoint, depths.send_buffers, size)?);
-    if plan.op == Op::Put {
-        let shared: Vec<_> = sinks.drain(..).map(B::share).collect();
-        sources.extend(shared.iter().cycle().take(depths.sends).cloned());
+/// The client's part, for one thread's connections. Returns when the last byte was in place.
+pub fn lead<B: Buffer>(initiators: &mut [Initiator<B>], start: Instant) -> Result<Instant> {
+    let mut paces = Vec::new();
+    for initiator in &mut *initiators {
+        paces.push(Pace::new(initiator.limit, initiator.size, start));
+        initiator.last_end = start;
     }
-    link.send(&Message::Next)?;
-    let Message::Exposed { key, slots: slots @ 1.. } = link.receive()? else {
-        return Err(link.confused());
-    };
-    let (key, pattern, in_flight) =
-        (RemoteKey::from_bytes(&key)?, pattern(plan, size), VecDeque::with_capacity(depths.sends));
-    let mut initiator = Initiator {
-        link,
-        op: plan.op,
-        key,
-        size,
-        slots,
-        slot: 0,
-        pattern,
-        sources,
-        sinks,
-        in_flight,
-        posted: 0,
-    };
-
-    let mut times = Times::whole();
-    let start = Instant::now();
-    let mut pace = Pace::new(plan.limit, size, start);
-    let (mut now, mut next_report) = (start, REPORT_INTERVAL);
-    while pace.allows_more(initiator.posted) {
-        initiator.post();
-        if initiator.in_flight.len() == depths.sends {
-            initiator.finish_oldest()?;
-        }
-        if plan.test == Test::Lat {
-            let before = std::mem::replace(&mut now, Instant::now());
-            times.record(now - before);
-        }
-        let due =
-            if pattern.is_some() { initiator.slot == 0 } else { pace.elapsed() > next_report };
-        if due {
-            initiator.report(false)?;
-            now = Instant::now();
-            next_report = now - start + REPORT_INTERVAL;
+    let mut more = true;
+    while std::mem::take(&mut more) {
+        for (initiator, pace) in initiators.iter_mut().zip(&mut paces) {
+            if pace.allowance(initiator.posted) > 0 {
+                initiator.step(start, pace.elapsed())?;
+                more = true;
+            }
         }
     }
-    initiator.settle()?;
-    let elapsed = start.elapsed();
-    initiator.report(true)?;
-    let (iterations, latency) =
-        (initiator.posted, (plan.test == Test::Lat).then(|| times.latency()));
-    Ok(Measurement {
-        size,
-        iterations,
-        messages: iterations,
-        elapsed,
-        depth: depths.sends,
-        latency,
-    })
+    initiators.iter_mut().try_for_each(Initiator::settle)?;
+    let end = Instant::now();
+    initiators.iter_mut().try_for_each(|initiator| initiator.report(true))?;
+    Ok(end)
 }
 
-impl<B: Buffer> Initiator<'_, B> {
+impl<'a, B: Buffer> Initiator<'a, B> {
+    /// Waits for the server's key.
+    pub fn new(
+        link: Link<'a>,
+        plan: &Plan,
+        size: usize,
+        depth: usize,
+        mut sinks: Vec<B>,
+    ) -> Result<Self> {
+        let mut sources = Vec::new();
+        if plan.op == Op::Put {
+            let shared: Vec<_> = sinks.drain(..).map(B::share).collect();
+            sources.extend(shared.iter().cycle().take(depth).cloned());
+        }
+        let Message::Exposed { key, slots: slots @ 1.. } = link.receive()? else {
+            return Err(link.confused());
+        };
+        Ok(Self {
+            link,
+            op: plan.op,
+            key: RemoteKey::from_bytes(&key)?,
+            size,
+            slots,
+            slot: 0,
+            pattern: pattern(plan, size),
+            sources,
+            sinks,
+            in_flight: VecDeque::with_capacity(depth),
+            depth,
+            limit: plan.limit,
+            times: (plan.test == Test::Lat).then(Times::whole),
+            last_end: Instant::now(),
+            next_report: REPORT_INTERVAL,
+            posted: 0,
+        })
+    }
+
+    pub fn latency(&self) -> Option<Latency> {
+        self.times.as_ref().map(Times::latency)
+    }
+
+    /// Starts one operation, and makes room for the next.
+    fn step(&mut self, start: Instant, elapsed: Duration) -> Result<()> {
+        self.post();
+        if self.in_flight.len() == self.depth {
+            self.finish_oldest()?;
+        }
+        if let Some(times) = &mut self.times {
+            let before = std::mem::replace(&mut self.last_end, Instant::now());
+            times.record(self.last_end - before);
+        }
+        let due = if self.pattern.is_some() { self.slot == 0 } else { elapsed > self.next_report };
+        if due {
+            self.report(false)?;
+            self.last_end = Instant::now();
+            self.next_report = self.last_end - start + REPORT_INTERVAL;
+        }
+        Ok(())
+    }
+
     fn post(&mut self) {
-        let Link { endpoint, peer, .. } = self.link;
+        let (endpoint, peer) = (self.link.endpoint(), self.link.peer);
         let target = self.key.at(self.slot as usize * self.size);
         self.slot = if self.slot + 1 == self.slots { 0 } else { self.slot + 1 };
         let pending = if let Some(mut source) = self.sources.pop() {
@@ -166,10 +184,11 @@ impl<B: Buffer> Initiator<'_, B> {
     /// Returns once every byte is where it was going.
     fn settle(&mut self) -> Result<()> {
         (0..self.in_flight.len()).try_for_each(|_| self.finish_oldest())?;
-        self.link.complete(self.link.endpoint.iflush(self.link.peer)).map(drop)
+        self.link.complete(self.link.endpoint().iflush(self.link.peer)).map(drop)
     }
 
     fn report(&mut self, last: bool) -> Result<()> {
+        self.link.watch.check()?;
         let awaits_server = last || self.pattern.is_some();
         if awaits_server {
             self.settle()?;
@@ -186,7 +205,7 @@ impl<B: Buffer> Initiator<'_, B> {
 /// The server's part.
 pub fn follow(link: Link, plan: &Plan, size: usize, slots: usize) -> Result<()> {
     let permission = if plan.op == Op::Get { Permission::ReadOnly } else { Permission::ReadWrite };
-    let region = link.endpoint.expose((slots * size).max(1), permission)?;
+    let region = link.endpoint().expose((slots * size).max(1), permission)?;
     let mut target = Slots {
         region,
         size,
@@ -195,6 +214,15 @@ pub fn follow(link: Link, plan: &Plan, size: usize, slots: usize) -> Result<()> 
         pattern: pattern(plan, size),
         copy: Vec::new(),
     };
+    let outcome = watch(link, &mut target);
+    if outcome.is_err() {
+        // Revoking it now would fail the client before it has heard why.
+        link.station.adopt(Box::new(target.region));
+    }
+    outcome
+}
+
+fn watch(link: Link, target: &mut Slots) -> Result<()> {
     target.prepare(0, 0)?;
     link.send(&Message::Exposed { key: target.region.key().to_bytes(), slots: target.count })?;
     let mut done = 0;

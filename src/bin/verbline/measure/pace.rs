@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::plan::Limit;
+use crate::terminal;
 
 /// The most that is sent between two clock reads, unless one message is larger.
 const STEP_MESSAGES: usize = 256;
@@ -14,19 +15,24 @@ pub struct Pace {
     step: u64,
     /// Messages up to this count need no new look at the clock.
     allowed: u64,
+    /// Messages that the progress line knows of.
+    counted: u64,
     elapsed: Duration,
 }
 
 impl Pace {
     pub fn new(limit: Limit, size: usize, start: Instant) -> Self {
         let step = (STEP_BYTES / size.max(1)).clamp(1, STEP_MESSAGES) as u64;
-        Self { limit, start, step, allowed: 0, elapsed: Duration::ZERO }
+        Self { limit, start, step, allowed: 0, counted: 0, elapsed: Duration::ZERO }
     }
 
-    /// Whether another message may follow those `sent`. The first always may.
+    /// How many messages may follow those `sent` before it must be asked again. The first always may.
     #[inline]
-    pub fn allows_more(&mut self, sent: u64) -> bool {
-        sent < self.allowed || self.look(sent)
+    pub fn allowance(&mut self, sent: u64) -> u64 {
+        if sent >= self.allowed {
+            self.look(sent);
+        }
+        self.allowed.saturating_sub(sent)
     }
 
     /// The time since the start, as of the last look.
@@ -35,14 +41,15 @@ impl Pace {
     }
 
     #[inline(never)]
-    fn look(&mut self, sent: u64) -> bool {
+    fn look(&mut self, sent: u64) {
         self.elapsed = self.start.elapsed();
+        terminal::count(sent - std::mem::replace(&mut self.counted, sent));
         self.allowed = match self.limit {
+            _ if sent > 0 && terminal::is_interrupted() => sent,
             Limit::Iterations(count) => count.min(sent + self.step),
             limit if limit.allows_more(sent, self.elapsed) => sent + self.step,
             Limit::Duration(_) => sent,
         };
-        sent < self.allowed
     }
 }
 
@@ -52,7 +59,7 @@ mod tests {
 
     fn messages(limit: Limit, size: usize) -> u64 {
         let mut pace = Pace::new(limit, size, Instant::now());
-        (0..).find(|&sent| !pace.allows_more(sent)).unwrap()
+        (0..).find(|&sent| pace.allowance(sent) == 0).unwrap()
     }
 
     #[test]

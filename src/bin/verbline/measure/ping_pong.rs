@@ -6,10 +6,9 @@ use anyhow::{Result, ensure};
 use hdrhistogram::Histogram;
 use serde::Serialize;
 
-use super::buffers::Buffer;
-use super::queues::{Inbox, Outbox};
-use crate::link::Link;
+use super::flow::Flow;
 use crate::plan::Limit;
+use crate::terminal;
 
 /// In microseconds: half of a message's round trip, or the whole of a one-sided operation.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -60,47 +59,49 @@ impl Times {
     }
 }
 
-/// The client's part. Each round trip runs from one send to the next, as perftest times it. Only
-/// the clock is read between an answer and the next question: the rest is done while that travels.
-pub fn ping<B: Buffer>(
-    link: Link,
-    limit: Limit,
-    outbox: &mut Outbox<B>,
-    inbox: &mut Inbox<B>,
-) -> Result<(Duration, Latency)> {
+/// The client's part. Each round trip runs from one send to the next, as perftest times it. Nothing
+/// is done between an answer and the next question: even the clock is read while that travels.
+pub fn ping(flow: &mut Flow, limit: Limit) -> Result<(Duration, Times)> {
     let mut round_trips = Times::halved();
-    let mut more = limit.allows_more(1, Duration::ZERO);
-    let start = Instant::now();
-    let mut asked = start;
-    outbox.post(!more);
+    let mut asked = Instant::now();
+    let start = asked;
+    let mut is_last = !limit.allows_more(1, Duration::ZERO);
     loop {
-        let more_after_next = limit.allows_more(outbox.sent() + 1, asked - start);
-        outbox.finish_oldest()?;
-        inbox.await_arrival()?;
-        let answered = Instant::now();
-        if more {
-            outbox.post(!more_after_next);
+        if is_last {
+            flow.post_last(false);
+        } else {
+            flow.send_alone()?;
         }
-        round_trips.record(answered - asked);
-        ensure!(inbox.take()?, link.confused());
-        if !more {
-            return Ok((answered - start, round_trips.latency()));
+        if flow.sent > 1 {
+            let now = Instant::now();
+            round_trips.record(now - std::mem::replace(&mut asked, now));
+            flow.absorb()?;
         }
-        (asked, more) = (answered, more_after_next);
+        if is_last {
+            break;
+        }
+        if flow.sent % 16 == 0 {
+            terminal::count(16);
+        }
+        is_last = !limit.allows_more(flow.sent + 1, asked - start) || terminal::is_interrupted();
+        flow.await_turn(flow.sent)?;
     }
+    flow.await_turn(flow.sent)?;
+    let end = Instant::now();
+    round_trips.record(end - asked);
+    flow.absorb()?;
+    ensure!(flow.received == flow.sent, flow.link.confused());
+    Ok((end - start, round_trips))
 }
 
 /// The server's part. It answers first, and looks at the question while the answer travels.
-pub fn pong<B: Buffer>(outbox: &mut Outbox<B>, inbox: &mut Inbox<B>) -> Result<()> {
-    loop {
-        inbox.await_arrival()?;
-        outbox.post(false);
-        let more = inbox.take()?;
-        outbox.finish_oldest()?;
-        if !more {
-            return Ok(());
-        }
+pub fn pong(flow: &mut Flow) -> Result<()> {
+    while !flow.has_all() {
+        flow.await_turn(flow.sent + 1)?;
+        flow.send_alone()?;
+        flow.absorb()?;
     }
+    Ok(())
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Bandwidth: a stream of messages, one way or both.
+//! Bandwidth: a stream of messages on each connection, one way or both.
 //!
 //! A completed send may still be in a queue on its way. So the clock stops only at the receiver's
 //! receipt, which it sends once it holds every byte.
@@ -7,116 +7,97 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use verbline::Request;
 
-use super::buffers::Buffer;
+use super::flow::Flow;
 use super::pace::Pace;
-use super::queues::{Inbox, Outbox};
-use crate::link::{Link, tag};
-use crate::plan::{Plan, Side};
+use crate::plan::Plan;
+use crate::terminal;
 
-/// Runs this end's part, and returns the time until both directions were delivered.
-pub fn run<B: Buffer>(
-    link: Link,
-    plan: &Plan,
-    size: usize,
-    outbox: &mut Outbox<B>,
-    inbox: &mut Inbox<B>,
-) -> Result<Duration> {
-    let receipt = plan.sends(link.side).then(|| link.expect_signal(tag::RECEIPT));
-    let start = start_clock(link, plan)?;
-    let pace = Pace::new(plan.limit, size, start);
-    let mut stream = Stream { link, pace, outbox, inbox, our_receipt: None };
-    stream.run(plan.sends(link.side), plan.receives(link.side))?;
+/// A thread with several connections cannot sleep on them all, so it naps once they are all idle.
+const NAP: Duration = Duration::from_millis(1);
+const NAP_AFTER: Duration = Duration::from_millis(20);
 
-    let Stream { outbox, our_receipt, .. } = stream;
-    outbox.drain()?;
-    if let Some(receipt) = receipt {
-        let confirmed = link.complete(receipt)?.data;
-        ensure!(confirmed == Some(outbox.sent()), link.confused());
-    }
-    let elapsed = start.elapsed();
-    our_receipt.map(|receipt| link.complete(receipt)).transpose()?;
-    Ok(elapsed)
-}
-
-/// No byte may move before the client's clock runs, or it would be counted and not timed.
-fn start_clock(link: Link, plan: &Plan) -> Result<Instant> {
-    if plan.bidirectional && link.side == Side::Server {
-        link.complete(link.expect_signal(tag::START))?;
-    }
-    let start = Instant::now();
-    if plan.bidirectional && link.side == Side::Client {
-        link.complete(link.signal(tag::START, 0))?;
-    }
-    Ok(start)
-}
-
-struct Stream<'a, 'o, 'i, B: Buffer> {
-    link: Link<'a>,
+struct Stream<'f, 'a> {
+    flow: &'f mut Flow<'a>,
     pace: Pace,
-    outbox: &'a mut Outbox<'o, B>,
-    inbox: &'a mut Inbox<'i, B>,
-    /// Waiting for it at once would stall the other direction.
-    our_receipt: Option<Request<&'static [u8]>>,
+    sending: bool,
+    receiving: bool,
 }
 
-impl<B: Buffer> Stream<'_, '_, '_, B> {
-    /// Returns once every send is posted and every message of the peer's has arrived.
-    fn run(&mut self, mut sending: bool, mut receiving: bool) -> Result<()> {
-        loop {
-            sending = sending && self.send_more()?;
-            receiving = receiving && self.receive_more()?;
-            match (sending, receiving) {
-                (true, true) => self.await_either()?,
-                (true, false) => self.outbox.finish_oldest()?,
-                (false, true) => self.inbox.await_arrival()?,
-                (false, false) => return Ok(()),
+/// Runs one thread's connections until both directions of each are delivered.
+pub fn run(flows: &mut [Flow], plan: &Plan, size: usize, start: Instant) -> Result<()> {
+    let side = flows[0].link.side;
+    let (sending, receiving) = (plan.sends(side), plan.receives(side));
+    let mut streams = Vec::new();
+    for flow in flows {
+        if sending {
+            flow.expect_receipt();
+        }
+        streams.push(Stream { flow, pace: Pace::new(plan.limit, size, start), sending, receiving });
+    }
+    let [stream] = &mut streams[..] else { return take_turns(&mut streams) };
+    while stream.advance() {
+        stream.flow.wait()?;
+        stream.flow.absorb()?;
+    }
+    Ok(())
+}
+
+fn take_turns(streams: &mut [Stream]) -> Result<()> {
+    let link = streams[0].flow.link;
+    let (mut idle_since, mut round) = (None, 0_u32);
+    loop {
+        let (mut unfinished, mut busy) = (false, false);
+        for stream in &mut *streams {
+            unfinished |= stream.advance();
+            if stream.flow.poll() {
+                stream.flow.absorb()?;
+                busy = true;
             }
         }
-    }
-
-    /// Refills the send window, and says whether more will follow.
-    fn send_more(&mut self) -> Result<bool> {
-        self.outbox.reap()?;
-        while self.outbox.has_room() {
-            let more = self.pace.allows_more(self.outbox.sent() + 1);
-            self.outbox.post(!more);
-            if !more {
-                return Ok(false);
-            }
+        if !unfinished {
+            return Ok(());
         }
-        Ok(true)
-    }
-
-    /// Handles what has arrived, and says whether more will follow.
-    fn receive_more(&mut self) -> Result<bool> {
-        while let count @ 1.. = self.inbox.arrivals() {
-            for _ in 0..count {
-                if !self.inbox.take()? {
-                    self.our_receipt = Some(self.link.signal(tag::RECEIPT, self.inbox.received()));
-                    return Ok(false);
-                }
-            }
+        idle_since = idle_since.filter(|_| !busy);
+        round = round.wrapping_add(1);
+        if round % 16 != 0 {
+            continue;
         }
-        Ok(true)
-    }
-
-    /// Polls, because `wait_any` takes requests of one buffer type and these have two.
-    fn await_either(&mut self) -> Result<()> {
-        let mut idle_since = None;
-        loop {
-            let busy = self.link.endpoint.progress();
-            self.outbox.reap()?;
-            if self.outbox.has_room() || self.inbox.arrivals() > 0 {
-                return Ok(());
-            }
-            if !busy {
-                let silence = idle_since.get_or_insert_with(Instant::now).elapsed();
-                ensure!(silence < self.link.patience, self.link.silent());
+        link.watch.check()?;
+        if !busy {
+            let silence = idle_since.get_or_insert_with(Instant::now).elapsed();
+            ensure!(silence < link.patience, link.silent());
+            // A large message is on its way long before it ends, and needs these polls.
+            let moving = streams.iter().filter(|it| it.flow.link.endpoint().progress()).count() > 0;
+            if silence > NAP_AFTER && !moving {
+                thread::sleep(NAP);
+            } else {
                 // SoftRoCE's kernel worker, or the peer, may need this core.
                 thread::yield_now();
             }
         }
+    }
+}
+
+impl Stream<'_, '_> {
+    /// Posts all that it can, and says whether anything is left to wait for.
+    #[inline(always)]
+    fn advance(&mut self) -> bool {
+        let flow = &mut *self.flow;
+        while self.sending && flow.room > 0 {
+            // One message is always kept back, to be the last.
+            match self.pace.allowance(flow.sent + 1) {
+                count @ 1.. if !flow.peer_cut_short() => flow.post(flow.room.min(count as usize)),
+                _ => {
+                    flow.post_last(terminal::is_interrupted());
+                    self.sending = false;
+                }
+            }
+        }
+        if self.receiving && flow.has_all() {
+            flow.send_receipt();
+            self.receiving = false;
+        }
+        self.sending || self.receiving || !flow.is_quiet()
     }
 }

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Report, Row, Setup};
+use super::{Findings, Row, Setup};
 use crate::plan::{Memory, Op, Protocol, Test};
 use crate::tally::Tally;
+use crate::terminal;
 
 const FORMAT: u32 = 1;
 
@@ -18,6 +19,7 @@ struct Document<'a> {
     #[serde(flatten)]
     run: Option<Run<'a>>,
     verified: bool,
+    interrupted: bool,
     results: &'a [Row],
     counters: &'a Tally,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -32,6 +34,10 @@ struct Run<'a> {
     device: &'a str,
     server: &'a str,
     bidirectional: bool,
+    connections: usize,
+    threads: usize,
+    iov: usize,
+    cpus: &'a [usize],
     protocol: Protocol,
     exposure: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -50,6 +56,10 @@ impl<'a> From<&'a Setup> for Run<'a> {
             device: &setup.route.device,
             server: &setup.server,
             bidirectional: setup.plan.bidirectional,
+            connections: setup.plan.connections,
+            threads: setup.plan.threads,
+            iov: setup.plan.pieces,
+            cpus: &setup.cpus,
             protocol: setup.plan.protocol,
             exposure: setup.route.exposure.map_or("none".into(), |exposure| exposure.to_string()),
             single_copy: setup.single_copy(),
@@ -61,7 +71,7 @@ impl<'a> From<&'a Setup> for Run<'a> {
 }
 
 pub fn document(
-    report: &Report,
+    report: &Findings,
     verified: bool,
     error: Option<String>,
 ) -> serde_json::Result<String> {
@@ -70,6 +80,7 @@ pub fn document(
         version: env!("CARGO_PKG_VERSION"),
         run: report.setup.as_ref().map(Run::from),
         verified,
+        interrupted: terminal::is_interrupted(),
         results: &report.rows,
         counters: &report.counters,
         error,

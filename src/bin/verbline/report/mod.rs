@@ -4,6 +4,7 @@ mod json;
 mod table;
 
 use std::io::{self, Write};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
 use serde::Serialize;
@@ -13,6 +14,7 @@ use crate::link::is_shared_memory;
 use crate::measure::{Latency, Measurement};
 use crate::plan::{Memory, Op, Plan, Protocol};
 use crate::tally::Tally;
+use crate::terminal;
 
 #[derive(Clone, Copy)]
 pub enum Style {
@@ -29,6 +31,8 @@ pub struct Setup {
     pub server: String,
     pub client_memory: Memory,
     pub server_memory: Memory,
+    /// Those that the client's threads are pinned to.
+    pub cpus: Vec<usize>,
     pub settings: Vec<(&'static str, String)>,
 }
 
@@ -52,14 +56,15 @@ struct Row {
     mib_per_s: f64,
     gbit_per_s: f64,
     messages_per_s: f64,
+    cpu_percent: f64,
+    server_cpu_percent: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
     latency_us: Option<Latency>,
 }
 
 impl From<Measurement> for Row {
-    fn from(
-        Measurement { size, iterations, messages, elapsed, depth, latency }: Measurement,
-    ) -> Self {
+    fn from(measurement: Measurement) -> Self {
+        let Measurement { size, iterations, messages, elapsed, depth, latency, .. } = measurement;
         let seconds = elapsed.as_secs_f64();
         let messages_per_s = messages as f64 / seconds;
         let bytes_per_s = messages_per_s * size as f64;
@@ -72,57 +77,77 @@ impl From<Measurement> for Row {
             mib_per_s: bytes_per_s / f64::from(1 << 20),
             gbit_per_s: bytes_per_s * 8.0 / 1e9,
             messages_per_s,
+            cpu_percent: measurement.cpu_percent,
+            server_cpu_percent: measurement.server_cpu_percent,
             latency_us: latency,
         }
     }
 }
 
-pub struct Report {
-    style: Style,
+/// What is known of a run so far.
+#[derive(Default)]
+struct Findings {
     setup: Option<Setup>,
     rows: Vec<Row>,
     counters: Tally,
+    finished: bool,
+}
+
+/// Shared, since after Ctrl-C another thread may have to finish it.
+pub struct Report {
+    style: Style,
+    findings: Mutex<Findings>,
 }
 
 impl Report {
     pub fn new(style: Style) -> Self {
-        Self { style, setup: None, rows: Vec::new(), counters: Tally::default() }
+        Self { style, findings: Mutex::default() }
     }
 
-    pub fn begin(&mut self, setup: Setup) -> Result<()> {
-        let setup = self.setup.insert(setup);
+    fn findings(&self) -> MutexGuard<'_, Findings> {
+        self.findings.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn begin(&self, setup: Setup) -> Result<()> {
+        let mut findings = self.findings();
+        let setup = findings.setup.insert(setup);
         match self.style {
             Style::Table { gigabits } => print(&table::banner(setup, gigabits)),
             Style::Json => Ok(()),
         }
     }
 
-    pub fn add(&mut self, measurement: Measurement) -> Result<()> {
-        let row = Row::from(measurement);
+    pub fn add(&self, measurement: Measurement) -> Result<()> {
+        let (row, mut findings) = (Row::from(measurement), self.findings());
         if let Style::Table { gigabits } = self.style {
             print(&table::row(&row, gigabits))?;
         }
-        self.rows.push(row);
+        findings.rows.push(row);
         Ok(())
     }
 
-    pub fn count(&mut self, counters: Tally) {
-        self.counters = counters;
+    pub fn count(&self, counters: Tally) {
+        self.findings().counters = counters;
     }
 
-    /// Ends the report of a run that failed with `error`, or succeeded.
-    pub fn finish(self, error: Option<String>) -> Result<()> {
+    /// Ends the report of a run that failed with `error`, or succeeded. Only the first call counts.
+    pub fn finish(&self, error: Option<String>) -> Result<()> {
+        let mut findings = self.findings();
+        if std::mem::replace(&mut findings.finished, true) {
+            return Ok(());
+        }
         let verified =
-            error.is_none() && self.setup.as_ref().is_some_and(|setup| setup.plan.verify);
+            error.is_none() && findings.setup.as_ref().is_some_and(|setup| setup.plan.verify);
         match self.style {
-            Style::Json => print(&json::document(&self, verified, error)?),
-            Style::Table { .. } if verified => print(&table::verdict(&self.rows)),
+            Style::Json => print(&json::document(&findings, verified, error)?),
+            Style::Table { .. } if verified => print(&table::verdict(&findings.rows)),
             Style::Table { .. } => Ok(()),
         }
     }
 }
 
 /// Unlike `println!`, this does not panic when the reader has gone.
-fn print(text: &str) -> Result<()> {
+pub fn print(text: &str) -> Result<()> {
+    let _progress = terminal::clear();
     writeln!(io::stdout(), "{text}").context("cannot write to standard output")
 }

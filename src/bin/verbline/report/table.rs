@@ -35,6 +35,19 @@ pub fn banner(setup: &Setup, gigabits: bool) -> String {
         Limit::Iterations(count) => format!("{count} {iteration}"),
         Limit::Duration(time) => format!("{} s", time.as_secs_f64()),
     };
+    let mut shape = String::new();
+    if plan.connections > 1 {
+        let threads = if plan.threads == 1 { "thread" } else { "threads" };
+        shape +=
+            &format!(" on each of {} connections, {} {threads}", plan.connections, plan.threads);
+    }
+    if plan.pieces > 1 {
+        shape += &format!(", {} pieces", plan.pieces);
+    }
+    if !setup.cpus.is_empty() {
+        let cpus: Vec<_> = setup.cpus.iter().map(usize::to_string).collect();
+        shape += &format!(", pinned to CPU {}", cpus.join(","));
+    }
     let headings = match plan.test {
         Test::Bw => columns([
             "size (B)",
@@ -68,9 +81,9 @@ pub fn banner(setup: &Setup, gigabits: bool) -> String {
             spelling(setup.client_memory),
             spelling(setup.server_memory)
         ),
-        format!("run       {length} per size, verification {}", on_or_off(plan.verify)),
+        format!("run       {length} per size{shape}, verification {}", on_or_off(plan.verify)),
         String::new(),
-        headings,
+        headings + &usage("CPU %", "server %"),
     ]
     .join("\n")
 }
@@ -86,7 +99,12 @@ pub fn row(row: &Row, gigabits: bool) -> String {
             cells.extend([row.tx_depth.to_string(), figure(bandwidth), figure(row.messages_per_s)]);
         }
     }
-    columns(cells)
+    let percent = |value: f64| format!("{value:.0}");
+    columns(cells) + &usage(&percent(row.cpu_percent), &percent(row.server_cpu_percent))
+}
+
+fn usage(client: &str, server: &str) -> String {
+    format!(" {client:>6} {server:>8}")
 }
 
 pub fn verdict(rows: &[Row]) -> String {

@@ -1,0 +1,321 @@
+//! One connection's messages at one size: the sends in flight and the receives posted.
+//!
+//! This is on the library's raw layer, where a message costs one call to post it and a share of one
+//! poll. Every wait is for any completion and has a deadline, whatever path the messages take.
+
+use std::{mem, slice};
+
+use anyhow::{Result, ensure};
+use verbline::raw::{Completion, INJECT_LIMIT};
+use verbline::{Endpoint, Envelope, Filter, Status};
+
+use super::buffers::{Buffer, Depths};
+use super::pattern::Pattern;
+use super::pieces::Buffers;
+use crate::link::{Link, tag};
+use crate::plan::{Plan, Protocol};
+use crate::size;
+
+/// An operation's word is its buffer's index, and for a send this bit too.
+const SEND: u64 = 1 << 32;
+const OUR_RECEIPT: u64 = 1 << 33;
+const THEIR_RECEIPT: u64 = 1 << 34;
+/// In the data word of a last message, beside the count: the sender was interrupted.
+const CUT_SHORT: u64 = 1 << 63;
+/// Polls before a wait is left to the library, which yields and then sleeps.
+const SPINS: usize = 64;
+/// Waits between two looks at the run's deadline.
+const ROUNDS: u32 = 16;
+
+/// What `--verify` adds.
+struct Checks {
+    ours: Pattern,
+    theirs: Pattern,
+    /// The send buffers that are not in flight.
+    spare: Vec<usize>,
+    /// The number of the message that each receive will get. Receives may end out of order.
+    numbers: Vec<u64>,
+}
+
+pub struct Flow<'a> {
+    pub link: Link<'a>,
+    endpoint: &'a Endpoint,
+    envelope: Envelope,
+    filter: Filter,
+    sources: Buffers,
+    sinks: Buffers,
+    checks: Option<Checks>,
+    /// Whether a message may be sent with no completion.
+    injects: bool,
+    completions: Vec<Completion>,
+    rounds: u32,
+    depth: usize,
+    /// How many more sends may be in flight.
+    pub room: usize,
+    pub sent: u64,
+    pub received: u64,
+    /// The data word of the peer's last message, once that has come.
+    last: Option<u64>,
+    /// Receipts, in either direction, that are posted and have not ended.
+    receipts: u8,
+    /// Whether the library is done with the buffers.
+    settled: bool,
+}
+
+impl<'a> Flow<'a> {
+    /// Fills the buffers and posts the receives.
+    pub fn new<B: Buffer>(
+        link: Link<'a>,
+        plan: &Plan,
+        size: usize,
+        depths: &Depths,
+    ) -> Result<Self> {
+        // Their completions would be taken for ours.
+        ensure!(!link.station.has_orphans(), link.confused());
+        let endpoint = link.endpoint();
+        let is_eager = match plan.protocol {
+            Protocol::Auto => size <= eager_limit(endpoint),
+            forced => forced == Protocol::Eager,
+        };
+        let mut flow = Self {
+            link,
+            endpoint,
+            envelope: Envelope::new(tag::PAYLOAD).protocol(plan.protocol.into()),
+            filter: link.filter(tag::PAYLOAD),
+            sources: Buffers::new::<B>(endpoint, depths.send_buffers, size, plan.pieces)?,
+            sinks: Buffers::new::<B>(endpoint, depths.receives, size, plan.pieces)?,
+            checks: plan.verify.then(|| Checks {
+                ours: Pattern::new(plan.seed, size, link.side),
+                theirs: Pattern::new(plan.seed, size, link.side.other()),
+                spare: (0..depths.send_buffers).collect(),
+                numbers: (0..depths.receives as u64).collect(),
+            }),
+            injects: is_eager && size <= INJECT_LIMIT && plan.pieces == 1 && !plan.verify,
+            completions: Vec::with_capacity(depths.sends + depths.receives + 2),
+            rounds: 0,
+            depth: depths.sends,
+            room: depths.sends,
+            sent: 0,
+            received: 0,
+            last: None,
+            receipts: 0,
+            settled: false,
+        };
+        (0..depths.receives).for_each(|index| flow.post_receive(index));
+        Ok(flow)
+    }
+
+    #[inline(always)]
+    fn post_receive(&mut self, index: usize) {
+        // SAFETY: the buffer is left alone until this completes, and `drop` keeps it until then.
+        unsafe { self.endpoint.post_recv(self.filter, self.sinks.pieces(index), index as u64) };
+    }
+
+    /// Posts sends, for which there must be room. It does not poll, so they can share frames.
+    #[inline(always)]
+    pub fn post(&mut self, count: usize) {
+        if self.checks.is_some() {
+            return (0..count).for_each(|_| self.post_with(self.envelope));
+        }
+        let (peer, envelope, pieces) = (self.link.peer, self.envelope, self.sources.pieces(0));
+        for _ in 0..count {
+            // SAFETY: without checks nothing writes to this buffer, and `drop` keeps it while it is read.
+            unsafe { self.endpoint.post_send(peer, envelope, pieces, SEND) };
+        }
+        self.room -= count;
+        self.sent += count as u64;
+    }
+
+    /// Posts the last send, which tells the receiver how many there were.
+    pub fn post_last(&mut self, cut_short: bool) {
+        let word = (self.sent + 1) | if cut_short { CUT_SHORT } else { 0 };
+        self.post_with(self.envelope.data(word));
+    }
+
+    #[inline(never)]
+    fn post_with(&mut self, envelope: Envelope) {
+        let mut index = 0;
+        if let Some(checks) = &mut self.checks {
+            index = checks.spare.pop().expect("each verified send has its own buffer");
+            // SAFETY: a spare buffer is in no send.
+            checks.ours.fill(self.sent, unsafe { self.sources.bytes(index) });
+        }
+        let pieces = self.sources.pieces(index);
+        // SAFETY: the buffer is not spare until this completes, and `drop` keeps it until then.
+        unsafe { self.endpoint.post_send(self.link.peer, envelope, pieces, SEND | index as u64) };
+        self.room -= 1;
+        self.sent += 1;
+    }
+
+    /// Sends one message that no other will follow soon, by the quickest call that takes it.
+    #[inline(always)]
+    pub fn send_alone(&mut self) -> Result<()> {
+        if self.injects {
+            // SAFETY: without checks nothing writes to this buffer.
+            let bytes = unsafe { slice::from_raw_parts(self.sources.starts[0], self.sources.size) };
+            if self.endpoint.inject(self.link.peer, self.envelope, bytes)? {
+                self.sent += 1;
+                return Ok(());
+            }
+        }
+        self.post_with(self.envelope);
+        Ok(())
+    }
+
+    /// Posts the receive for the peer's word that it holds all that we sent.
+    pub fn expect_receipt(&mut self) {
+        self.receipts += 1;
+        // SAFETY: it names no memory.
+        unsafe { self.endpoint.post_recv(self.link.filter(tag::RECEIPT), &[], THEIR_RECEIPT) };
+    }
+
+    pub fn send_receipt(&mut self) {
+        self.receipts += 1;
+        let envelope = Envelope::new(tag::RECEIPT).data(self.received);
+        // SAFETY: it names no memory.
+        unsafe { self.endpoint.post_send(self.link.peer, envelope, &[], OUR_RECEIPT) };
+    }
+
+    /// Whether every message of the peer's has arrived.
+    #[inline(always)]
+    pub fn has_all(&self) -> bool {
+        self.last.is_some_and(|word| word & !CUT_SHORT == self.received)
+    }
+
+    pub fn peer_cut_short(&self) -> bool {
+        self.last.is_some_and(|word| word & CUT_SHORT != 0)
+    }
+
+    /// Whether every send and receipt has ended.
+    pub fn is_quiet(&self) -> bool {
+        self.room == self.depth && self.receipts == 0
+    }
+
+    /// Polls once, and says whether there is something for [`Flow::absorb`].
+    #[inline(always)]
+    pub fn poll(&mut self) -> bool {
+        self.endpoint.poll(&mut self.completions, usize::MAX) > 0
+    }
+
+    /// Waits until there is something for [`Flow::absorb`].
+    #[inline(always)]
+    pub fn wait(&mut self) -> Result<()> {
+        self.rounds = self.rounds.wrapping_add(1);
+        if self.rounds % ROUNDS == 0 {
+            self.link.watch.check()?;
+        }
+        if (0..SPINS).any(|_| self.poll()) { Ok(()) } else { self.wait_long() }
+    }
+
+    #[inline(never)]
+    fn wait_long(&mut self) -> Result<()> {
+        let (endpoint, into) = (self.endpoint, &mut self.completions);
+        self.link.persist(|slice| endpoint.poll_timeout(into, usize::MAX, Some(slice)) > 0)
+    }
+
+    /// Waits until the peer's message number `count` is here and a send may be posted. Where it can,
+    /// it leaves that message to a later [`Flow::absorb`], so that an answer need not wait for it.
+    #[inline(always)]
+    pub fn await_turn(&mut self, count: u64) -> Result<()> {
+        while self.received < count || self.room == 0 {
+            self.wait()?;
+            if let [Completion { user: ..SEND, result: Ok(_), .. }] = self.completions[..]
+                && self.room > 0
+            {
+                break;
+            }
+            self.absorb()?;
+        }
+        Ok(())
+    }
+
+    /// Handles what has ended: checks and counts each message, and posts its buffer again.
+    #[inline(always)]
+    pub fn absorb(&mut self) -> Result<()> {
+        let mut completions = mem::take(&mut self.completions);
+        for completion in completions.drain(..) {
+            match (completion.user, completion.result?) {
+                (index @ ..SEND, status) => self.take(index as usize, &status)?,
+                (OUR_RECEIPT, _) => self.receipts -= 1,
+                (THEIR_RECEIPT, status) => {
+                    ensure!(status.data == Some(self.sent), self.link.confused());
+                    self.receipts -= 1;
+                }
+                (word, _) => {
+                    self.room += 1;
+                    if let Some(checks) = &mut self.checks {
+                        checks.spare.push((word - SEND) as usize);
+                    }
+                }
+            }
+        }
+        self.completions = completions;
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn take(&mut self, index: usize, status: &Status) -> Result<()> {
+        if status.len != self.sinks.size || status.data.is_some() || self.checks.is_some() {
+            self.inspect(index, status)?;
+        }
+        self.received += 1;
+        self.post_receive(index);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn inspect(&mut self, index: usize, status: &Status) -> Result<()> {
+        let (sender, size) = (self.link.side.other(), self.sinks.size);
+        ensure!(
+            status.len == size,
+            "message {} from the {sender} has {} bytes, not {size}: report this as a bug",
+            self.received,
+            status.len
+        );
+        if let Some(checks) = &mut self.checks {
+            let next = self.received + checks.numbers.len() as u64;
+            let number = mem::replace(&mut checks.numbers[index], next);
+            // SAFETY: its receive has ended, and has not been posted again.
+            checks.theirs.check(number, unsafe { self.sinks.bytes(index) })?;
+        }
+        if let Some(word) = status.data {
+            // Small messages end in order. Of large ones, only those with a receive can be behind.
+            let (sent, arrived) = (word & !CUT_SHORT, self.received + 1);
+            ensure!(
+                (arrived..arrived + self.sinks.starts.len() as u64).contains(&sent),
+                "the {sender} sent {sent} messages and {arrived} arrived: report this as a bug"
+            );
+            self.last = Some(word);
+        }
+        Ok(())
+    }
+
+    /// Waits for the last sends, and takes back the receives that no message needed.
+    pub fn finish(mut self) -> Result<()> {
+        while !self.is_quiet() {
+            self.wait()?;
+            self.absorb()?;
+        }
+        let receives = self.sinks.starts.len();
+        let cancelled = (0..receives as u64).all(|index| self.endpoint.cancel(index));
+        self.poll();
+        ensure!(cancelled && self.completions.len() == receives, self.link.confused());
+        self.settled = true;
+        Ok(())
+    }
+}
+
+impl Drop for Flow<'_> {
+    fn drop(&mut self) {
+        if !self.settled {
+            for buffers in [&mut self.sources, &mut self.sinks] {
+                self.link.station.adopt(mem::replace(&mut buffers.owner, Box::new(())));
+            }
+        }
+    }
+}
+
+fn eager_limit(endpoint: &Endpoint) -> usize {
+    let setting = endpoint.settings().into_iter().find(|(name, _)| *name == "eager_limit");
+    setting.and_then(|(_, value)| size::parse(&value).ok()).unwrap_or(0)
+}
