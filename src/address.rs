@@ -136,7 +136,7 @@ impl Address {
     }
 
     /// Encodes the address: 14 bytes, 10 for shared memory, and 7 for each IPv4 or 19 for each IPv6
-    /// socket.
+    /// socket. An IPv6 scope is left out, since it means nothing on another host.
     pub fn to_bytes(&self) -> Vec<u8> {
         self.to_bytes_within(usize::MAX)
     }
@@ -191,9 +191,12 @@ impl Address {
             sockets.push(SocketAddr::new(ip, take::<U16>(&mut bytes)?.get()));
         }
         let padded = bytes.iter().all(|&byte| byte == 0);
-        Self::with_sockets(name, sockets)
-            .filter(|_| padded)
-            .map(|address| address.with_local(local))
+        Self::checked(name, sockets, local).filter(|_| padded)
+    }
+
+    /// No endpoint lists more sockets than fit, so none is dropped here.
+    fn checked(name: Name, sockets: Vec<SocketAddr>, local: Option<Local>) -> Option<Self> {
+        (1..=MAX_SOCKETS).contains(&sockets.len()).then_some(Self { name, sockets, local })
     }
 
     fn parse(text: &str) -> Option<Self> {
@@ -208,7 +211,7 @@ impl Address {
         }
         let sockets =
             sockets.split(',').map(|socket| socket.parse().ok()).collect::<Option<_>>()?;
-        Some(Self::with_sockets(name, sockets)?.with_local(local))
+        Self::checked(name, sockets, local)
     }
 }
 
@@ -226,7 +229,7 @@ impl FromStr for Address {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        Self::parse(text).ok_or(Error::Argument("this text is not a Verbline address: write GROUP/RANK@IP:PORT, with the group in hexadecimal"))
+        Self::parse(text).ok_or(Error::Argument("this text is not a Verbline address: write GROUP/RANK@IP:PORT, with the group in hexadecimal and at most 8 of IP:PORT"))
     }
 }
 
@@ -258,5 +261,20 @@ impl Peer {
     #[inline(always)]
     pub(crate) fn owner(self) -> u32 {
         self.owner as u32
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ninth_socket_is_refused_and_not_dropped() {
+        let text = |count| format!("1/2@{}", vec!["192.0.2.1:1"; count].join(","));
+        let mut bytes = text(8).parse::<Address>().unwrap().to_bytes();
+        assert!(text(9).parse::<Address>().is_err());
+        bytes[1] += 1;
+        bytes.extend([4, 192, 0, 2, 1, 1, 0]);
+        assert!(Address::from_bytes(&bytes).is_err());
     }
 }

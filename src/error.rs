@@ -15,7 +15,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 pub enum Error {
     /// A setting has a value that it cannot take.
-    #[error("{name} cannot be `{value}`: use {expected}")]
+    #[error("{name} cannot be `{}`: use {expected}", Quoted(value))]
     #[non_exhaustive]
     Setting {
         /// The builder method or environment variable.
@@ -30,7 +30,8 @@ pub enum Error {
     Argument(&'static str),
     /// A host name does not resolve.
     #[error(
-        "cannot resolve `{host}` ({reason}): check the name, or give the peer's IP address and port"
+        "cannot resolve `{}` ({reason}): check the name, or give the peer's IP address and port",
+        Quoted(host)
     )]
     #[non_exhaustive]
     UnknownHost {
@@ -199,7 +200,7 @@ pub enum DeviceError {
     )]
     NoDevice,
     /// The device named in the settings does not exist.
-    #[error("no RDMA device is named `{name}`: use one of {present}")]
+    #[error("no RDMA device is named `{}`: use one of {present}", Quoted(name))]
     #[non_exhaustive]
     UnknownDevice {
         /// The name asked for.
@@ -288,5 +289,17 @@ struct Labelled<'a, T>(&'static str, &'a Option<T>);
 impl<T: std::fmt::Display> std::fmt::Display for Labelled<'_, T> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.1.iter().try_for_each(|value| write!(f, "{}{value}", self.0))
+    }
+}
+
+/// The caller's text, with what would break the line or steer a terminal escaped.
+struct Quoted<'a>(&'a str);
+
+impl std::fmt::Display for Quoted<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.chars().try_for_each(|letter| match letter.is_control() {
+            true => write!(f, "{}", letter.escape_debug()),
+            false => write!(f, "{letter}"),
+        })
     }
 }

@@ -9,6 +9,7 @@ use super::value::Kind;
 use crate::error::{Error, Result};
 
 const LENGTHS: std::ops::RangeInclusive<usize> = 16..=1024;
+const LONGEST_FILE: usize = 2 * *LENGTHS.end();
 const HIDDEN: &str = "(hidden)";
 
 /// Empty if there is none.
@@ -36,20 +37,23 @@ impl Secret {
             return Err(refuse("a plain file that is closed to other users (`chmod 600`)".into()));
         }
         let mut bytes = Vec::new();
-        file.take(2 * *LENGTHS.end() as u64).read_to_end(&mut bytes).map_err(unreadable)?;
+        file.take(LONGEST_FILE as u64 + 1).read_to_end(&mut bytes).map_err(unreadable)?;
+        Self::from_file(&bytes).ok_or_else(|| refuse(format!("a file with {}", Key.expected())))
+    }
+
+    pub(super) fn from_file(bytes: &[u8]) -> Option<Self> {
         let key =
-            Self(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii().into());
-        if Key.allows(&key) {
-            Ok(key)
-        } else {
-            Err(refuse(format!("a file with {}", Key.expected())))
-        }
+            str::from_utf8(bytes).map_or_else(|_| Self(bytes.trim_ascii().into()), Self::from);
+        (bytes.len() <= LONGEST_FILE && Key.allows(&key)).then_some(key)
     }
 }
 
+/// An editor's byte order mark is dropped too, so that a file and a variable made from it agree.
 impl From<&str> for Secret {
     fn from(text: &str) -> Self {
-        Self(text.trim().into())
+        Self(
+            text.trim_matches(|letter: char| letter.is_whitespace() || letter == '\u{feff}').into(),
+        )
     }
 }
 
@@ -65,7 +69,8 @@ impl Kind for Key {
     type Value = Secret;
 
     fn parse(&self, text: &str) -> Option<Secret> {
-        Some(text.into())
+        // This stands for bytes of a variable that were not text. Such a key has lost its strength.
+        (!text.contains(char::REPLACEMENT_CHARACTER)).then(|| text.into())
     }
 
     fn show(&self, value: &Secret) -> String {
@@ -78,7 +83,7 @@ impl Kind for Key {
 
     fn expected(&self) -> String {
         format!(
-            "a secret of {} to {} bytes, such as `openssl rand -hex 16` gives",
+            "a secret of {} to {} bytes of text, such as `openssl rand -hex 16` gives",
             LENGTHS.start(),
             LENGTHS.end()
         )

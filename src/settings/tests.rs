@@ -95,3 +95,27 @@ fn the_manual_lists_the_settings_as_they_are() {
         "docs/settings.md needs these rows:\n{table}"
     );
 }
+
+#[test]
+fn a_refused_value_cannot_break_its_line() {
+    let error = from_variables(&[("VERBLINE_STATS", "é\n\x1b[2J")]).unwrap_err();
+    assert_eq!(error.to_string(), "VERBLINE_STATS cannot be `é\\n\\u{1b}[2J`: use 0 or 1");
+}
+
+#[test]
+fn a_key_is_the_same_from_a_file_and_from_a_variable() {
+    for text in ["\u{feff}0123456789abcdef\r\n", "0123456789abcdef\x0b", "\u{a0}0123456789abcdef"] {
+        let from_variable = from_variables(&[("VERBLINE_KEY", text)]).unwrap().key;
+        let from_file = Secret::from_file(text.as_bytes()).unwrap();
+        assert_eq!([from_variable.bytes(), from_file.bytes()], [b"0123456789abcdef"; 2]);
+    }
+}
+
+#[test]
+fn a_key_is_refused_rather_than_weakened() {
+    let binary = String::from_utf8_lossy(&[0x80; 16]);
+    assert!(from_variables(&[("VERBLINE_KEY", &binary)]).is_err());
+    assert_eq!(Secret::from_file(&[0x80; 16]).unwrap().bytes(), [0x80; 16]);
+    let cut_short = format!("{:2049}", "0123456789abcdef");
+    assert!(Secret::from_file(cut_short.as_bytes()).is_none());
+}
