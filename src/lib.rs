@@ -11,6 +11,9 @@
 compile_error!("Verbline runs on 64-bit Linux only");
 
 mod address;
+#[cfg(any(test, feature = "__fuzzing"))]
+#[doc(hidden)]
+pub mod checks;
 mod counters;
 mod device;
 mod endpoint;

@@ -2,6 +2,8 @@
 //!
 //! A device carries frames that it never parses, and reads memory that a peer has exposed.
 
+#[cfg(any(test, feature = "__fuzzing"))]
+pub(crate) mod puppet;
 pub(crate) mod rdma;
 #[cfg(feature = "__testing")]
 pub(crate) mod sim;
@@ -22,6 +24,8 @@ use slotmap::new_key_type;
 pub(crate) use self::frame::Frame;
 pub(crate) use self::paths::{Listening, Paths};
 use self::rdma::Bounce;
+#[cfg(any(test, feature = "__fuzzing"))]
+pub(crate) use self::shm::fuzzing::SHARED_MEMORY;
 use crate::address::Address;
 use crate::counters::Counters;
 use crate::error::DeviceError;

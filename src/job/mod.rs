@@ -4,6 +4,8 @@
 
 mod barrier;
 mod error;
+#[cfg(any(test, feature = "__fuzzing"))]
+pub(crate) mod fuzzing;
 mod launcher;
 mod pmi;
 mod reply;

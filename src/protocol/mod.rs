@@ -15,11 +15,15 @@ mod connect;
 mod connection;
 mod credits;
 mod delivery;
+#[cfg(any(test, feature = "__fuzzing"))]
+pub(crate) mod fuzzing;
 mod handshake;
 #[cfg(feature = "__testing")]
 mod hooks;
 mod incoming;
 mod inject;
+#[cfg(test)]
+pub(crate) mod inspection;
 mod matching;
 mod operations;
 mod outgoing;

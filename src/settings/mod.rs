@@ -1,6 +1,8 @@
 //! Every setting, declared once. The builder's methods, the `VERBLINE_*` variables and the table
 //! in `docs/settings.md` all follow from the list below.
 
+#[cfg(any(test, feature = "__fuzzing"))]
+pub(crate) mod fuzzing;
 mod key;
 mod value;
 
@@ -204,7 +206,11 @@ impl Builder {
         for warning in variables.iter().filter_map(|(name, _)| misspelling(name)) {
             crate::warn(format_args!("{warning}"));
         }
-        let mut settings = Settings::resolve(&self.chosen, &variables)?;
+        self.settings_from(&variables)
+    }
+
+    pub(crate) fn settings_from(&self, variables: &[(String, String)]) -> Result<Settings> {
+        let mut settings = Settings::resolve(&self.chosen, variables)?;
         // An empty key is more likely a command that failed than a wish to let everyone in.
         let is_empty =
             |(name, text): &&(String, String)| *name == variable("key") && text.trim().is_empty();

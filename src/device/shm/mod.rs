@@ -3,6 +3,8 @@
 
 mod bell;
 mod connections;
+#[cfg(any(test, feature = "__fuzzing"))]
+pub(super) mod fuzzing;
 mod host;
 mod ring;
 mod segment;

@@ -1,0 +1,103 @@
+# shellcheck shell=bash disable=SC2154
+# Breaks the code on purpose, in a copy, and expects a model or a fuzzing harness to notice each break.
+# One build holds them all, and each is switched on in its turn.
+
+# each_mutant ACTION: calls ACTION TEST RULE FILE [EXPRESSION REPLACEMENT]..., where a harness has no RULE.
+each_mutant() {
+  local handshake=src/protocol/handshake.rs credits=src/protocol/credits.rs close=src/protocol/close.rs
+  "$1" handshake_head_to_head 'only one connection is made' $handshake \
+    'request.epoch <= ours.epoch' false 'session.epoch > latest.epoch' true
+  "$1" handshake_head_to_head 'without a fault everything arrives' $handshake \
+    'self.dialing() == Some(link)' true
+  "$1" handshake_head_to_head 'both sides keep the same link' $handshake \
+    'self.dialing().or(self.active()) == Some(link)' true
+  "$1" handshake_head_to_head 'messages come once and in order' src/protocol/connect.rs \
+    'std::mem::take(&mut peer.waiting)' 'peer.waiting.drain(..).rev().collect()'
+  "$1" handshake_behind_lost_messages 'a loss is reported' src/protocol/peers.rs \
+    'peer.failure = Some(error.clone())' '()'
+  "$1" handshake_with_a_restart 'a dead process never displaces its successor' $handshake \
+    'answered > activated' true
+  "$1" handshake_with_a_restart 'a restarted process is heard' $handshake \
+    'answered > activated' false
+  "$1" closing_and_coming_back 'the pair can always connect again' $handshake \
+    'request.epoch.max(self.epoch)' request.epoch
+
+  "$1" credits_of_the_least_window 'every wait ends' $credits 'self.held > 1' 'self.held > 0'
+  "$1" credits_of_the_least_window 'without a fault everything arrives' $credits \
+    'self.held > 0' 'self.held > 1'
+  "$1" credits_of_the_least_window 'no run goes on for ever' $credits \
+    'self.owed >= self.window / 2 && self.owed > 2' 'self.owed > 0'
+  "$1" credits_that_grow_and_shrink 'every frame has a buffer' $credits \
+    'self.window -= 1' 'self.owed += 1'
+  "$1" credits_that_grow_and_shrink 'no peer is accused' $credits 'self.window += buffers' '()'
+
+  "$1" closing_behind_data 'a lone close loses nothing' src/protocol/connection.rs \
+    'farewell.heard || drained' true
+  "$1" closing_behind_data 'a close that succeeds has delivered' $close \
+    'peer.undrained = Some(error.clone())' '()'
+  "$1" closing_behind_data 'nothing panics' $close 'self.timers.clear(Timer::Close(link))' '()'
+  "$1" closing_with_no_receives 'closing needs no deadline' $close \
+    'self.incoming[id].awaits_answer()' false
+  "$1" closing_with_no_receives 'a synchronous send that succeeds was received' $close \
+    'Record::RdAck { transfer, declined: true }' 'Record::RdAck { transfer, declined: false }'
+
+  "$1" address_bytes '' src/address.rs 'bytes.iter().all(|&byte| byte == 0)' true
+  "$1" region_key '' src/key.rs 'address.checked_add(len).is_some()' true
+  "$1" greeting '' src/protocol/proof.rs 'mac.verify_truncated_left(proof).is_ok()' true
+  "$1" live_handshake '' src/protocol/proof.rs 'mac.verify_truncated_left(proof).is_ok()' true
+  "$1" frame '' src/protocol/wire/frame.rs 'body.0.is_empty()' true
+  "$1" live_frames '' src/protocol/incoming.rs 'len <= incoming.end - incoming.position' true
+  "$1" pmi '' src/job/pmi.rs 'value < below' true
+  "$1" launcher '' src/job/start.rs 'rank >= size' false
+  "$1" shm '' src/device/shm/segment.rs '!sealed' false
+}
+
+plant() {
+  local file=$3 text
+  number=$((number + 1))
+  shift 3
+  while [ $# -gt 0 ]; do
+    [ "$(grep -oF -- "$1" "$file" | wc -l)" = 1 ] || die "$file does not hold \`$1\` exactly once: mend that mutant"
+    text=$(< "$copy/$file")
+    printf '%s\n' "${text/"$1"/"(if !crate::is_mutant($number) { $1 } else { $2 })"}" > "$copy/$file"
+    shift 2
+  done
+}
+
+hunt() {
+  local test=checks::models::$1 complaint="the rule \"$2\" is broken" log
+  [ -n "$2" ] || test=checks::fuzzing::tests::$1 complaint="${1//_/-} fails on"
+  number=$((number + 1)) log=$out/$number.log
+  if ! MUTANT=$number MODEL_RULE=$2 timeout 300 "$program" --exact "$test" &> "$log" && grep -qF "$complaint" "$log"; then
+    echo "caught by $1${2:+ ($2)}: \`$4\` as \`$5\`"
+  else
+    say "missed by $1${2:+ ($2)}: \`$4\` as \`$5\`; see $log"
+    missed=$((missed + 1))
+  fi
+}
+
+run() {
+  need_build_tools jq
+  local copy=$out/copy number=0 missed=0 program target
+  target=$(cargo metadata --no-deps --format-version 1 | jq -r .target_directory)
+  rm -rf "$copy"
+  mkdir "$copy"
+  cp -a Cargo.* src tests benches examples docs ci ffi fuzz "$copy"
+  # Another version keeps the copy's output apart, while it shares the dependencies' builds.
+  sed -i '0,/^version = "[0-9.]*/s//&-mutants/' "$copy/Cargo.toml"
+  each_mutant plant
+  cat >> "$copy/src/lib.rs" << 'END'
+fn is_mutant(number: u32) -> bool {
+    static CHOSEN: std::sync::OnceLock<Option<u32>> = std::sync::OnceLock::new();
+    *CHOSEN.get_or_init(|| std::env::var("MUTANT").ok()?.parse().ok()) == Some(number)
+}
+END
+  sed -i '1i #![allow(warnings)]' "$copy/src/lib.rs"
+  cargo update --offline --quiet --workspace --manifest-path "$copy/Cargo.toml"
+  program=$(root=$copy cargo_executables .profile.test test --lib --no-run --target-dir "$target")
+  "$program" checks::models:: checks::fuzzing:: &> "$out/0.log" || die "the checks fail with nothing broken: see $out/0.log"
+  number=0
+  each_mutant hunt
+  [ "$missed" = 0 ] || die "$missed of $number breaks went unnoticed"
+  echo "all $number breaks were noticed"
+}

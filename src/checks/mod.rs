@@ -1,0 +1,6 @@
+//! Model checking and fuzzing, both on the real protocol code. `docs/testing.md` describes them.
+
+pub mod fuzzing;
+#[cfg(test)]
+mod models;
+pub(crate) mod rig;

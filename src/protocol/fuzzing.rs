@@ -1,0 +1,63 @@
+//! Fuzzing harnesses for the wire format. `checks/fuzzing/live.rs` feeds it to a whole core.
+
+use super::proof::{JobKey, Transcript};
+use super::wire::{Header, Hello, Purpose, Record, VERSION, Writer};
+use crate::address::Name;
+use crate::checks::fuzzing::{Harness, conversations, padded};
+use crate::device::{FRAME_SIZE, Greeting};
+
+pub(crate) const GREETING: Harness = Harness {
+    name: "greeting",
+    run: greeting,
+    samples: || {
+        let Transcript { request, answer } = sealed();
+        [request, answer, Hello::denial().encode(VERSION)].map(Vec::from).into()
+    },
+};
+
+pub(crate) const FRAME: Harness = Harness { name: "frame", run: frame, samples: conversations };
+
+fn job_key() -> JobKey {
+    JobKey::new(b"a key for fuzzing only", 1)
+}
+
+/// The only request and answer that anyone has proved.
+fn sealed() -> Transcript {
+    let (mut key, name) = (job_key(), Name::new(2, 3));
+    let hello = |purpose| Hello { purpose, name, incarnation: 4, epoch: 5, ..Hello::denial() };
+    let request = key.seal_request(hello(Purpose::Connect).encode(VERSION));
+    Transcript { request, answer: key.seal_answer(&request, hello(Purpose::Lack).encode(VERSION)) }
+}
+
+fn greeting(bytes: &[u8]) -> bool {
+    static SEALED: std::sync::LazyLock<Transcript> = std::sync::LazyLock::new(sealed);
+    let (greeting, key): (Greeting, _) = (padded(bytes), job_key());
+    assert_eq!(key.admits_request(&greeting), greeting == SEALED.request);
+    let said = Transcript { answer: greeting, ..*SEALED };
+    assert_eq!(key.admits_answer(&said), greeting == SEALED.answer);
+    let Ok(hello) = Hello::decode(&greeting, VERSION) else { return false };
+    let again = hello.encode(VERSION);
+    // The other bytes are the proof's.
+    assert_eq!((&again[..7], &again[8..36]), (&greeting[..7], &greeting[8..36]));
+    true
+}
+
+fn frame(bytes: &[u8]) -> bool {
+    let bytes = &bytes[..bytes.len().min(FRAME_SIZE)];
+    let Ok((header, mut records)) = Header::parse(bytes) else { return false };
+    let (mut again, mut used, mut all) = (vec![0; bytes.len()], Header::SIZE, Vec::new());
+    header.write(&mut again);
+    while !records.is_empty() {
+        let quick =
+            { records }.take_eager().map(|(label, payload)| Record::Eager { label, payload });
+        let record = records.take().ok();
+        assert_eq!(quick, record.filter(|record| matches!(record, Record::Eager { .. })));
+        let Some(record) = record else { return false };
+        Writer { frame: &mut again, used: &mut used }.write(record);
+        all.push(record);
+    }
+    let (its_header, mut records) = Header::parse(&again).expect("we wrote it");
+    assert_eq!((its_header, used), (header, bytes.len()));
+    all.into_iter().for_each(|record| assert_eq!(records.take(), Ok(record)));
+    true
+}
