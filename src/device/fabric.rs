@@ -64,6 +64,7 @@ impl Device for Fabric {
         fn frame(self: &mut Self) -> &mut [u8];
         fn send_frame(self: &mut Self, link: LinkId, len: usize, confirm: bool);
         fn flush(self: &mut Self, link: LinkId);
+        fn send_at_once(self: &mut Self, link: LinkId, len: usize, fill: impl FnOnce(&mut [u8])) -> bool;
         fn add_receives(self: &mut Self, link: LinkId, count: u16) -> u16;
         fn repost(self: &mut Self, link: LinkId, frame: Frame) -> bool;
         fn retire(self: &mut Self, link: LinkId, frame: Frame);

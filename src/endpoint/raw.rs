@@ -106,14 +106,11 @@ impl Endpoint {
                 "an injected message cannot be synchronous or longer than INJECT_LIMIT: use `post_send`",
             ));
         }
-        let injection = self.shared.with(|state| {
-            let injection = state.core.inject(to, envelope.label, data);
-            if matches!(injection, Ok(Injection::NeedsCopy)) {
-                state.send_copy(to, envelope, data);
-            }
-            injection
-        });
-        Ok(injection? != Injection::Busy)
+        let sent = self.shared.try_quietly(
+            #[inline(always)]
+            |state| state.core.inject_alone(to, envelope.label, data).then_some(()),
+        );
+        sent.map_or_else(|state| inject_behind(state, to, envelope, data), |()| Ok(true))
     }
 
     /// Starts an active message, like [`Endpoint::isend_active`]. Its end, or any error, comes from
@@ -308,6 +305,17 @@ unsafe fn post_any_receive(state: Quiet<'_>, filter: Filter, iovs: &[IoVec], use
         // SAFETY: the caller keeps the memory until the operation has ended.
         let op = state.start_receive(&filter, |layout| unsafe { describe(iovs, layout) });
         state.core.complete_with(op, user);
+    })
+}
+
+#[inline(never)]
+fn inject_behind(state: Quiet<'_>, to: Peer, envelope: Envelope, data: &[u8]) -> Result<bool> {
+    state.then(|state| {
+        let injection = state.core.inject_behind(to, envelope.label, data)?;
+        if injection == Injection::NeedsCopy {
+            state.send_copy(to, envelope, data);
+        }
+        Ok(injection != Injection::Busy)
     })
 }
 

@@ -99,9 +99,7 @@ impl<D: Device> Core<D> {
         let records = batch.records();
         self.device.frame()[*used..][..records.len()].copy_from_slice(records);
         *used += records.len();
-        self.counters.messages_sent += batch.len() as u64;
-        self.counters.bytes_sent += batch.payload as u64;
-        self.counters.bytes_copied += batch.payload as u64;
+        self.count_sent(batch.len(), batch.payload);
         batch.ops.iter().for_each(|&op| self.end(op));
         self.retire_batch(batch);
         true

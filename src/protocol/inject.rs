@@ -2,7 +2,7 @@
 
 use super::Core;
 use super::sends::Small;
-use super::wire::{Header, Record, Writer};
+use super::wire::{Header, Record};
 use crate::address::Peer;
 use crate::device::{Device, Lane, LinkId};
 use crate::error::{Error, Result};
@@ -21,24 +21,15 @@ pub(crate) enum Injection {
 }
 
 impl<D: Device> Core<D> {
-    /// `data` fits in one frame.
+    /// Sends `data`, which fits in one frame, if nothing is in its way. This makes no news.
     #[inline(always)]
-    pub fn inject(&mut self, to: Peer, label: Label, data: &[u8]) -> Result<Injection> {
-        match self.link(to) {
-            Some(link) if self.inject_alone(link, label, data) => Ok(Injection::Sent),
-            _ => self.inject_behind(to, label, data),
-        }
-    }
-
-    #[inline(always)]
-    fn inject_alone(&mut self, link: LinkId, label: Label, data: &[u8]) -> bool {
+    pub fn inject_alone(&mut self, to: Peer, label: Label, data: &[u8]) -> bool {
         // `send_alone` ends nothing, so the word is not used.
-        self.send_alone(link, label, Small::Bytes(data, 0))
+        self.link(to).is_some_and(|link| self.send_alone(link, label, Small::Bytes(data, 0)))
     }
 
     /// For a peer that is not connected, not idle or short of something.
-    #[inline(never)]
-    fn inject_behind(&mut self, to: Peer, label: Label, data: &[u8]) -> Result<Injection> {
+    pub fn inject_behind(&mut self, to: Peer, label: Label, data: &[u8]) -> Result<Injection> {
         if self.closed {
             return Err(Error::Closed);
         }
@@ -62,15 +53,12 @@ impl<D: Device> Core<D> {
         {
             return Ok(Injection::Busy);
         }
-        let mut used = Header::SIZE;
-        Writer { frame: self.device.frame(), used: &mut used }
-            .write_with_room(Record::Eager { label, payload: &[] }, data.len())
+        let len = Header::SIZE + Record::eager_overhead(&label) + data.len();
+        Record::write_eager(&mut self.device.frame()[Header::SIZE..len], label)
             .copy_from_slice(data);
-        self.seal_frame(link, used, Lane::Data, false);
+        self.seal_frame(link, len, Lane::Data, false);
         self.flush(link);
-        self.counters.messages_sent += 1;
-        self.counters.bytes_sent += data.len() as u64;
-        self.counters.bytes_copied += data.len() as u64;
+        self.count_sent(1, data.len());
         Ok(Injection::Sent)
     }
 

@@ -220,10 +220,16 @@ impl<D: Device> Core<D> {
         if sent {
             connection.reposts = 0;
             self.counters.frames_sent += 1;
-            self.counters.messages_sent += 1;
-            self.counters.bytes_sent += len as u64;
-            self.counters.bytes_copied += len as u64;
+            self.count_sent(1, len);
         }
         sent
+    }
+
+    /// Counts messages that were copied whole into frames.
+    #[inline(always)]
+    pub(super) fn count_sent(&mut self, messages: usize, bytes: usize) {
+        self.counters.messages_sent += messages as u64;
+        self.counters.bytes_sent += bytes as u64;
+        self.counters.bytes_copied += bytes as u64;
     }
 }

@@ -111,7 +111,7 @@ settings! {
     /// Send buffers, which all connections on a device share.
     send_buffers(usize): usize = 96, Count(4..=65536);
     /// The most receive buffers that one connection's credit window grows to.
-    max_credits(usize): usize = 63, Count(4..=4096);
+    max_credits(usize): usize = 31, Count(4..=4096);
     /// Receive buffers that all credit windows together may add to their first four.
     spare_credits(usize): usize = 192, Count(0..=MIB);
     /// Memory windows, or per-transfer regions, in use at once on a device.

@@ -6,12 +6,21 @@ use super::link::{Held, decode};
 use crate::device::{Event, FRAME_SIZE, Frame, LinkId, Loss};
 
 impl<A: Adapter> Rdma<A> {
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn poll_batch(&mut self) -> bool {
         self.completions.clear();
         for rail in self.rails.iter_mut() {
             rail.queues.poll(&mut self.adapter, &mut self.completions);
         }
+        let found = !self.completions.is_empty();
+        if found {
+            self.sort_completions();
+        }
+        found
+    }
+
+    #[inline(never)]
+    fn sort_completions(&mut self) {
         for index in 0..self.completions.len() {
             let completion = self.completions[index];
             let (id, is_receive) = decode(completion.id);
@@ -33,7 +42,6 @@ impl<A: Adapter> Rdma<A> {
                 Err(reason) => self.lose(id, Loss::Work(reason)),
             }
         }
-        !self.completions.is_empty()
     }
 
     #[inline(never)]

@@ -83,12 +83,14 @@ impl Rails {
 impl std::ops::Index<NicId> for Rails {
     type Output = Rail;
 
+    #[inline(always)]
     fn index(&self, nic: NicId) -> &Rail {
         self.0[nic].as_ref().expect("a link's rail is open")
     }
 }
 
 impl std::ops::IndexMut<NicId> for Rails {
+    #[inline(always)]
     fn index_mut(&mut self, nic: NicId) -> &mut Rail {
         self.0[nic].as_mut().expect("a link's rail is open")
     }

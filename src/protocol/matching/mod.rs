@@ -8,6 +8,8 @@ mod list;
 mod posted;
 mod unexpected;
 
+use slotmap::{Key as _, KeyData};
+
 pub(super) use self::posted::{Numbered, Posted};
 pub(super) use self::unexpected::Unexpected;
 use crate::address::PeerKey;
@@ -27,38 +29,72 @@ pub(super) struct Heading {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Shape {
     any_source: bool,
-    ignore: u64,
+    /// The tag bits that count.
+    mask: u64,
 }
 
+/// A filter as four words, which are quick to store and to compare.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Key {
-    shape: Shape,
-    source: PeerKey,
-    context: Context,
     tag: u64,
+    mask: u64,
+    /// A peer's key, or [`ANY_SOURCE`].
+    source: u64,
+    context: u64,
+}
+
+/// No key has these bits.
+const ANY_SOURCE: u64 = 0;
+
+#[inline(always)]
+fn context_bits(context: Context) -> u64 {
+    u64::from(context.id) | u64::from(context.active) << 32
+}
+
+#[inline(always)]
+fn source_bits(source: PeerKey) -> u64 {
+    source.data().as_ffi()
 }
 
 impl Shape {
     #[inline]
     fn key(self, heading: Heading) -> Key {
-        let source = if self.any_source { PeerKey::default() } else { heading.source };
-        Key { shape: self, source, context: heading.context, tag: heading.tag & !self.ignore }
+        Key {
+            tag: heading.tag & self.mask,
+            mask: self.mask,
+            source: if self.any_source { ANY_SOURCE } else { source_bits(heading.source) },
+            context: context_bits(heading.context),
+        }
     }
 }
 
 impl Key {
-    #[inline]
+    #[inline(always)]
     fn of(filter: &Filter) -> Self {
-        let source = filter.source.map(|peer| peer.key()).unwrap_or_default();
-        let shape = Shape { any_source: filter.source.is_none(), ignore: filter.ignore };
-        shape.key(Heading { source, context: filter.context, tag: filter.tag })
+        Self {
+            tag: filter.tag & !filter.ignore,
+            mask: !filter.ignore,
+            source: filter.source.map_or(ANY_SOURCE, |peer| source_bits(peer.key())),
+            context: context_bits(filter.context),
+        }
     }
 
-    #[inline]
+    fn shape(&self) -> Shape {
+        Shape { any_source: self.source == ANY_SOURCE, mask: self.mask }
+    }
+
+    /// What it asks for. A wildcard's source is the null key.
+    fn heading(&self) -> Heading {
+        let context = Context { id: self.context as u32, active: self.context >> 32 != 0 };
+        let named = (self.source != ANY_SOURCE).then(|| KeyData::from_ffi(self.source).into());
+        Heading { source: named.unwrap_or_default(), context, tag: self.tag }
+    }
+
+    #[inline(always)]
     fn matches(&self, heading: Heading) -> bool {
-        (heading.tag & !self.shape.ignore) == self.tag
-            && heading.context == self.context
-            && (heading.source == self.source || self.shape.any_source)
+        heading.tag & self.mask == self.tag
+            && context_bits(heading.context) == self.context
+            && (source_bits(heading.source) == self.source || self.source == ANY_SOURCE)
     }
 }
 

@@ -6,7 +6,7 @@
 use super::list::{Index, Queue};
 use super::{Heading, Key, SCAN, Shape};
 use crate::address::PeerKey;
-use crate::message::{Context, Filter};
+use crate::message::Filter;
 
 /// Contexts are counted in this many classes.
 const CLASSES: usize = 8;
@@ -43,13 +43,13 @@ impl Turn<'_> {
     /// Whether it matches, and no older receive can.
     #[inline(always)]
     pub fn accepts(&self, heading: Heading) -> bool {
-        self.key.matches(heading) && self.classes[class(heading.context)] == 0
+        self.key.matches(heading) && self.classes[class(heading.context.id)] == 0
     }
 }
 
 #[inline(always)]
-fn class(context: Context) -> usize {
-    context.id as usize % CLASSES
+fn class(context: u32) -> usize {
+    context as usize % CLASSES
 }
 
 impl<T: Numbered> Posted<T> {
@@ -128,7 +128,7 @@ impl<T: Numbered> Posted<T> {
     fn queue_line(&mut self) {
         for (key, receive) in self.line.drain(..).skip(std::mem::take(&mut self.front)) {
             let number = receive.number();
-            self.classes[class(key.context)] += 1;
+            self.classes[class(key.context as u32)] += 1;
             let place = self.queue.push((key, receive));
             if let Some(number) = number {
                 if self.places.len() <= number {
@@ -140,7 +140,7 @@ impl<T: Numbered> Posted<T> {
     }
 
     fn search(&mut self, heading: Heading) -> Option<u32> {
-        if self.classes[class(heading.context)] == 0 {
+        if self.classes[class(heading.context.id)] == 0 {
             return None;
         }
         let early = self.queue.iter().take(SCAN).find(|(_, (key, _))| key.matches(heading));
@@ -151,9 +151,9 @@ impl<T: Numbered> Posted<T> {
     #[inline(never)]
     fn look_up(&mut self, heading: Heading) -> Option<u32> {
         self.index.catch_up(&self.queue, |&(key, _)| {
-            match self.shapes.iter_mut().find(|(shape, _)| *shape == key.shape) {
+            match self.shapes.iter_mut().find(|(shape, _)| *shape == key.shape()) {
                 Some((_, count)) => *count += 1,
-                None => self.shapes.push((key.shape, 1)),
+                None => self.shapes.push((key.shape(), 1)),
             }
             key
         });
@@ -178,11 +178,11 @@ impl<T: Numbered> Posted<T> {
     fn remove_at(&mut self, place: u32) -> T {
         let indexed = self.index.covers(self.queue.serial(place));
         let (key, receive) = self.queue.remove(place);
-        self.classes[class(key.context)] -= 1;
+        self.classes[class(key.context as u32)] -= 1;
         if indexed {
             self.index.remove(key, place);
             self.shapes.retain_mut(|(shape, count)| {
-                *count -= usize::from(*shape == key.shape);
+                *count -= usize::from(*shape == key.shape());
                 *count > 0
             });
         }
@@ -193,15 +193,13 @@ impl<T: Numbered> Posted<T> {
     /// wildcard's source is the null key.
     pub fn iter(&self) -> impl Iterator<Item = (Heading, u64, &T)> {
         let entries = self.queue.iter().map(|(_, entry)| entry).chain(&self.line[self.front..]);
-        entries.map(|&(Key { shape, source, context, tag }, ref receive)| {
-            (Heading { source, context, tag }, shape.ignore, receive)
-        })
+        entries.map(|(key, receive)| (key.heading(), !key.mask, receive))
     }
 
     /// Takes the receives that name `source`, or all of them.
     pub fn drain(&mut self, source: Option<PeerKey>) -> Vec<T> {
         self.queue_line();
-        let named = |key: &Key| source.is_none_or(|source| key.source == source);
+        let named = |key: &Key| source.is_none_or(|source| key.heading().source == source);
         let places: Vec<u32> =
             self.queue.iter().filter(|(_, (key, _))| named(key)).map(|(place, _)| place).collect();
         places.into_iter().map(|place| self.remove_at(place)).collect()

@@ -47,13 +47,13 @@ impl<T> Unexpected<T> {
 
     #[inline(never)]
     fn look_up(&mut self, key: Key) -> Option<u32> {
-        match self.indexes.iter().position(|(shape, _)| *shape == key.shape) {
+        match self.indexes.iter().position(|(shape, _)| *shape == key.shape()) {
             Some(found) => self.indexes[found..].rotate_left(1),
             None => {
                 if self.indexes.len() == MAX_INDEXES {
                     self.indexes.remove(0);
                 }
-                self.indexes.push((key.shape, Index::default()));
+                self.indexes.push((key.shape(), Index::default()));
             }
         }
         let (shape, index) = self.indexes.last_mut()?;
