@@ -67,24 +67,27 @@ impl<B: Send + 'static> Request<B> {
         quick: impl FnOnce(&mut State, &mut B) -> Option<OpId>,
         start: impl FnOnce(&mut State, &mut B) -> OpId,
     ) -> Self {
+        // The buffer goes by value, so that the quick way can keep it in registers.
         #[inline(never)]
         fn slowly<B>(
             state: Quiet<'_>,
-            buffer: &mut B,
+            mut buffer: MaybeUninit<B>,
             start: impl FnOnce(&mut State, &mut B) -> OpId,
-        ) -> OpId {
-            state.then(|state| start(state, buffer))
+        ) -> (OpId, MaybeUninit<B>) {
+            // SAFETY: it is always initialised.
+            (state.then(|state| start(state, unsafe { buffer.assume_init_mut() })), buffer)
         }
         // A panic from here on leaks the buffer, since the operation may have begun.
         let mut buffer = MaybeUninit::new(buffer);
-        // SAFETY: it was just initialised.
-        let lent = unsafe { buffer.assume_init_mut() };
-        let op = shared
-            .try_quietly(
-                #[inline(always)]
-                |state| quick(state, lent),
-            )
-            .unwrap_or_else(|state| slowly(state, lent, start));
+        let quickly = shared.try_quietly(
+            #[inline(always)]
+            // SAFETY: it is always initialised.
+            |state| quick(state, unsafe { buffer.assume_init_mut() }),
+        );
+        let (op, buffer) = match quickly {
+            Ok(op) => (op, buffer),
+            Err(state) => slowly(state, buffer, start),
+        };
         Self { shared: shared.clone(), op, buffer: Some(Lent(buffer)) }
     }
 

@@ -274,6 +274,10 @@ impl<D: Device> Core<D> {
                 self.take_event();
                 continue;
             }
+            if self.readers.len() | self.unpinned.len() | self.starved.len() | self.dirty.len() == 0
+            {
+                return;
+            }
             self.resume_waiters();
             self.pump_dirty();
             // Sending can raise events too, such as a region revoked at once.

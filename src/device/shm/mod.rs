@@ -30,8 +30,8 @@ use self::ring::{INLINE_SIZE, Inbound, MAX_WINDOW, Outbound};
 use self::single_copy::Process;
 use self::socket::Socket;
 use super::{
-    Bounce, Busy, Capabilities, Device, Door, Doors, Event, ExposureId, FRAME_SIZE, Frame,
-    Greeting, Lane, LinkId, Loss, Remote,
+    Busy, Capabilities, Device, Door, Doors, Event, ExposureId, FRAME_SIZE, Frame, Greeting, Lane,
+    LinkId, Loss, Remote,
 };
 use crate::address::{Address, Local};
 use crate::counters::Counters;
@@ -65,6 +65,8 @@ pub(crate) struct Shm {
     listed: Vec<LinkId>,
     turn: usize,
     batch: u32,
+    /// The stamp that the last poll saw, until its frame is taken.
+    found: Option<(LinkId, u64)>,
     polls: u32,
     /// The count of polls when the last frame came.
     busy_poll: u32,
@@ -76,9 +78,9 @@ pub(crate) struct Shm {
 
     /// The start of the open frame.
     open_frame: usize,
-    /// Where each arriving frame is copied, unless that is lent out, and its memory.
-    landing: Option<Bounce>,
-    _landing_memory: MmapRaw,
+    /// Where each arriving frame is copied, and whether one is there now.
+    landing: MmapRaw,
+    landing_lent: bool,
     events: VecDeque<Event>,
     counters: Counters,
 }
@@ -174,15 +176,15 @@ impl Shm {
             listed: Vec::new(),
             turn: 0,
             batch: 0,
+            found: None,
             polls: 0,
             busy_poll: 0,
             hurried: Vec::new(),
             bytes_read: 0,
             awaiting_room: Vec::new(),
             open_frame: 0,
-            // SAFETY: the mapping is one frame long, and lasts as long as the device.
-            landing: Some(unsafe { Bounce::unregistered(landing.as_mut_ptr()) }),
-            _landing_memory: landing,
+            landing,
+            landing_lent: false,
             events: VecDeque::with_capacity(64),
             counters: Counters::default(),
         })
@@ -342,13 +344,13 @@ impl Device for Shm {
     }
 
     #[inline(always)]
-    fn repost(&mut self, _: LinkId, frame: Frame) -> bool {
-        self.landing = Some(frame.buffer);
+    fn repost(&mut self, _: LinkId, _: Frame) -> bool {
+        self.landing_lent = false;
         false
     }
 
-    fn retire(&mut self, link: LinkId, frame: Frame) {
-        self.landing = Some(frame.buffer);
+    fn retire(&mut self, link: LinkId, _: Frame) {
+        self.landing_lent = false;
         self.links.get_mut(link).into_iter().for_each(|link| link.window -= 1);
     }
 
@@ -367,7 +369,8 @@ impl Device for Shm {
     #[inline(always)]
     fn poll(&mut self) -> bool {
         self.start_pass();
-        self.find_frame().is_some() || self.has_events()
+        self.found = self.find_frame();
+        self.found.is_some() || self.has_events()
     }
 
     fn service(&mut self) {
@@ -382,7 +385,7 @@ impl Device for Shm {
 
     #[inline(always)]
     fn shorten_batch(&mut self) {
-        self.batch = 0;
+        self.end_turn();
     }
 
     #[inline(always)]

@@ -11,7 +11,7 @@ use std::sync::atomic::{Ordering, fence};
 
 use super::bell::BITS;
 use super::{Link, Shm};
-use crate::device::{Event, Frame, LinkId, Loss};
+use crate::device::{Bounce, Event, Frame, LinkId, Loss};
 
 /// Frames that one poll takes from one ring.
 const BATCH: u32 = 32;
@@ -60,6 +60,7 @@ impl Shm {
     pub(super) fn unlist(&mut self, id: LinkId) {
         let Some(place) = self.listed.iter().position(|&listed| listed == id) else { return };
         self.listed.remove(place);
+        self.found = None;
         self.turn -= usize::from(place < self.turn);
     }
 
@@ -83,14 +84,21 @@ impl Shm {
     pub(super) fn find_frame(&mut self) -> Option<(LinkId, u64)> {
         while let Some(&id) = self.listed.get(self.turn) {
             let link = &self.links[id];
-            match (self.batch > 0).then(|| link.inbound.peek()) {
-                Some(Some(stamp)) => return Some((id, stamp)),
-                Some(None) if link.lost || !link.watching => self.dismiss(id),
-                _ => self.turn += 1,
+            match link.inbound.peek() {
+                Some(stamp) => return Some((id, stamp)),
+                None if link.lost || !link.watching => self.dismiss(id),
+                None => self.turn += 1,
             }
             self.batch = BATCH;
         }
         None
+    }
+
+    /// Goes on to the next ring, if this one has had a frame taken.
+    #[inline(always)]
+    pub(super) fn end_turn(&mut self) {
+        self.turn += usize::from(self.batch < BATCH);
+        self.batch = BATCH;
     }
 
     /// Takes an empty ring off the list.
@@ -105,19 +113,21 @@ impl Shm {
 
     #[inline(always)]
     pub(super) fn take_frame(&mut self) -> Option<(LinkId, Frame)> {
-        let (id, stamp) = self.find_frame()?;
-        let (link, buffer) = (&mut self.links[id], self.landing.as_ref()?);
-        let was_waiting = self.polls.wrapping_sub(self.busy_poll) > WAITING_POLLS;
-        self.busy_poll = self.polls;
-        self.batch -= 1;
+        let (id, stamp) = self.found.take().or_else(
+            #[inline(always)]
+            || self.find_frame(),
+        )?;
+        assert!(!self.landing_lent, "one frame is read at a time");
+        let (link, start) = (&mut self.links[id], self.landing.as_mut_ptr());
         // An answer that we were waiting for is likely to be alone, and to be answered in turn.
         // Looking at the next cell, and fetching ours, would each cost a cache miss on the way.
-        if std::mem::take(&mut link.has_asked) && was_waiting {
+        let was_waiting = self.polls.wrapping_sub(self.busy_poll) > WAITING_POLLS;
+        let is_answer = std::mem::take(&mut link.has_asked) && was_waiting;
+        if is_answer {
             link.outbound.prepare_cell();
-            self.batch = 0;
         }
-        // SAFETY: a bounce buffer holds a frame, and nobody else has this one.
-        let Ok(len) = (unsafe { link.inbound.take(stamp, buffer.start(), &link.outbound) }) else {
+        // SAFETY: the landing holds a frame, and nobody has it.
+        let Ok(len) = (unsafe { link.inbound.take(stamp, start, &link.outbound) }) else {
             self.events.push_back(Event::Lost { link: id, loss: Loss::Corrupt });
             return None;
         };
@@ -125,7 +135,12 @@ impl Shm {
         if !link.watching && !self.bell.is_asleep() {
             link.set_watching(true);
         }
-        Some((id, Frame { nic: 0, buffer: self.landing.take()?, len }))
+        (self.busy_poll, self.batch, self.landing_lent) = (self.polls, self.batch - 1, true);
+        if is_answer || self.batch == 0 {
+            self.end_turn();
+        }
+        // SAFETY: the landing lasts as long as the device, and is lent until this frame comes back.
+        Some((id, Frame { nic: 0, buffer: unsafe { Bounce::unregistered(start) }, len }))
     }
 
     #[inline(never)]
