@@ -220,10 +220,14 @@ impl Endpoint {
     }
 
     /// Polls once, appends at most `max` completions of posted operations to `into`, and returns
-    /// how many.
+    /// how many. It is quickest if `into` is empty, and kept from one call to the next.
+    ///
+    /// While new receives find their messages waiting, it returns those and takes in no more.
     pub fn poll(&self, into: &mut Vec<Completion>, max: usize) -> usize {
         let taken = self.shared.with(|state| {
-            state.core.progress();
+            if !state.core.is_catching_up() {
+                state.core.progress();
+            }
             (!state.has_active_work()).then(|| state.core.completions.take(into, max))
         });
         taken.unwrap_or_else(|| {

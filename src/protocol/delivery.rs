@@ -189,9 +189,20 @@ impl<D: Device> Core<D> {
             }
             Ok(Some(place)) => {
                 let arrival = self.unexpected.remove(place);
+                self.catching_up = true;
                 self.deliver(arrival, op);
             }
             Err(error) => self.fail(op, error),
+        }
+    }
+
+    /// Whether a poll for completions should leave the device alone. A receiver that has fallen
+    /// behind would otherwise take in messages faster than it receives them, and never catch up.
+    #[inline(always)]
+    pub fn is_catching_up(&mut self) -> bool {
+        self.catching_up && {
+            self.catching_up = false;
+            !self.unexpected.is_empty() && !self.completions.is_empty() && self.dirty.is_empty()
         }
     }
 

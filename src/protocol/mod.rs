@@ -132,6 +132,8 @@ pub(crate) struct Core<D> {
     pub active_arrived: bool,
     posted: Posted<Receiver>,
     unexpected: Unexpected<Arrival>,
+    /// Whether a receive has found its message waiting since [`Core::is_catching_up`] last asked.
+    catching_up: bool,
     claims: SlotMap<ClaimId, Arrival>,
     backlog: Backlog,
     outgoing: SlotMap<OutgoingId, Outgoing>,
@@ -203,6 +205,7 @@ impl<D: Device> Core<D> {
             active_arrived: false,
             posted: Posted::new(),
             unexpected: Unexpected::new(),
+            catching_up: false,
             claims: SlotMap::with_key(),
             backlog: Backlog::default(),
             outgoing: SlotMap::with_key(),

@@ -36,6 +36,7 @@ mod matching;
 mod messages;
 mod misbehaving;
 mod one_sided;
+mod raw_bursts;
 mod raw_layer;
 mod regions;
 mod requests;
@@ -83,6 +84,7 @@ fn main() -> std::process::ExitCode {
         messages::CASES,
         misbehaving::CASES,
         one_sided::CASES,
+        raw_bursts::CASES,
         raw_layer::CASES,
         regions::CASES,
         requests::CASES,

@@ -1,0 +1,146 @@
+//! Small sends and receives of the raw layer, which have no operation behind them.
+
+use verbline::raw::{Completion, IoVec};
+
+use crate::prelude::*;
+
+pub const CASES: &[Case] = &[
+    case!(a_burst_keeps_its_order_among_other_sends),
+    case!(polls_with_little_room_return_each_completion_once),
+    case!(posted_receives_take_long_short_and_disordered_messages),
+    case!(held_sends_fail_with_their_peer).simulated(),
+    case!(a_removed_peer_takes_no_more_sends),
+    case!(a_receiver_that_has_fallen_behind_catches_up).simulated(),
+];
+
+/// Buffers that outlive every endpoint of a test.
+struct Buffers(Vec<Vec<u8>>);
+
+impl Buffers {
+    fn iov(&mut self, index: usize) -> [IoVec; 1] {
+        [IoVec { base: self.0[index].as_mut_ptr(), len: self.0[index].len() }]
+    }
+
+    fn send(&mut self, from: &Node, to: Peer, envelope: impl Into<Envelope>, index: usize) {
+        // SAFETY: no test touches a buffer until its completion.
+        unsafe { from.post_send(to, envelope, &self.iov(index), index as u64) }
+    }
+
+    fn receive(&mut self, at: &Node, filter: impl Into<Filter>, index: usize) {
+        // SAFETY: as in `send`.
+        unsafe { at.post_recv(filter, &self.iov(index), index as u64) }
+    }
+}
+
+fn patterns(count: u64, len: impl Fn(u64) -> usize) -> Buffers {
+    Buffers((0..count).map(|id| pattern(id, len(id))).collect())
+}
+
+fn collect(w: &World, at: &Node, count: usize, max: usize) -> Vec<Completion> {
+    let mut done = Vec::new();
+    w.until(|| {
+        assert!(at.poll(&mut done, max) <= max);
+        done.len() >= count
+    });
+    done
+}
+
+fn words(done: &[Completion]) -> Vec<u64> {
+    done.iter().map(|completion| completion.user).collect()
+}
+
+fn a_burst_keeps_its_order_among_other_sends(w: &World) {
+    let len = |id| [8, 0, 1500, 8, 3000, 17, 2000, 2000, 40 * KIB, 8, 8][id as usize % 11];
+    let mut buffers = patterns(330, len);
+    let (a, b) = w.connected(Endpoint::builder().max_credits(4));
+    let (peer, mut requests) = (a.peer(&b), Vec::new());
+    for id in 0..330 {
+        let envelope = Envelope::new(1).data(id);
+        match id % 3 {
+            0 => requests.push(a.isend(peer, envelope, pattern(id, len(id)))),
+            _ => buffers.send(&a, peer, envelope, id as usize),
+        }
+    }
+    for id in 0..330 {
+        assert_eq!(w.expect(b.irecv(1, vec![0; 40 * KIB]), id, len(id)).data, Some(id));
+    }
+    w.finish(requests);
+    for Completion { user, result, .. } in collect(w, &a, 220, usize::MAX) {
+        assert_eq!(result.map(|status| (status.data, status.len)), Ok((Some(user), len(user))));
+    }
+}
+
+fn polls_with_little_room_return_each_completion_once(w: &World) {
+    let (mut from, mut into) = (patterns(300, |_| 8), Buffers(vec![vec![0; 8]; 300]));
+    let (a, b) = w.connected(Endpoint::builder());
+    (0..300).for_each(|index| into.receive(&b, 1, index));
+    (0..300).for_each(|index| from.send(&a, a.peer(&b), 1, index));
+    for (node, max) in [(&a, 7), (&b, 1)] {
+        assert_eq!(words(&collect(w, node, 300, max)), Vec::from_iter(0..300));
+        assert_eq!(node.poll(&mut Vec::new(), max), 0);
+    }
+    assert_eq!(from.0, into.0);
+}
+
+fn posted_receives_take_long_short_and_disordered_messages(w: &World) {
+    let mut into = Buffers([8, 8, 100 * KIB, 4, 8].map(|len| vec![0; len]).into());
+    let (a, b) = w.connected(Endpoint::builder());
+    (0..4).for_each(|index| into.receive(&b, index as u64, index));
+    into.receive(&b, Filter::any(), 4);
+    // The wildcard is the newest receive, so it gets only the second message with tag 1.
+    let messages = [(1, 1, 8), (4, 1, 8), (0, 0, 8), (3, 3, 8), (2, 2, 100 * KIB)];
+    let sends = messages.map(|(id, tag, len)| a.isend(a.peer(&b), tag, pattern(id, len)));
+    let done = collect(w, &b, 5, usize::MAX);
+    assert_eq!(words(&done), [1, 4, 0, 3, 2]);
+    assert!(matches!(done[3].result, Err(Error::Truncated { capacity: 4, .. })));
+    assert_same(&into.0[3], &pattern(3, 8)[..4]);
+    [0, 1, 2, 4].into_iter().for_each(|id| check(id, &into.0[id as usize]));
+    w.finish(sends);
+}
+
+fn held_sends_fail_with_their_peer(w: &World) {
+    let mut buffers = patterns(100, |_| 1000);
+    let (a, b) = w.connected(Endpoint::builder().max_credits(4));
+    let (peer, address) = (a.peer(&b), b.address());
+    testing::crash(b.detach());
+    (0..100).for_each(|index| buffers.send(&a, peer, 1, index));
+    assert!(a.report().contains("sends queued") && !a.report().contains(" 0 sends queued"));
+    let done = collect(w, &a, 100, usize::MAX);
+    assert_eq!(words(&done), Vec::from_iter(0..100));
+    // Only what the credits let out has succeeded.
+    let sent = done.iter().take_while(|completion| completion.result.is_ok()).count();
+    assert_eq!(sent as u64 + 1, a.counters().messages_sent);
+    assert!(sent < 20);
+    done.into_iter().skip(sent).for_each(|completion| _ = cause(completion.result, &address));
+}
+
+fn a_removed_peer_takes_no_more_sends(w: &World) {
+    let mut buffers = patterns(4, |_| 8);
+    let (a, b) = w.connected(Endpoint::builder());
+    let peer = a.peer(&b);
+    (0..2).for_each(|index| buffers.send(&a, peer, 1, index));
+    a.remove_peer(peer).unwrap();
+    buffers.send(&a, peer, 1, 2);
+    buffers.receive(&a, Filter::new(1).source(peer), 3);
+    let errors = collect(w, &a, 4, usize::MAX).into_iter().map(|done| done.result.err());
+    assert!(errors.eq([None, None, Some(Error::UnknownPeer), Some(Error::UnknownPeer)]));
+    (0..2).for_each(|id| _ = w.expect(b.irecv(1, vec![0; 8]), id, 8));
+}
+
+fn a_receiver_that_has_fallen_behind_catches_up(w: &World) {
+    let mut into = Buffers(vec![vec![0; 8]]);
+    let (a, b) = w.connected(Endpoint::builder());
+    let send = |id| a.isend(a.peer(&b), 1, pattern(id, 8));
+    w.finish((0..10).map(send).collect::<Vec<_>>());
+    w.until(|| b.counters().unexpected_messages == 10);
+    let _paused = testing::pause_service(&b);
+    let late = send(10);
+    w.pass(ms(5));
+    for id in 0..11 {
+        into.receive(&b, 1, 0);
+        assert_eq!(b.poll(&mut Vec::new(), 1), 1);
+        check(id, &into.0[0]);
+        assert_eq!(b.counters().unexpected_messages, if id < 9 { 10 } else { 11 });
+    }
+    w.finish([late]);
+}
