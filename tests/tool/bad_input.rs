@@ -27,10 +27,10 @@ pub const ROOT_TESTS: DeviceTests =
     tests![no_device_says_how_to_add_one, no_permission_names_the_file];
 
 /// A copy of the tool that any user can reach, wherever the checkout is.
-struct PublicCopy(PathBuf);
+pub struct PublicCopy(PathBuf);
 
 impl PublicCopy {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let path = std::env::temp_dir().join(format!("verbline-test-{}", std::process::id()));
         fs::copy(TOOL, &path).unwrap();
         fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();
@@ -48,7 +48,7 @@ impl PublicCopy {
     }
 
     /// Runs it after `setup`, in a mount namespace of its own, so that the machine is untouched.
-    fn run_with_mounts(&self, setup: &str, arguments: &str) -> Outcome {
+    pub fn run_with_mounts(&self, setup: &str, arguments: &str) -> Outcome {
         self.run(
             &["unshare", "--mount", "sh", "-ec", &format!("{setup}; exec \"$@\""), "sh"],
             arguments,
@@ -85,6 +85,8 @@ fn no_permission_names_the_file(_: &Device) {
 
 fn an_unknown_device_lists_the_real_ones(device: &Device) {
     run(&mut crate::process::tool("bw -d mlx9_9")).failed(1, &["mlx9_9", device.name()]);
+    device.run("bw -i 99").failed(1, &["no port 99", "give -i one of 1"]);
+    device.run("bw -x 60000").failed(1, &["-x"]);
 }
 
 fn a_locked_memory_limit_of_64_kib_is_named(device: &Device) {

@@ -63,6 +63,14 @@ fn a_bad_flag_gets_one_line_that_names_it() {
         ("bw --op put -b", &["-b", "--op send"]),
         ("bw --op atomic -s 16", &["atomic", "8 bytes"]),
         ("lat host -b", &["-b", "is for `verbline bw`"]),
+        ("bw host -S 16", &["--sl", "15"]),
+        ("bw host --tclass 256", &["--tclass", "255"]),
+        ("bw --transport shm -x 3", &["-x", "--transport verbs"]),
+        ("bw host --csv --plot a.png", &["a.png", ".svg"]),
+        ("matrix -s 0", &["--size", "1 byte"]),
+        ("matrix --threshold 101", &["--threshold", "100"]),
+        ("compare a.json", &["B.json"]),
+        ("doctor host:7 -p 8", &["HOST", "--port"]),
         ("bw -q 65", &["--connections", "64"]),
         ("bw -q 2 --threads 3", &["raise -q"]),
         ("bw --op put --iov 2", &["--iov", "--op send"]),
@@ -94,13 +102,26 @@ fn a_bad_setting_names_its_variable_and_range() {
 }
 
 fn help_lists_every_documented_flag() {
-    let help = run(&mut tool("bw --help")).succeeded().stdout.join("\n");
-    let manual = include_str!("../../docs/tool.md");
     let long_flags = |text: &str| -> std::collections::BTreeSet<String> {
         let words = text.split(|c: char| !c.is_ascii_alphabetic() && c != '-' && c != '_');
         words.filter(|word| word.starts_with("--") && word.len() > 3).map(String::from).collect()
     };
-    let ours = manual.split_once("### Differences from perftest").unwrap().0;
-    let table: String = ours.lines().filter(|line| line.starts_with("| `-")).collect();
-    assert_eq!(long_flags(&help), long_flags(&table));
+    let tables = |manual: &str| {
+        let ours = manual.split("### Differences from perftest").next().unwrap();
+        long_flags(&ours.lines().filter(|line| line.starts_with("| `-")).collect::<String>())
+    };
+    let help = |command: &str| {
+        long_flags(&run(&mut tool(&format!("{command} --help"))).succeeded().stdout.join("\n"))
+    };
+    let shared = tables(include_str!("../../docs/tool.md"));
+    assert_eq!(help("bw"), shared);
+    for (command, manual) in [
+        ("matrix", include_str!("../../docs/matrix.md")),
+        ("compare", include_str!("../../docs/results.md")),
+        ("doctor", include_str!("../../docs/diagnosis.md")),
+        ("selftest", include_str!("../../docs/diagnosis.md")),
+    ] {
+        let undocumented = &(&help(command) - &shared) - &tables(manual);
+        assert!(undocumented.is_empty(), "{command} has {undocumented:?}");
+    }
 }

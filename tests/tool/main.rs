@@ -6,13 +6,17 @@
 
 mod bad_input;
 mod bounds;
+mod diagnosis;
 mod flags;
+#[path = "../support/guest.rs"]
+mod guest;
 #[path = "../support/kernel.rs"]
 mod kernel;
 mod measuring;
 mod process;
 mod relay;
 mod reporting;
+mod results;
 mod serving;
 mod transports;
 mod watching;
@@ -46,15 +50,18 @@ fn main() -> std::process::ExitCode {
     arguments.test_threads.get_or_insert(6);
 
     let mut trials = Vec::new();
-    for &(name, test) in flags::TESTS {
-        trials.push(Trial::test(format!("flags::{name}"), move || {
-            test();
-            Ok(())
-        }));
+    for (group, tests) in [("flags", flags::TESTS), ("results", results::TESTS)] {
+        for &(name, test) in tests {
+            trials.push(Trial::test(format!("{group}::{name}"), move || {
+                test();
+                Ok(())
+            }));
+        }
     }
     let nothing: Lack = |_| None;
     let root: Lack =
         |_| (!process::is_root()).then_some("hiding a device from one process needs root");
+    let guest: Lack = |_| (!guest::is_guest()).then_some(guest::NOT_A_GUEST);
     let ipv6: Lack = |device| {
         let lacking = !kernel::is_softroce(device.name())
             && !device.serve("").hosts.iter().any(|host| host.is_ipv6());
@@ -66,12 +73,16 @@ fn main() -> std::process::ExitCode {
     };
     let reading: Lack =
         |_| (!transports::can_read_each_other()).then_some("the kernel forbids process_vm_readv");
-    let both = [measuring::TESTS, reporting::TESTS, serving::TESTS, bad_input::TESTS]
-        .map(|tests| (tests, nothing));
+    let both =
+        [measuring::TESTS, reporting::TESTS, serving::TESTS, bad_input::TESTS, diagnosis::TESTS]
+            .map(|tests| (tests, nothing));
 
     let groups = [
         (measuring::READING_TESTS, reading),
         (bounds::SHM_TESTS, nothing),
+        (diagnosis::SHM_TESTS, nothing),
+        (diagnosis::NO_DEVICE_TESTS, bare),
+        (results::SHM_TESTS, nothing),
         (measuring::SHM_TESTS, nothing),
         (watching::SHM_TESTS, nothing),
         (reporting::SHM_TESTS, nothing),
@@ -96,6 +107,7 @@ fn main() -> std::process::ExitCode {
         (transports::VERBS_TESTS, nothing),
         (bad_input::VERBS_TESTS, nothing),
         (bad_input::ROOT_TESTS, root),
+        (diagnosis::GUEST_TESTS, guest),
     ];
     for (tests, lack) in both.into_iter().chain(groups) {
         for &(name, test) in tests {

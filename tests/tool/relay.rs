@@ -1,6 +1,7 @@
 //! An endpoint that stands between a real client and a real server and passes their messages on,
 //! so that a test can delay or damage one.
 
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
@@ -20,12 +21,25 @@ pub fn relayed(
     device: &Device,
     server: &Server,
     arguments: &str,
-    meddle: impl FnMut(Passing) + Send,
+    mut meddle: impl FnMut(Passing) + Send,
+) -> Outcome {
+    relayed_in(device, server, device.tool(arguments), |message| {
+        meddle(message);
+        true
+    })
+}
+
+/// The same for any command, where `meddle` also says whether the message goes on.
+pub fn relayed_in(
+    device: &Device,
+    server: &Server,
+    mut client: Command,
+    meddle: impl FnMut(Passing) -> bool + Send,
 ) -> Outcome {
     // Its own thread keeps taking the client's messages while `meddle` holds one up.
     let endpoint = device.builder().progress_thread(true).open().unwrap();
     let server = endpoint.lookup(&server.hosts[0].to_string(), server.port).unwrap();
-    let mut client = device.tool(&format!("{arguments} {}", Device::host_of(&endpoint)));
+    client.arg(Device::host_of(&endpoint));
     let stop = AtomicBool::new(false);
     thread::scope(|scope| {
         let client = scope.spawn(|| run(&mut client));
@@ -36,7 +50,12 @@ pub fn relayed(
     })
 }
 
-fn relay(endpoint: &Endpoint, server: Peer, stop: &AtomicBool, mut meddle: impl FnMut(Passing)) {
+fn relay(
+    endpoint: &Endpoint,
+    server: Peer,
+    stop: &AtomicBool,
+    mut meddle: impl FnMut(Passing) -> bool,
+) {
     let mut client = None;
     loop {
         let Some(claim) = endpoint.claim(Filter::any(), Some(Duration::from_millis(20))).unwrap()
@@ -56,7 +75,9 @@ fn relay(endpoint: &Endpoint, server: Peer, stop: &AtomicBool, mut meddle: impl 
         if from_client {
             client = Some(status.source);
         }
-        meddle(Passing { from_client, bytes: &mut bytes });
+        if !meddle(Passing { from_client, bytes: &mut bytes }) {
+            continue;
+        }
         let envelope = status.data.into_iter().fold(Envelope::new(status.tag), Envelope::data);
         let _ = endpoint.send(if from_client { server } else { client.unwrap() }, envelope, &bytes);
     }

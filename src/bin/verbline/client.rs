@@ -1,21 +1,24 @@
 //! The client: reaches a server, leads it through the plan, and reports each size.
 
 use std::iter;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use verbline::Peer;
 
 use crate::flags::{DEFAULT_PORT, Invocation, Target};
 use crate::link::{Link, Message, Watch, is_shared_memory};
 use crate::loopback::LocalServer;
 use crate::measure::Bench;
-use crate::plan::{Plan, Side};
+use crate::plan::{Memory, Plan, Side};
 use crate::report::{Report, Setup};
 use crate::station::Station;
 use crate::tally::Tally;
-use crate::{say, size, terminal};
+use crate::{output, say, size, terminal};
 
 pub fn run(invocation: &Invocation, target: &Target, report: &Report) -> Result<()> {
     invocation.cpus.check()?;
+    invocation.output().plot.as_deref().map(output::check_writable).transpose()?;
     // Declared before the endpoints, so that the server is still there when they close.
     let local_server;
     let builder = invocation.fabric.builder_for(invocation.connections())?;
@@ -31,25 +34,50 @@ pub fn run(invocation: &Invocation, target: &Target, report: &Report) -> Result<
             endpoint.add_peer(&local_server.address)?
         }
     };
-    let (watch, patience) = (&Watch::new(None), invocation.timeout);
-    let door = Link { station: &stations[0], peer, side: Side::Client, patience, watch };
-    let (plan, server) = (invocation.plan(&endpoint.settings()), door.peer_label());
-    let links = enter(door, &stations, &plan).map_err(|error| door.abandon(error))?;
-    lead(&links, invocation, &plan, server.clone(), report).map_err(|error| {
-        let error = links[0].abandon(error);
-        // The library names the connection's own port, which the user has never seen.
-        match error.downcast_ref() {
-            Some(verbline::Error::Peer { .. }) => {
-                error.context(format!("lost the server at {server}"))
-            }
-            _ => error,
-        }
-    })?;
+    let plan = invocation.plan(&endpoint.settings());
+    let server = endpoint.peer_address(peer)?.sockets()[0].to_string();
+    let talk = |links: &[Link], memory| lead(links, invocation, &plan, server, memory, report);
+    converse(&stations, peer, invocation.timeout, &plan, talk)?;
     stations.into_iter().try_for_each(Station::close)
 }
 
+/// Has the server at `peer` accept the plan, and gives `talk` the links and the server's kind of
+/// memory. If that fails, the server is told why, or its own reason is given.
+pub fn converse(
+    stations: &[Station],
+    peer: Peer,
+    patience: Duration,
+    plan: &Plan,
+    talk: impl FnOnce(&[Link], Memory) -> Result<()>,
+) -> Result<()> {
+    let watch = &Watch::new(None);
+    let door = Link { station: &stations[0], peer, side: Side::Client, patience, watch };
+    let server = door.peer_label();
+    let links = enter(door, stations, plan).map_err(|error| door.abandon(error))?;
+    // The server is now finding out how much memory it can lock.
+    let link = links[0].allowing_for(plan.largest_size() * plan.connections);
+    let outcome = link.receive().and_then(|answer| match answer {
+        Message::Accepted { memory } => talk(&links, memory),
+        _ => Err(link.confused()),
+    });
+    outcome.map_err(|error| match link.abandon(error) {
+        // The library names the connection's own port, which the user has never seen.
+        error if matches!(error.downcast_ref(), Some(verbline::Error::Peer { .. })) => {
+            error.context(format!("lost the server at {server}"))
+        }
+        error => error,
+    })
+}
+
+/// Ends the conversation, and returns both ends' counters.
+pub fn finish(links: &[Link]) -> Result<Tally> {
+    links[0].send(&Message::Finish)?;
+    let Message::Counted(theirs) = links[0].receive()? else { return Err(links[0].confused()) };
+    Ok(Tally::of(links, &theirs))
+}
+
 /// Presents the plan at the server's door, and connects each station to the place that it is given.
-pub fn enter<'a>(door: Link<'a>, stations: &'a [Station], plan: &Plan) -> Result<Vec<Link<'a>>> {
+fn enter<'a>(door: Link<'a>, stations: &'a [Station], plan: &Plan) -> Result<Vec<Link<'a>>> {
     // The address that led here also chooses the network for the other connections.
     let host = door.endpoint().peer_address(door.peer)?.sockets()[0];
     door.send(&Message::Hello(plan.clone()))?;
@@ -73,15 +101,10 @@ fn lead(
     invocation: &Invocation,
     plan: &Plan,
     server: String,
+    server_memory: Memory,
     report: &Report,
 ) -> Result<()> {
     let (link, endpoint) = (links[0], links[0].endpoint());
-    // The server is now finding out how much memory it can lock.
-    let Message::Accepted { memory: server_memory } =
-        link.allowing_for(plan.largest_size() * plan.connections).receive()?
-    else {
-        return Err(link.confused());
-    };
     let route = endpoint
         .route(link.peer)
         .context("the server left before the first measurement: check its log")?;
@@ -121,9 +144,7 @@ fn lead(
         }
     }
     terminal::end();
-    link.send(&Message::Finish)?;
-    let Message::Counted(theirs) = link.receive()? else { return Err(link.confused()) };
-    let counters = Tally::of(links, &theirs);
+    let counters = finish(links)?;
     if let Some(warning) = fallback.filter(|_| counters.get("zero_copy_fallbacks") > 0) {
         say(format_args!("warning: {warning}"));
     }

@@ -64,6 +64,8 @@ pub enum Message {
         memory: Memory,
     },
     Next,
+    /// In place of `Next`, for a self-test.
+    Mirror,
     Ready,
     /// In place of `Ready`, for a one-sided operation: the key of a region with this many slots.
     Exposed {

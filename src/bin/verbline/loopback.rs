@@ -87,6 +87,6 @@ pub fn serve(invocation: &Invocation) -> Result<()> {
         Err(error) => return Ok(writeln!(io::stdout(), "{error}")?),
     };
     writeln!(io::stdout(), "{}", door.endpoint.address())?;
-    let _ = server::serve_one(&door, invocation, Bounds::NONE, |_| ());
+    let _ = server::serve_one(&door, &invocation.terms(Bounds::NONE), |_| ());
     Ok(())
 }

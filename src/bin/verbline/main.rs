@@ -1,18 +1,26 @@
 //! `verbline`: measures bandwidth and latency between two processes, through the library's public
 //! API alone. `docs/tool.md` is its manual.
 
+mod adapters;
 mod client;
+mod compare;
 mod cpu;
+mod doctor;
 mod flags;
 mod link;
 mod loopback;
+mod matrix;
 mod measure;
 mod mpi;
+mod output;
 mod plan;
+mod plot;
 mod report;
+mod selftest;
 mod server;
 mod size;
 mod station;
+mod statistics;
 mod tally;
 mod terminal;
 
@@ -23,7 +31,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 
-use crate::flags::{Invocation, Role, Target, Task};
+use crate::flags::{Invocation, Output, Role, Target, Task};
 use crate::report::Report;
 
 const BAD_FLAG: u8 = 2;
@@ -38,7 +46,12 @@ fn main() -> ExitCode {
             &Role::Server { once, bounds } => server::run(&invocation, once, bounds),
             Role::LoopbackServer => loopback::serve(&invocation),
             Role::Client(target) => measure(&invocation, target),
-        },
+        }
+        .map(|()| 0),
+        Ok(Task::Matrix(command)) => matrix::run(&command).map(|()| 0),
+        Ok(Task::Compare(command)) => compare::run(&command),
+        Ok(Task::Doctor(examination)) => doctor::run(&examination),
+        Ok(Task::Selftest(command)) => selftest::run(&command),
         Ok(Task::Mpi(command)) => return mpi::run(&command),
         Err(error) => return refuse(&error),
     };
@@ -46,7 +59,7 @@ fn main() -> ExitCode {
 }
 
 /// Says why the run failed, if it did, and returns the exit status.
-fn conclude(outcome: Result<()>) -> u8 {
+fn conclude(outcome: Result<u8>) -> u8 {
     let is_closed_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
     match outcome {
         Err(error) if error.downcast_ref().is_some_and(is_closed_pipe) => OUTPUT_CLOSED,
@@ -54,22 +67,22 @@ fn conclude(outcome: Result<()>) -> u8 {
             say(format_args!("error: {error:#}"));
             if terminal::is_interrupted() { INTERRUPTED } else { 1 }
         }
-        Ok(()) if terminal::is_interrupted() => INTERRUPTED,
-        Ok(()) => 0,
+        Ok(_) if terminal::is_interrupted() => INTERRUPTED,
+        Ok(status) => status,
     }
 }
 
 fn measure(invocation: &Invocation, target: &Target) -> Result<()> {
     let finish = |report: &Report, outcome: Result<()>| {
         terminal::end();
-        let written = report.finish(outcome.as_ref().err().map(|error| format!("{error:#}")));
+        let written = report.finish(outcome.as_ref().err());
         outcome.and(written)
     };
-    let report = Arc::new(Report::new(invocation.style));
+    let report = Arc::new(Report::new(invocation.output().clone()));
     let so_far = report.clone();
     terminal::attend(move || {
         let stuck = anyhow!("interrupted while waiting for the server: check that it is running");
-        process::exit(conclude(finish(&so_far, Err(stuck))).into());
+        process::exit(conclude(finish(&so_far, Err(stuck)).map(|()| 0)).into());
     })?;
     finish(&report, client::run(invocation, target, &report))
 }
@@ -82,14 +95,15 @@ fn refuse(error: &clap::Error) -> ExitCode {
     };
     say(format_args!("error: {mistake}"));
     if std::env::args_os().any(|argument| argument == "--json") {
-        let _ = Report::new(report::Style::Json).finish(Some(mistake));
+        let _ =
+            Report::new(Output { json: true, ..Output::default() }).finish(Some(&anyhow!(mistake)));
     }
     BAD_FLAG.into()
 }
 
 /// Writes one line to standard error. Part of it may come from a peer, so control characters go.
 fn say(message: impl Display) {
-    let line = message.to_string().replace(char::is_control, " ");
+    let line = output::plain(&message.to_string());
     let _progress = terminal::clear();
     // One write, so that two processes on a terminal do not mix their lines.
     let _ = io::stderr().write_all(format!("verbline: {line}\n").as_bytes());

@@ -38,6 +38,25 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// One verified round trip at each size.
+    pub fn round_trips(sizes: Vec<usize>) -> Self {
+        Self {
+            test: Test::Lat,
+            op: Op::Send,
+            sizes,
+            limit: Limit::Iterations(1),
+            depth: None,
+            connections: 1,
+            threads: 1,
+            pieces: 1,
+            bidirectional: false,
+            verify: true,
+            seed: fastrand::u64(..),
+            protocol: Protocol::Auto,
+            memory: None,
+        }
+    }
+
     /// Refuses what would take unbounded memory. A server cannot rely on the client's flag parser.
     pub fn check(&self) -> Result<()> {
         ensure!((1..=MAX_SIZES).contains(&self.sizes.len()), "a run takes 1 to {MAX_SIZES} sizes");

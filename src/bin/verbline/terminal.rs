@@ -54,6 +54,15 @@ pub fn attend(give_up: impl FnOnce() + Send + 'static) -> Result<()> {
     thread::Builder::new().spawn(watch).map(drop).context("cannot start a thread")
 }
 
+/// Shows at once what is being done, for work that comes in many short steps.
+pub fn announce(step: &str) {
+    if io::stderr().is_terminal() {
+        let mut progress = clear();
+        let _ = io::stderr().write_all(step.as_bytes());
+        progress.shown = true;
+    }
+}
+
 /// Names what is being done from now on.
 pub fn begin(step: String) {
     SENT.store(0, Relaxed);

@@ -7,6 +7,7 @@ use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, ValueEnum};
 use verbline::{Builder, Endpoint};
 
+use crate::adapters;
 use crate::plan::spelling;
 
 #[derive(Args, Clone)]
@@ -17,6 +18,18 @@ pub struct Fabric {
     /// The RDMA device to use [default: the route decides]
     #[arg(short = 'd', long = "ib-dev", visible_alias = "device", value_parser = NonEmptyStringValueParser::new())]
     pub device: Option<String>,
+    /// Use only this port of the device [default: the route decides]
+    #[arg(short = 'i', long, value_name = "NUMBER")]
+    pub ib_port: Option<u8>,
+    /// Use only the address that has this GID index [default: the route decides]
+    #[arg(short = 'x', long, value_name = "INDEX")]
+    gid_index: Option<u16>,
+    /// The service level of the connections that this end starts, from 0 to 15 [default: the route decides]
+    #[arg(short = 'S', long = "sl", value_name = "LEVEL", value_parser = clap::value_parser!(u8).range(..=15))]
+    service_level: Option<u8>,
+    /// Their traffic class, from 0 to 255: four times the DSCP on RoCE [default: 0]
+    #[arg(short = 'T', long = "tclass", visible_alias = "tos", value_name = "CLASS")]
+    traffic_class: Option<u8>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -38,17 +51,47 @@ impl From<Transport> for verbline::Transport {
 
 impl Fabric {
     pub fn check(&self) -> Result<(), &'static str> {
-        if self.transport == Some(Transport::Shm) && self.device.is_some() {
-            return Err("--transport shm uses no RDMA device: drop -d, or use --transport verbs");
+        let for_verbs = Self { transport: None, ..self.clone() }.arguments();
+        if self.transport == Some(Transport::Shm) && !for_verbs.is_empty() {
+            return Err(
+                "--transport shm uses no RDMA device: drop -d, -i, -x, -S and -T, or use --transport verbs",
+            );
         }
         Ok(())
+    }
+
+    /// Whether the flag, or else the environment, says so.
+    pub fn forces_shared_memory(&self) -> bool {
+        let variable =
+            || Transport::from_str(std::env::var("VERBLINE_TRANSPORT").ok()?.trim(), true).ok();
+        self.transport.or_else(variable) == Some(Transport::Shm)
+    }
+
+    /// The device that the flag, or else the environment, names.
+    pub fn device_name(&self) -> Option<String> {
+        let variable = || Some(std::env::var("VERBLINE_DEVICE").ok()?.trim().to_owned());
+        self.device.clone().or_else(variable).filter(|name| !name.is_empty())
+    }
+
+    pub fn on(&self, device: &str) -> Self {
+        Self { device: Some(device.into()), ..self.clone() }
+    }
+
+    pub fn on_verbs(&self) -> Self {
+        Self { transport: Some(Transport::Verbs), ..self.clone() }
     }
 
     /// The same choices, for a second process.
     pub fn arguments(&self) -> Vec<String> {
         let transport = self.transport.map(|choice| format!("--transport={}", spelling(choice)));
         let device = self.device.as_ref().map(|device| format!("--ib-dev={device}"));
-        [transport, device].into_iter().flatten().collect()
+        let numbers = [
+            self.ib_port.map(|number| format!("--ib-port={number}")),
+            self.gid_index.map(|index| format!("--gid-index={index}")),
+            self.service_level.map(|level| format!("--sl={level}")),
+            self.traffic_class.map(|class| format!("--tclass={class}")),
+        ];
+        [transport, device].into_iter().chain(numbers).flatten().collect()
     }
 
     pub fn builder(&self) -> Result<Builder> {
@@ -58,6 +101,19 @@ impl Fabric {
         }
         if let Some(device) = &self.device {
             builder = builder.device(device);
+        }
+        // The connection manager knows a port and a GID by their IP address.
+        if self.ib_port.is_some() || self.gid_index.is_some() {
+            let (device, address) =
+                adapters::source(self.device_name().as_deref(), self.ib_port, self.gid_index)?;
+            builder = builder.device(&device).listen((address, 0).into());
+        }
+        for (name, value) in
+            [("service_level", self.service_level), ("traffic_class", self.traffic_class)]
+        {
+            if let Some(value) = value {
+                builder = builder.set(name, &value.to_string())?;
+            }
         }
         // The library's deadlines suit a large job. Here a person is waiting.
         if is_unset("VERBLINE_CONNECT_TIMEOUT") {

@@ -5,13 +5,12 @@ use std::time::Duration;
 use clap::builder::{NonEmptyStringValueParser, RangedU64ValueParser};
 use clap::{Args, ValueEnum};
 
-use super::{Fabric, host_and_port, seconds};
+use super::{Fabric, Output, host_and_port, seconds};
 use crate::cpu::Cpus;
 use crate::plan::{
     Limit, MAX_CONNECTIONS, MAX_DEPTH, MAX_PIECES, Memory, Op, Plan, Protocol, Test,
 };
-use crate::report::Style;
-use crate::server::Bounds;
+use crate::server::{Bounds, Terms};
 use crate::size;
 
 #[derive(Args)]
@@ -91,12 +90,8 @@ struct ClientFlags {
     /// Pre-registered or ordinary buffers [default: pool, if it can be locked]
     #[arg(long)]
     memory: Option<Memory>,
-    /// Show bandwidth in Gbit/s (10^9 bits) and not MiB/s (2^20 bytes)
-    #[arg(long = "report_gbits", alias = "report-gbits")]
-    report_gbits: bool,
-    /// Print one JSON document and no table
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    output: Output,
 }
 
 #[derive(Args, Default, PartialEq)]
@@ -142,7 +137,6 @@ pub struct Invocation {
     pub port: Option<u16>,
     pub timeout: Duration,
     pub cpus: Cpus,
-    pub style: Style,
     test: Test,
     client: ClientFlags,
     stream: StreamFlags,
@@ -180,10 +174,21 @@ impl Invocation {
                 },
             },
         };
-        let style =
-            if client.json { Style::Json } else { Style::Table { gigabits: client.report_gbits } };
         let cpus = cpus.unwrap_or_default();
-        Ok(Self { role, fabric, port, timeout, cpus, style, test, client, stream })
+        Ok(Self { role, fabric, port, timeout, cpus, test, client, stream })
+    }
+
+    pub fn output(&self) -> &Output {
+        &self.client.output
+    }
+
+    pub fn terms(&self, bounds: Bounds) -> Terms {
+        Terms {
+            fabric: self.fabric.clone(),
+            patience: self.timeout,
+            cpus: self.cpus.clone(),
+            bounds,
+        }
     }
 
     pub fn has_client_flags(&self) -> bool {

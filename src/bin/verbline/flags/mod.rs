@@ -1,7 +1,9 @@
 //! The command line: its subcommands, and one line for each mistake in it.
 
+mod examination;
 mod fabric;
 mod measure;
+mod output;
 mod perftest;
 
 use std::ffi::OsString;
@@ -10,11 +12,13 @@ use std::time::Duration;
 use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
 
+pub use self::examination::Examination;
 pub use self::fabric::Fabric;
 use self::measure::{Flags, StreamFlags};
 pub use self::measure::{Invocation, Role, Target};
-use crate::mpi;
+pub use self::output::Output;
 use crate::plan::{MAX_DURATION, Test};
+use crate::{compare, matrix, mpi, selftest};
 
 pub const DEFAULT_PORT: u16 = 18515;
 
@@ -42,6 +46,14 @@ enum Command {
         #[command(flatten)]
         flags: Flags,
     },
+    /// Measure every link of a job, and name the slow ones: `mpiexec -n 8 verbline matrix`
+    Matrix(matrix::Command),
+    /// Give the change between two saved results, size by size
+    Compare(compare::Command),
+    /// Check this host, and the path to another, and say how to cure what is wrong
+    Doctor(Examination),
+    /// Try this host's adapter against the rules that Verbline relies on, and write a report
+    Selftest(selftest::Command),
     #[command(flatten)]
     Mpi(mpi::Command),
 }
@@ -49,6 +61,10 @@ enum Command {
 /// What the command line asks for.
 pub enum Task {
     Measure(Box<Invocation>),
+    Matrix(matrix::Command),
+    Compare(compare::Command),
+    Doctor(Examination),
+    Selftest(selftest::Command),
     Mpi(mpi::Command),
 }
 
@@ -56,13 +72,20 @@ pub fn parse(arguments: &[OsString]) -> Result<Task, clap::Error> {
     let line = CommandLine::try_parse_from(arguments)
         .map_err(|error| perftest::advice(&error, arguments).map_or(error, refusal))?;
     let measure = |test, flags, stream| {
-        Invocation::new(test, flags, stream).map(|run| Task::Measure(run.into())).map_err(refusal)
+        Invocation::new(test, flags, stream).map(|run| Task::Measure(run.into()))
     };
-    match line.command {
+    let task = match line.command {
         Command::Bw { flags, stream } => measure(Test::Bw, flags, stream),
         Command::Lat { flags } => measure(Test::Lat, flags, StreamFlags::default()),
+        Command::Matrix(command) => command.fabric.check().map(|()| Task::Matrix(command)),
+        Command::Compare(command) => Ok(Task::Compare(command)),
+        Command::Doctor(mut flags) => flags.settle().map(|()| Task::Doctor(flags)),
+        Command::Selftest(mut command) => {
+            command.examination.settle().map(|()| Task::Selftest(command))
+        }
         Command::Mpi(command) => Ok(Task::Mpi(command)),
-    }
+    };
+    task.map_err(refusal)
 }
 
 fn refusal(mistake: impl std::fmt::Display) -> clap::Error {
@@ -80,8 +103,13 @@ pub fn seconds(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| format!("use a number of seconds from 0.001 to {}", MAX_DURATION.as_secs()))
 }
 
+pub fn percent(text: &str) -> Result<f64, &'static str> {
+    let number = text.strip_suffix('%').unwrap_or(text).parse().ok();
+    number.filter(|number| (0.0..=100.0).contains(number)).ok_or("use a number from 0 to 100")
+}
+
 /// The host and the port of `HOST[:PORT]` and `--port` together.
-pub fn host_and_port(
+fn host_and_port(
     host: Option<String>,
     port: Option<u16>,
 ) -> Result<(Option<String>, Option<u16>), &'static str> {

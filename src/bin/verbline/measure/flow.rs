@@ -6,10 +6,11 @@
 use std::{mem, slice};
 
 use anyhow::{Result, ensure};
-use verbline::raw::{Completion, INJECT_LIMIT};
+use verbline::raw::{Completion, INJECT_LIMIT, IoVec};
 use verbline::{Endpoint, Envelope, Filter, Status};
 
 use super::buffers::{Buffer, Depths};
+use super::noise::Marks;
 use super::pattern::Pattern;
 use super::pieces::Buffers;
 use crate::link::{Link, tag};
@@ -54,6 +55,7 @@ pub struct Flow<'a> {
     pub room: usize,
     pub sent: u64,
     pub received: u64,
+    pub marks: Marks,
     /// The data word of the peer's last message, once that has come.
     last: Option<u64>,
     /// Receipts, in either direction, that are posted and have not ended.
@@ -97,6 +99,7 @@ impl<'a> Flow<'a> {
             room: depths.sends,
             sent: 0,
             received: 0,
+            marks: Marks::new(),
             last: None,
             receipts: 0,
             settled: false,
@@ -105,7 +108,6 @@ impl<'a> Flow<'a> {
         Ok(flow)
     }
 
-    #[inline(always)]
     fn post_receive(&mut self, index: usize) {
         // SAFETY: the buffer is left alone until this completes, and `drop` keeps it until then.
         unsafe { self.endpoint.post_recv(self.filter, self.sinks.pieces(index), index as u64) };
@@ -114,13 +116,13 @@ impl<'a> Flow<'a> {
     /// Posts sends, for which there must be room. It does not poll, so they can share frames.
     #[inline(always)]
     pub fn post(&mut self, count: usize) {
-        if self.checks.is_some() {
+        let (None, &[piece]) = (&self.checks, self.sources.pieces(0)) else {
             return (0..count).for_each(|_| self.post_with(self.envelope));
-        }
-        let (peer, envelope, pieces) = (self.link.peer, self.envelope, self.sources.pieces(0));
+        };
+        let (endpoint, peer, envelope) = (self.endpoint, self.link.peer, self.envelope);
         for _ in 0..count {
             // SAFETY: without checks nothing writes to this buffer, and `drop` keeps it while it is read.
-            unsafe { self.endpoint.post_send(peer, envelope, pieces, SEND) };
+            unsafe { endpoint.post_send(peer, envelope, &[piece], SEND) };
         }
         self.room -= count;
         self.sent += count as u64;
@@ -232,38 +234,51 @@ impl<'a> Flow<'a> {
     /// Handles what has ended: checks and counts each message, and posts its buffer again.
     #[inline(always)]
     pub fn absorb(&mut self) -> Result<()> {
+        let (endpoint, filter, size) = (self.endpoint, self.filter, self.sinks.size);
+        let is_plain = self.checks.is_none() && self.sinks.per_buffer == 1;
         let mut completions = mem::take(&mut self.completions);
-        for completion in completions.drain(..) {
-            match (completion.user, completion.result?) {
-                (index @ ..SEND, status) => self.take(index as usize, &status)?,
-                (OUR_RECEIPT, _) => self.receipts -= 1,
-                (THEIR_RECEIPT, status) => {
-                    ensure!(status.data == Some(self.sent), self.link.confused());
-                    self.receipts -= 1;
+        for completion in &completions {
+            match (completion.user, &completion.result) {
+                (SEND, Ok(_)) if is_plain => self.room += 1,
+                (index @ ..SEND, Ok(Status { len, data: None, .. }))
+                    if is_plain && *len == size =>
+                {
+                    self.received += 1;
+                    let piece = IoVec { base: self.sinks.starts[index as usize], len: size };
+                    // SAFETY: as in `post_receive`.
+                    unsafe { endpoint.post_recv(filter, &[piece], index) };
                 }
-                (word, _) => {
-                    self.room += 1;
-                    if let Some(checks) = &mut self.checks {
-                        checks.spare.push((word - SEND) as usize);
-                    }
-                }
+                _ => self.absorb_any(completion)?,
             }
         }
+        completions.clear();
         self.completions = completions;
         Ok(())
     }
 
-    #[inline(always)]
-    fn take(&mut self, index: usize, status: &Status) -> Result<()> {
-        if status.len != self.sinks.size || status.data.is_some() || self.checks.is_some() {
-            self.inspect(index, status)?;
+    #[inline(never)]
+    fn absorb_any(&mut self, completion: &Completion) -> Result<()> {
+        match (completion.user, completion.result.clone()?) {
+            (index @ ..SEND, status) => {
+                self.inspect(index as usize, &status)?;
+                self.received += 1;
+                self.post_receive(index as usize);
+            }
+            (OUR_RECEIPT, _) => self.receipts -= 1,
+            (THEIR_RECEIPT, status) => {
+                ensure!(status.data == Some(self.sent), self.link.confused());
+                self.receipts -= 1;
+            }
+            (word, _) => {
+                self.room += 1;
+                if let Some(checks) = &mut self.checks {
+                    checks.spare.push((word - SEND) as usize);
+                }
+            }
         }
-        self.received += 1;
-        self.post_receive(index);
         Ok(())
     }
 
-    #[inline(never)]
     fn inspect(&mut self, index: usize, status: &Status) -> Result<()> {
         let (sender, size) = (self.link.side.other(), self.sinks.size);
         ensure!(

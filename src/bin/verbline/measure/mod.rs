@@ -3,6 +3,7 @@
 mod buffers;
 mod crew;
 mod flow;
+mod noise;
 mod one_sided;
 mod pace;
 mod pattern;
@@ -25,6 +26,7 @@ pub use self::ping_pong::Latency;
 use crate::cpu::Cpus;
 use crate::link::{Link, Message, tag};
 use crate::plan::{Memory, Op, Plan, Side, Test};
+use crate::statistics::median;
 
 /// What the client found at one size.
 pub struct Measurement {
@@ -37,6 +39,8 @@ pub struct Measurement {
     /// The most sends that the client had in flight on one connection.
     pub depth: usize,
     pub latency: Option<Latency>,
+    /// How much the rate varied, on the middle connection.
+    pub noise_percent: Option<f64>,
     pub cpu_percent: f64,
     pub server_cpu_percent: f64,
 }
@@ -47,6 +51,7 @@ struct Part {
     sent: u64,
     received: u64,
     latency: Option<Latency>,
+    noise_percent: Option<f64>,
 }
 
 /// One end, ready to measure the sizes of a plan.
@@ -69,12 +74,13 @@ impl<'a> Bench<'a> {
 
     /// The client's part.
     pub fn lead(&self, size: usize) -> Result<Measurement> {
-        let Part { timing, sent, received, latency } = match (self.plan.op, self.memory()) {
-            (Op::Send, Memory::Pool) => self.exchange::<PoolBuffer>(size),
-            (Op::Send, Memory::Heap) => self.exchange::<Vec<u8>>(size),
-            (_, Memory::Pool) => self.access::<PoolBuffer>(size),
-            (_, Memory::Heap) => self.access::<Vec<u8>>(size),
-        }?;
+        let Part { timing, sent, received, latency, noise_percent } =
+            match (self.plan.op, self.memory()) {
+                (Op::Send, Memory::Pool) => self.exchange::<PoolBuffer>(size),
+                (Op::Send, Memory::Heap) => self.exchange::<Vec<u8>>(size),
+                (_, Memory::Pool) => self.access::<PoolBuffer>(size),
+                (_, Memory::Heap) => self.access::<Vec<u8>>(size),
+            }?;
         let link = self.links[0].allowing_for(size * self.links.len());
         let Message::Done { cpu_percent: server_cpu_percent } = link.receive()? else {
             return Err(link.confused());
@@ -86,6 +92,7 @@ impl<'a> Bench<'a> {
             elapsed: timing.elapsed,
             depth: self.supply.depths(size).sends,
             latency,
+            noise_percent,
             cpu_percent: timing.cpu_percent,
             server_cpu_percent,
         })
@@ -150,8 +157,15 @@ impl<'a> Bench<'a> {
         let timing = self.crew(plan.threads).run(&mut flows, agree, release, work)?;
         let sent = flows.iter().map(|flow| flow.sent).sum();
         let received = flows.iter().map(|flow| flow.received).sum();
+        let noise_percent = median(flows.iter().filter_map(|flow| flow.marks.noise_percent()));
         flows.into_iter().try_for_each(Flow::finish)?;
-        Ok(Part { timing, sent, received, latency: times.get().map(|times| times.latency()) })
+        Ok(Part {
+            timing,
+            sent,
+            received,
+            noise_percent,
+            latency: times.get().map(|times| times.latency()),
+        })
     }
 
     /// The client's part in a one-sided test.
@@ -166,7 +180,8 @@ impl<'a> Bench<'a> {
         let timing =
             self.crew(plan.threads).run(&mut initiators, || Ok(()), || Ok(()), one_sided::lead)?;
         let sent = initiators.iter().map(|initiator| initiator.posted).sum();
-        Ok(Part { timing, sent, received: 0, latency: initiators[0].latency() })
+        let noise_percent = median(initiators.iter().filter_map(|it| it.marks.noise_percent()));
+        Ok(Part { timing, sent, received: 0, noise_percent, latency: initiators[0].latency() })
     }
 
     /// The server's part in a one-sided test. Its threads mostly sleep, so each connection has one.

@@ -10,6 +10,7 @@ use anyhow::{Result, ensure};
 use verbline::{Atomic, Permission, Region, RemoteKey, Request};
 
 use super::buffers::Buffer;
+use super::noise::Marks;
 use super::pace::Pace;
 use super::pattern::Pattern;
 use super::ping_pong::{Latency, Times};
@@ -45,6 +46,7 @@ pub struct Initiator<'a, B: Buffer> {
     last_end: Instant,
     next_report: Duration,
     pub posted: u64,
+    pub marks: Marks,
 }
 
 fn pattern(plan: &Plan, size: usize) -> Option<Pattern> {
@@ -72,6 +74,7 @@ pub fn lead<B: Buffer>(initiators: &mut [Initiator<B>], start: Instant) -> Resul
     initiators.iter_mut().try_for_each(Initiator::settle)?;
     let end = Instant::now();
     initiators.iter_mut().try_for_each(|initiator| initiator.report(true))?;
+    initiators.iter_mut().zip(paces).for_each(|(initiator, pace)| initiator.marks = pace.marks);
     Ok(end)
 }
 
@@ -109,6 +112,7 @@ impl<'a, B: Buffer> Initiator<'a, B> {
             last_end: Instant::now(),
             next_report: REPORT_INTERVAL,
             posted: 0,
+            marks: Marks::new(),
         })
     }
 

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::noise::Marks;
 use crate::plan::Limit;
 use crate::terminal;
 
@@ -18,12 +19,21 @@ pub struct Pace {
     /// Messages that the progress line knows of.
     counted: u64,
     elapsed: Duration,
+    pub marks: Marks,
 }
 
 impl Pace {
     pub fn new(limit: Limit, size: usize, start: Instant) -> Self {
         let step = (STEP_BYTES / size.max(1)).clamp(1, STEP_MESSAGES) as u64;
-        Self { limit, start, step, allowed: 0, counted: 0, elapsed: Duration::ZERO }
+        Self {
+            limit,
+            start,
+            step,
+            allowed: 0,
+            counted: 0,
+            elapsed: Duration::ZERO,
+            marks: Marks::new(),
+        }
     }
 
     /// How many messages may follow those `sent` before it must be asked again. The first always may.
@@ -43,7 +53,10 @@ impl Pace {
     #[inline(never)]
     fn look(&mut self, sent: u64) {
         self.elapsed = self.start.elapsed();
-        terminal::count(sent - std::mem::replace(&mut self.counted, sent));
+        if sent > self.counted {
+            terminal::count(sent - std::mem::replace(&mut self.counted, sent));
+            self.marks.offer(sent, self.elapsed);
+        }
         self.allowed = match self.limit {
             _ if sent > 0 && terminal::is_interrupted() => sent,
             Limit::Iterations(count) => count.min(sent + self.step),

@@ -12,7 +12,7 @@ pub struct Buffers {
     pub size: usize,
     pub starts: Vec<*mut u8>,
     pieces: Vec<IoVec>,
-    per_buffer: usize,
+    pub per_buffer: usize,
     pub owner: Box<dyn Send>,
 }
 

@@ -82,6 +82,7 @@ pub fn ping(flow: &mut Flow, limit: Limit) -> Result<(Duration, Times)> {
         }
         if flow.sent % 16 == 0 {
             terminal::count(16);
+            flow.marks.offer(flow.sent, asked - start);
         }
         is_last = !limit.allows_more(flow.sent + 1, asked - start) || terminal::is_interrupted();
         flow.await_turn(flow.sent)?;

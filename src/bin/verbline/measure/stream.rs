@@ -35,11 +35,15 @@ pub fn run(flows: &mut [Flow], plan: &Plan, size: usize, start: Instant) -> Resu
         }
         streams.push(Stream { flow, pace: Pace::new(plan.limit, size, start), sending, receiving });
     }
-    let [stream] = &mut streams[..] else { return take_turns(&mut streams) };
-    while stream.advance() {
-        stream.flow.wait()?;
-        stream.flow.absorb()?;
+    if let [stream] = &mut streams[..] {
+        while stream.advance() {
+            stream.flow.wait()?;
+            stream.flow.absorb()?;
+        }
+    } else {
+        take_turns(&mut streams)?;
     }
+    streams.into_iter().for_each(|stream| stream.flow.marks = stream.pace.marks);
     Ok(())
 }
 

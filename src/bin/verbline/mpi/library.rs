@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, iter};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 
 use super::trial::{self, Loaded};
 use crate::say;
@@ -36,22 +36,45 @@ const NO_OFI: &str = "without mtl ofi";
 /// program's own MPI, and not only guessed.
 pub fn check(command: &[OsString]) -> Result<bool> {
     let programs: Vec<_> = command.iter().filter_map(|word| find_program(word)).collect();
-    let mut libraries = linked_mpis(&programs);
+    let mut libraries = linked(&programs, LIBRARIES);
     let mut is_known = !libraries.is_empty();
     // An interpreter loads its MPI later, so the launcher's is the best guess.
     if !is_known {
         let witnesses: Vec<_> = programs.iter().filter_map(|program| witness(program)).collect();
-        libraries = linked_mpis(&witnesses);
+        libraries = linked(&witnesses, LIBRARIES);
     }
     for library in libraries {
-        // Debian's configuration file excludes the component, and the job will overrule that too.
-        match trial::ask(&library, &[("OMPI_MCA_mtl", "ofi")], describe) {
+        match description(&library) {
             Ok(description) => judge(&library, &description)?,
             // It may load only with its program's search path.
             Err(_) => is_known = false,
         }
     }
     Ok(is_known)
+}
+
+/// The library of the `mpiexec` on the path.
+pub fn on_path() -> Option<PathBuf> {
+    linked(&[witness(&find_program("mpiexec".as_ref())?)?], LIBRARIES).pop_first()
+}
+
+pub fn libfabric_of(library: &Path) -> Option<PathBuf> {
+    linked(&[library.into()], &["libfabric.so"]).pop_first()
+}
+
+/// The library's name and version, if it can use the provider.
+pub fn check_one(library: &Path) -> Result<String> {
+    let description = description(library).map_err(|error| {
+        anyhow!("{} will not load ({error}): see what it lacks with `ldd`", library.display())
+    })?;
+    judge(library, &description)?;
+    let first = description.split(['\n', ',']).next().unwrap_or_default();
+    Ok(first.split_whitespace().filter(|&word| word != "Version:").collect::<Vec<_>>().join(" "))
+}
+
+fn description(library: &Path) -> Result<String> {
+    // Debian's configuration file excludes the component, and the job will overrule that too.
+    trial::ask(library, &[("OMPI_MCA_mtl", "ofi")], describe)
 }
 
 /// The compiled program that a launcher would run for this word.
@@ -72,19 +95,20 @@ fn witness(launcher: &Path) -> Option<PathBuf> {
     find_program(launcher.with_file_name(name).as_os_str())
 }
 
-fn linked_mpis(programs: &[PathBuf]) -> BTreeSet<PathBuf> {
+/// The libraries with one of these names that the programs load.
+fn linked(programs: &[PathBuf], names: &[&str]) -> BTreeSet<PathBuf> {
     if programs.is_empty() {
         return BTreeSet::new();
     }
     let listing = Command::new("ldd").args(programs).stdin(Stdio::null()).output();
     let listing = listing.map(|output| output.stdout).unwrap_or_default();
-    let mpi = |line: &str| {
+    let wanted = |line: &str| {
         let (name, place) = line.trim().split_once(" => ")?;
         let (path, _address) = place.rsplit_once(" (")?;
-        LIBRARIES.iter().find(|library| name.starts_with(*library))?;
+        names.iter().find(|library| name.starts_with(*library))?;
         Path::new(path).canonicalize().ok()
     };
-    String::from_utf8_lossy(&listing).lines().filter_map(mpi).collect()
+    String::from_utf8_lossy(&listing).lines().filter_map(wanted).collect()
 }
 
 /// The library's version text, which for Open MPI ends with [`NO_OFI`] if that is so. The standard

@@ -2,6 +2,7 @@
 //! `docs/mpi.md` is their manual.
 
 mod arguments;
+mod examine;
 mod library;
 mod provider;
 mod trial;
@@ -16,6 +17,7 @@ use std::process::{self, ExitCode};
 use anyhow::Result;
 use clap::Subcommand;
 
+pub use self::examine::examine;
 use self::variables::Variable;
 use crate::say;
 

@@ -1,4 +1,4 @@
-//! The document that `--json` prints. Within one format, fields are only ever added.
+//! The document that `bw --json` and `lat --json` print.
 
 use std::collections::BTreeMap;
 
@@ -9,12 +9,9 @@ use crate::plan::{Memory, Op, Protocol, Test};
 use crate::tally::Tally;
 use crate::terminal;
 
-const FORMAT: u32 = 1;
-
 #[derive(Serialize)]
-struct Document<'a> {
-    format: u32,
-    version: &'static str,
+pub struct Body<'a> {
+    label: Option<&'a str>,
     /// Absent if the run failed before a server accepted it.
     #[serde(flatten)]
     run: Option<Run<'a>>,
@@ -22,12 +19,10 @@ struct Document<'a> {
     interrupted: bool,
     results: &'a [Row],
     counters: &'a Tally,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    error: Option<String>,
 }
 
 #[derive(Serialize)]
-struct Run<'a> {
+pub struct Run<'a> {
     test: Test,
     op: Op,
     transport: &'static str,
@@ -70,19 +65,13 @@ impl<'a> From<&'a Setup> for Run<'a> {
     }
 }
 
-pub fn document(
-    report: &Findings,
-    verified: bool,
-    error: Option<String>,
-) -> serde_json::Result<String> {
-    serde_json::to_string_pretty(&Document {
-        format: FORMAT,
-        version: env!("CARGO_PKG_VERSION"),
-        run: report.setup.as_ref().map(Run::from),
+pub fn body<'a>(findings: &'a Findings, label: Option<&'a str>, verified: bool) -> Body<'a> {
+    Body {
+        label,
+        run: findings.setup.as_ref().map(Run::from),
         verified,
         interrupted: terminal::is_interrupted(),
-        results: &report.rows,
-        counters: &report.counters,
-        error,
-    })
+        results: &findings.rows,
+        counters: &findings.counters,
+    }
 }

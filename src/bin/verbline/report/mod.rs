@@ -1,28 +1,22 @@
 //! What the client prints. Nothing else writes to its standard output.
 
+mod csv;
 mod json;
+mod picture;
 mod table;
 
-use std::io::{self, Write};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use anyhow::{Context, Result};
+use anyhow::{Error, Result};
 use serde::Serialize;
 use verbline::Route;
 
+use crate::flags::Output;
 use crate::link::is_shared_memory;
 use crate::measure::{Latency, Measurement};
+use crate::output::{self, print};
 use crate::plan::{Memory, Op, Plan, Protocol};
 use crate::tally::Tally;
-use crate::terminal;
-
-#[derive(Clone, Copy)]
-pub enum Style {
-    /// A banner, then each row as it finishes.
-    Table { gigabits: bool },
-    /// One document at the end, whether the run succeeded or not.
-    Json,
-}
 
 /// What a run is made with.
 pub struct Setup {
@@ -56,6 +50,7 @@ struct Row {
     mib_per_s: f64,
     gbit_per_s: f64,
     messages_per_s: f64,
+    noise_percent: Option<f64>,
     cpu_percent: f64,
     server_cpu_percent: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -77,6 +72,7 @@ impl From<Measurement> for Row {
             mib_per_s: bytes_per_s / f64::from(1 << 20),
             gbit_per_s: bytes_per_s * 8.0 / 1e9,
             messages_per_s,
+            noise_percent: measurement.noise_percent,
             cpu_percent: measurement.cpu_percent,
             server_cpu_percent: measurement.server_cpu_percent,
             latency_us: latency,
@@ -95,13 +91,13 @@ struct Findings {
 
 /// Shared, since after Ctrl-C another thread may have to finish it.
 pub struct Report {
-    style: Style,
+    output: Output,
     findings: Mutex<Findings>,
 }
 
 impl Report {
-    pub fn new(style: Style) -> Self {
-        Self { style, findings: Mutex::default() }
+    pub fn new(output: Output) -> Self {
+        Self { output, findings: Mutex::default() }
     }
 
     fn findings(&self) -> MutexGuard<'_, Findings> {
@@ -111,16 +107,21 @@ impl Report {
     pub fn begin(&self, setup: Setup) -> Result<()> {
         let mut findings = self.findings();
         let setup = findings.setup.insert(setup);
-        match self.style {
-            Style::Table { gigabits } => print(&table::banner(setup, gigabits)),
-            Style::Json => Ok(()),
+        match &self.output {
+            Output { json: true, .. } => Ok(()),
+            Output { csv: true, .. } => print(&csv::header()),
+            output => print(&table::banner(setup, output)),
         }
     }
 
     pub fn add(&self, measurement: Measurement) -> Result<()> {
         let (row, mut findings) = (Row::from(measurement), self.findings());
-        if let Style::Table { gigabits } = self.style {
-            print(&table::row(&row, gigabits))?;
+        match (&self.output, &findings.setup) {
+            (Output { json: true, .. }, _) | (_, None) => {}
+            (Output { csv: true, label, .. }, Some(setup)) => {
+                print(&csv::row(setup, label.as_deref(), &row))?
+            }
+            (output, _) => print(&table::row(&row, output))?,
         }
         findings.rows.push(row);
         Ok(())
@@ -131,23 +132,26 @@ impl Report {
     }
 
     /// Ends the report of a run that failed with `error`, or succeeded. Only the first call counts.
-    pub fn finish(&self, error: Option<String>) -> Result<()> {
+    pub fn finish(&self, error: Option<&Error>) -> Result<()> {
         let mut findings = self.findings();
         if std::mem::replace(&mut findings.finished, true) {
             return Ok(());
         }
         let verified =
             error.is_none() && findings.setup.as_ref().is_some_and(|setup| setup.plan.verify);
-        match self.style {
-            Style::Json => print(&json::document(&findings, verified, error)?),
-            Style::Table { .. } if verified => print(&table::verdict(&findings.rows)),
-            Style::Table { .. } => Ok(()),
+        if self.output.json {
+            output::print_json(
+                json::body(&findings, self.output.label.as_deref(), verified),
+                error,
+            )?;
+        } else if self.output.is_table() && verified {
+            print(&table::verdict(&findings.rows))?;
+        }
+        match (&self.output.plot, &findings.setup, &findings.rows[..]) {
+            (Some(path), Some(setup), rows @ [_, ..]) => {
+                output::write_file(path, &picture::draw(setup, rows, &self.output))
+            }
+            _ => Ok(()),
         }
     }
-}
-
-/// Unlike `println!`, this does not panic when the reader has gone.
-pub fn print(text: &str) -> Result<()> {
-    let _progress = terminal::clear();
-    writeln!(io::stdout(), "{text}").context("cannot write to standard output")
 }

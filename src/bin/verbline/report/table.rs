@@ -1,20 +1,31 @@
 //! The banner and the rows, for people. Only a row starts with a number.
 
 use super::{Row, Setup};
-use crate::plan::{Limit, Op, Protocol, Test, spelling};
+use crate::flags::Output;
+use crate::output::figure;
+use crate::plan::{Limit, Op, Plan, Protocol, Test, spelling};
 
-pub fn banner(setup: &Setup, gigabits: bool) -> String {
-    let Setup { plan, route, server, .. } = setup;
-    let setting = |wanted| {
-        setup.settings.iter().find(|(name, _)| *name == wanted).map_or("?", |(_, value)| value)
-    };
-    let (title, iteration) = match (plan.test, plan.bidirectional) {
+/// What a run measures, and what it counts.
+fn words(plan: &Plan) -> (&'static str, &'static str) {
+    match (plan.test, plan.bidirectional) {
         (Test::Bw, _) if plan.op != Op::Send => ("bandwidth to", "operations"),
         (Test::Lat, _) if plan.op != Op::Send => ("latency, as whole operations, to", "operations"),
         (Test::Bw, false) => ("bandwidth to", "messages"),
         (Test::Bw, true) => ("bandwidth, summed over both directions, with", "messages each way"),
         (Test::Lat, _) => ("latency, as half round trips, to", "round trips"),
+    }
+}
+
+pub fn title(setup: &Setup) -> String {
+    format!("Verbline {}: {} {}", env!("CARGO_PKG_VERSION"), words(&setup.plan).0, setup.server)
+}
+
+pub fn banner(setup: &Setup, output: &Output) -> String {
+    let Setup { plan, route, .. } = setup;
+    let setting = |wanted| {
+        setup.settings.iter().find(|(name, _)| *name == wanted).map_or("?", |(_, value)| value)
     };
+    let (_, iteration) = words(plan);
     let protocol = match plan.protocol {
         Protocol::Auto => format!("auto (eager up to {})", setting("eager_limit")),
         forced => spelling(forced),
@@ -49,13 +60,7 @@ pub fn banner(setup: &Setup, gigabits: bool) -> String {
         shape += &format!(", pinned to CPU {}", cpus.join(","));
     }
     let headings = match plan.test {
-        Test::Bw => columns([
-            "size (B)",
-            "iterations",
-            "tx depth",
-            if gigabits { "Gbit/s" } else { "MiB/s" },
-            "messages/s",
-        ]),
+        Test::Bw => columns(["size (B)", "iterations", "tx depth", output.unit(), "messages/s"]),
         Test::Lat => columns([
             "size (B)",
             "iterations",
@@ -67,7 +72,7 @@ pub fn banner(setup: &Setup, gigabits: bool) -> String {
         ]),
     };
     [
-        format!("Verbline {}: {title} {server}", env!("CARGO_PKG_VERSION")),
+        title(setup),
         format!("transport {transport}"),
         match plan.op {
             Op::Send => format!(
@@ -88,14 +93,14 @@ pub fn banner(setup: &Setup, gigabits: bool) -> String {
     .join("\n")
 }
 
-pub fn row(row: &Row, gigabits: bool) -> String {
+pub fn row(row: &Row, output: &Output) -> String {
     let mut cells = vec![row.size.to_string(), row.iterations.to_string()];
     match row.latency_us {
         Some(latency) => cells.extend(
             [latency.min, latency.median, latency.p99, latency.p999, latency.max].map(figure),
         ),
         None => {
-            let bandwidth = if gigabits { row.gbit_per_s } else { row.mib_per_s };
+            let bandwidth = output.bandwidth(row.mib_per_s);
             cells.extend([row.tx_depth.to_string(), figure(bandwidth), figure(row.messages_per_s)]);
         }
     }
@@ -116,25 +121,6 @@ fn columns(cells: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     cells.into_iter().map(|cell| format!("{:>11}", cell.as_ref())).collect::<Vec<_>>().join(" ")
 }
 
-/// Two decimals, or as many as it takes to show two digits.
-fn figure(value: f64) -> String {
-    let decimals = if value > 0.0 { (1.0 - value.log10().floor()).clamp(2.0, 9.0) } else { 2.0 };
-    format!("{value:.*}", decimals as usize)
-}
-
 fn on_or_off(on: bool) -> &'static str {
     if on { "on" } else { "off" }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_small_figure_is_not_rounded_to_zero() {
-        assert_eq!(
-            [0.0, 0.000_123, 0.056, 0.5, 12_345.678].map(figure),
-            ["0.00", "0.00012", "0.056", "0.50", "12345.68"]
-        );
-    }
 }

@@ -9,6 +9,7 @@ mod visit;
 use std::collections::HashSet;
 use std::sync::{Mutex, PoisonError};
 use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use verbline::{Claim, Endpoint, Filter};
@@ -16,12 +17,21 @@ use verbline::{Claim, Endpoint, Filter};
 pub use self::bounds::Bounds;
 use self::bounds::Seats;
 use self::visit::{Host, Visit};
-use crate::flags::{DEFAULT_PORT, Invocation};
+use crate::cpu::Cpus;
+use crate::flags::{DEFAULT_PORT, Fabric, Invocation};
 use crate::say;
 use crate::station::Station;
 
 /// Threads for peers that are being heard, refused or seen off. Past that, the door waits.
 const DOOR_THREADS: usize = 64;
+
+/// How clients are served.
+pub struct Terms {
+    pub fabric: Fabric,
+    pub patience: Duration,
+    pub cpus: Cpus,
+    pub bounds: Bounds,
+}
 
 pub fn run(invocation: &Invocation, once: bool, bounds: Bounds) -> Result<()> {
     invocation.cpus.check()?;
@@ -33,12 +43,13 @@ pub fn run(invocation: &Invocation, once: bool, bounds: Bounds) -> Result<()> {
             "the client chooses what to measure and prints the results, so those flags are ignored here",
         );
     }
+    let terms = &invocation.terms(bounds);
     if once {
-        serve_one(&door, invocation, bounds, |line| say(line))?;
+        serve_one(&door, terms, |line| say(line))?;
         return door.close();
     }
     let seats = Seats::new(bounds);
-    serve_all(&Host { door: &door, invocation, seats, at_door: false, log: |line| say(line) })
+    serve_all(&Host { door: &door, terms, seats, at_door: false, log: |line| say(line) })
 }
 
 /// Says where clients can reach the endpoint, and over what.
@@ -61,13 +72,8 @@ fn next_words(door: &Endpoint) -> Result<Claim> {
 }
 
 /// Returns the outcome of the first client.
-pub fn serve_one(
-    door: &Station,
-    invocation: &Invocation,
-    bounds: Bounds,
-    log: fn(&str),
-) -> Result<()> {
-    let host = Host { door, invocation, seats: Seats::new(bounds), at_door: true, log };
+pub fn serve_one(door: &Station, terms: &Terms, log: fn(&str)) -> Result<()> {
+    let host = Host { door, terms, seats: Seats::new(terms.bounds), at_door: true, log };
     loop {
         match host.receive(next_words(&door.endpoint)?) {
             Visit::Client(outcome) => return outcome,

@@ -5,11 +5,12 @@ use std::time::Duration;
 use anyhow::{Error, Result, anyhow};
 use verbline::{Claim, Filter};
 
+use super::Terms;
 use super::bounds::{Seat, Seats};
-use crate::flags::Invocation;
 use crate::link::{Link, Message, Place, Watch, is_shared_memory};
 use crate::measure::Bench;
-use crate::plan::{Plan, Side, spelling};
+use crate::plan::{Plan, Side, Test, spelling};
+use crate::selftest::mirror;
 use crate::station::Station;
 use crate::tally::Tally;
 
@@ -22,7 +23,7 @@ pub enum Visit {
 
 pub struct Host<'a> {
     pub door: &'a Station,
-    pub invocation: &'a Invocation,
+    pub terms: &'a Terms,
     pub seats: Seats,
     /// Whether a client's first connection is the one that it came by.
     pub at_door: bool,
@@ -31,7 +32,7 @@ pub struct Host<'a> {
 
 impl Host<'_> {
     fn link<'a>(&'a self, words: &Claim, watch: &'a Watch) -> Link<'a> {
-        let (peer, patience) = (words.status().source, self.invocation.timeout);
+        let (peer, patience) = (words.status().source, self.terms.patience);
         Link { station: self.door, peer, side: Side::Server, patience, watch }
     }
 
@@ -68,7 +69,7 @@ impl Host<'_> {
         let admit = || {
             let seat = self.seats.take(plan)?;
             (self.log)(&format!("serving {} to {}{path}", spelling(plan.test), door.peer_label()));
-            let builder = self.invocation.fabric.builder_for(plan.connections)?;
+            let builder = self.terms.fabric.builder_for(plan.connections)?;
             let count = plan.connections - usize::from(self.at_door);
             let stations = Station::open_many(&builder, count)?;
             let places = stations.iter().map(|station| Place::of(&station.endpoint)).collect();
@@ -87,7 +88,7 @@ impl Host<'_> {
     }
 
     fn follow(&self, links: &[Link], plan: &Plan, seat: Seat) -> Result<()> {
-        let bench = Bench::new(links, plan, self.invocation.cpus.after(seat.threads_before))?;
+        let bench = Bench::new(links, plan, self.terms.cpus.after(seat.threads_before))?;
         // Between sizes the client frees and fills its buffers.
         let link = links[0].allowing_for(plan.largest_size() * plan.connections);
         link.send(&Message::Accepted { memory: bench.memory() })?;
@@ -96,6 +97,9 @@ impl Host<'_> {
             match (link.receive()?, sizes.next()) {
                 (Message::Next, Some(&size)) => {
                     link.send(&Message::Done { cpu_percent: bench.follow(size)? })?;
+                }
+                (Message::Mirror, Some(&mirror::MAX_LEN)) if plan.test == Test::Lat => {
+                    mirror::reflect(link)?
                 }
                 (Message::Finish, _) => break,
                 _ => return Err(link.confused()),

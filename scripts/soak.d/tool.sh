@@ -1,0 +1,16 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2154 # out comes from scripts/soak.
+# The tool between two guests: `selftest` across the wire, `matrix` on a link that is shaped to be
+# slow, and `doctor` on a path whose MTUs differ. It keeps the heat map, as matrix.svg.
+
+run() {
+  # shellcheck source=scripts/lib/mpi.sh
+  . scripts/lib/mpi.sh
+  need_build_tools jq iproute2
+  local tool mpiexec arguments
+  tool=$(cargo_executables '.target.name == "verbline"' build --bin verbline)
+  mpiexec=$(mpich_prefix)/bin/mpiexec
+  rm -f "$out"/*
+  arguments=("$tool" "$mpiexec" "$PWD/$out" selftest matrix doctor)
+  scripts/softroce "scripts/guest/tool first ${arguments[*]@Q}" "scripts/guest/tool second ${arguments[*]@Q}"
+}

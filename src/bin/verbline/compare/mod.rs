@@ -1,0 +1,218 @@
+//! `verbline compare`: the change between two saved results, size by size, beside its noise.
+
+mod saved;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use serde::Serialize;
+use serde_json::json;
+
+use self::saved::{Figure, Saved};
+use crate::adapters::list;
+use crate::flags::{Output, percent};
+use crate::output::{self, csv_line, figure, print};
+use crate::plot::{self, Curve, Panel};
+use crate::{say, size};
+
+const REGRESSED: u8 = 3;
+/// Runs that differ in one of these can be compared, but the user should know.
+const CONDITIONS: [&str; 10] = [
+    "transport",
+    "device",
+    "bidirectional",
+    "connections",
+    "threads",
+    "iov",
+    "protocol",
+    "memory",
+    "verified",
+    "interrupted",
+];
+
+#[derive(Args)]
+pub struct Command {
+    /// The earlier result of `bw --json` or `lat --json`. Several runs in one file give better noise
+    #[arg(value_name = "A.json")]
+    before: PathBuf,
+    /// The later one
+    #[arg(value_name = "B.json")]
+    after: PathBuf,
+    /// Exit with 3 if a size is worse by more than this, and by more than its noise
+    #[arg(long, value_name = "PERCENT", value_parser = percent)]
+    max_regression: Option<f64>,
+    #[command(flatten)]
+    output: Output,
+}
+
+/// The field names are those of the JSON and the CSV.
+#[derive(Serialize)]
+struct Change {
+    size: usize,
+    before: f64,
+    after: f64,
+    unit: &'static str,
+    change_percent: f64,
+    noise_percent: Option<f64>,
+    /// `better`, `worse`, or `same` if the change is within the noise.
+    verdict: &'static str,
+    regressed: bool,
+}
+
+const COLUMNS: [&str; 8] =
+    ["size", "before", "after", "unit", "change_percent", "noise_percent", "verdict", "regressed"];
+
+pub fn run(command: &Command) -> Result<u8> {
+    let Command { output, .. } = command;
+    let outcome = command.compare();
+    if output.json {
+        let changes = outcome.as_ref().map_or(&[][..], |(_, changes)| changes);
+        let body = json!({"test": "compare", "label": output.label, "results": changes});
+        output::print_json(body, outcome.as_ref().err())?;
+    }
+    let (saved, changes) = outcome?;
+    if output.csv {
+        print(&format!("label,{}", COLUMNS.join(",")))?;
+        for change in changes.iter().map(|change| json!(change)) {
+            let cells = COLUMNS.map(|name| change[name].clone());
+            print(&csv_line([json!(output.label)].into_iter().chain(cells)))?;
+        }
+    } else if !output.json {
+        print(&table(&saved, &changes))?;
+    }
+    if let Some(path) = &output.plot {
+        output::write_file(path, &draw(&saved, &changes, output))?;
+    }
+    let regressed = changes.iter().filter(|change| change.regressed);
+    let sizes = list(regressed.map(|change| size::show(change.size)));
+    let Some(most) = command.max_regression.filter(|_| !sizes.is_empty()) else { return Ok(0) };
+    say(format_args!("{} is worse by more than {most}% at {sizes}", saved[1].name));
+    Ok(REGRESSED)
+}
+
+impl Command {
+    fn compare(&self) -> Result<([Saved; 2], Vec<Change>)> {
+        let saved = [Saved::read(&self.before)?, Saved::read(&self.after)?];
+        let [a, b] = &saved;
+        let kind = |saved: &Saved| {
+            ["test", "op"]
+                .map(|field| saved.first[field].as_str().unwrap_or("send").to_owned())
+                .join(" --op ")
+        };
+        ensure!(
+            kind(a) == kind(b),
+            "{} is `{}` and {} is `{}`: compare runs of one test",
+            a.name,
+            kind(a),
+            b.name,
+            kind(b)
+        );
+        let both = |(&size, &before): (&usize, &Figure)| Some((size, before, *b.sizes.get(&size)?));
+        let shared: Vec<_> = a.sizes.iter().filter_map(both).collect();
+        ensure!(
+            !shared.is_empty(),
+            "{} and {} have no size in common: run both with the same -s or -a",
+            a.name,
+            b.name
+        );
+        let only_in = |one: &Saved, other: &Saved| {
+            list(
+                one.sizes
+                    .keys()
+                    .filter(|size| !other.sizes.contains_key(size))
+                    .map(|&size| size::show(size)),
+            )
+        };
+        let (lost, new) = (only_in(a, b), only_in(b, a));
+        ensure!(
+            lost.is_empty() || self.max_regression.is_none(),
+            "{} lacks {lost}, where a regression would go unseen: run both with the same -s or -a",
+            b.name
+        );
+        for (sizes, saved) in [(lost, a), (new, b)].iter().filter(|(sizes, _)| !sizes.is_empty()) {
+            say(format_args!("note: only {} has {sizes}", saved.name));
+        }
+        for field in CONDITIONS {
+            let (first, second) = (&a.first[field], &b.first[field]);
+            if first != second && !first.is_null() && !second.is_null() {
+                say(format_args!(
+                    "note: `{field}` is {first} in {} and {second} in {}",
+                    a.name, b.name
+                ));
+            }
+        }
+        let is_latency = a.first["test"] == "lat";
+        // Empty messages have a rate and no bandwidth.
+        let by_rate = shared.iter().any(|&(size, ..)| size == 0);
+        let change = |(size, before, after): (usize, Figure, Figure)| {
+            let (scale, unit) = match () {
+                () if is_latency => (1.0, "us"),
+                () if by_rate => (1.0, "messages/s"),
+                () => (self.output.bandwidth(size as f64 / f64::from(1 << 20)), self.output.unit()),
+            };
+            let change_percent = 100.0 * (after.value / before.value - 1.0);
+            let noises = before.noise_percent.into_iter().chain(after.noise_percent);
+            let noise_percent = noises.reduce(|first, second| first + second);
+            let loss = if is_latency { change_percent } else { -change_percent };
+            // A fall is never more than 100%, so it is the ratio that is held against the noise.
+            let ratio = (after.value / before.value).max(before.value / after.value);
+            let verdict = match loss {
+                _ if 100.0 * (ratio - 1.0) <= noise_percent.unwrap_or(0.0) => "same",
+                0.0.. => "worse",
+                _ => "better",
+            };
+            let regressed =
+                verdict == "worse" && self.max_regression.is_some_and(|most| loss > most);
+            let (before, after) = (before.value * scale, after.value * scale);
+            Change { size, before, after, unit, change_percent, noise_percent, verdict, regressed }
+        };
+        let changes = shared.into_iter().map(change).collect();
+        Ok((saved, changes))
+    }
+}
+
+fn table(saved: &[Saved; 2], changes: &[Change]) -> String {
+    let line = |cells: [&str; 6]| {
+        let [size, a, b, change, noise, verdict] = cells;
+        format!("{size:>11} {a:>15} {b:>15} {change:>9} {noise:>9}  {verdict}")
+            .trim_end()
+            .to_owned()
+    };
+    let mut lines = Vec::new();
+    for (letter, Saved { name, runs, .. }) in ["A", "B"].iter().zip(saved) {
+        lines.push(format!("{letter}  {name}, {runs} run{}", if *runs == 1 { "" } else { "s" }));
+    }
+    let [a, b] = ["A", "B"].map(|letter| format!("{letter} ({})", changes[0].unit));
+    lines.extend([String::new(), line(["size (B)", &a, &b, "change", "noise", ""])]);
+    lines.extend(changes.iter().map(|change| {
+        line([
+            &change.size.to_string(),
+            &figure(change.before),
+            &figure(change.after),
+            &format!("{:+.1}%", change.change_percent),
+            &change.noise_percent.map_or("unknown".into(), |noise| format!("{noise:.1}%")),
+            if change.regressed { "REGRESSED" } else { change.verdict },
+        ])
+    }));
+    lines.join("\n")
+}
+
+fn draw([a, b]: &[Saved; 2], changes: &[Change], output: &Output) -> String {
+    let curve = |saved: &Saved, value: fn(&Change) -> f64| Curve {
+        name: saved.name.clone(),
+        points: changes.iter().map(|change| (change.size, value(change))).collect(),
+    };
+    let unit = changes[0].unit;
+    let panel = Panel {
+        title: if unit == "us" {
+            "Median latency, µs".into()
+        } else {
+            format!("Bandwidth, {unit}")
+        },
+        logarithmic: unit == "us",
+        curves: vec![curve(a, |change| change.before), curve(b, |change| change.after)],
+    };
+    let title = output.label.as_deref().unwrap_or("Verbline: two results compared");
+    plot::curves([title, &format!("{} and {}", a.name, b.name)], &[panel])
+}

@@ -1,0 +1,74 @@
+//! The checks of what the kernel allows this process.
+
+use std::os::fd::{FromRawFd, OwnedFd};
+
+use nix::errno::Errno;
+use nix::libc;
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
+
+use super::Check;
+use crate::adapters::read;
+use crate::size;
+
+/// An endpoint and one connection, and the same with large messages sent in place.
+const LEAST_LOCKED: u64 = 1 << 20;
+const AMPLE_LOCKED: u64 = 64 << 20;
+
+pub fn locked_memory() -> Check {
+    const NAME: &str = "locked memory";
+    const CAP_IPC_LOCK: u64 = 1 << 14;
+    let limit = getrlimit(Resource::RLIMIT_MEMLOCK).map_or(RLIM_INFINITY, |(soft, _)| soft);
+    let status = read("/proc/self/status").unwrap_or_default();
+    let capabilities = status
+        .lines()
+        .find_map(|line| u64::from_str_radix(line.strip_prefix("CapEff:")?.trim(), 16).ok());
+    // Inside a user namespace the capability does not lift the limit.
+    let is_exempt = capabilities.is_some_and(|bits| bits & CAP_IPC_LOCK != 0)
+        && read("/proc/self/uid_map").is_none_or(|map| map.contains("4294967295"));
+    let detail = format!("the limit is {}", size::show(limit as usize));
+    let cure = "`ulimit -l unlimited`, after `echo '* - memlock unlimited' | sudo tee /etc/security/limits.d/rdma.conf` and a new login if that is refused";
+    match limit {
+        RLIM_INFINITY => Check::ok(NAME, "there is no limit"),
+        _ if is_exempt => Check::ok(NAME, format!("{detail}, from which this process is exempt")),
+        AMPLE_LOCKED.. => Check::ok(NAME, detail),
+        LEAST_LOCKED.. => Check::warning(
+            NAME,
+            format!("{detail}, so large messages go in pieces or are copied"),
+            cure,
+        ),
+        _ => Check::failed(NAME, format!("{detail}, too low to open a device"), cure),
+    }
+}
+
+pub fn userfaultfd() -> Check {
+    const NAME: &str = "userfaultfd";
+    const USER_MODE_ONLY: i32 = 1;
+    // SAFETY: the call takes only flags.
+    let open = |flags: i32| Errno::result(unsafe { libc::syscall(libc::SYS_userfaultfd, flags) });
+    match open(libc::O_CLOEXEC | USER_MODE_ONLY).or_else(|_| open(libc::O_CLOEXEC)) {
+        Ok(fd) => {
+            // SAFETY: the descriptor is new and ours.
+            drop(unsafe { OwnedFd::from_raw_fd(fd as i32) });
+            Check::ok(NAME, "it is allowed, so registrations are cached")
+        }
+        Err(errno) => Check::warning(
+            NAME,
+            format!("it is refused ({errno}), so each large message registers its buffer afresh"),
+            "`sudo sysctl vm.unprivileged_userfaultfd=1`, or in a container allow the call in its seccomp profile",
+        ),
+    }
+}
+
+pub fn single_copy() -> Check {
+    const NAME: &str = "single copy";
+    match read("/proc/sys/kernel/yama/ptrace_scope").filter(|scope| scope != "0") {
+        Some(scope) => Check::warning(
+            NAME,
+            format!(
+                "kernel.yama.ptrace_scope is {scope}, so large messages on this host may be copied twice"
+            ),
+            "`sudo sysctl kernel.yama.ptrace_scope=0`",
+        ),
+        None => Check::ok(NAME, "Yama lets one user's processes read each other"),
+    }
+}

@@ -1,0 +1,196 @@
+//! What one rank does in one step of a matrix: a ping-pong, or streams to and from other ranks.
+//!
+//! Each step has a tag of its own, so that what a failed one leaves behind matches nothing later.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+use verbline::{Envelope, Filter, Job, Peer, Request, Status};
+
+use crate::statistics::median;
+
+/// The buffers for each direction, however many ranks there are.
+const WINDOW: usize = 4 << 20;
+const ROUND_TRIPS: usize = 1000;
+/// Data words. Any other says that a stream has ended, and with how many messages.
+const READY: u64 = u64::MAX;
+const RECEIPT: u64 = u64::MAX - 1;
+
+/// What is the same for every step.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Load {
+    pub size: usize,
+    pub time: Duration,
+    pub patience: Duration,
+}
+
+impl Load {
+    fn depth(&self) -> usize {
+        (WINDOW / self.size).clamp(2, 64)
+    }
+
+    /// How long a stream may show no sign of life: a second more for each MiB in flight.
+    pub fn silence(&self) -> Duration {
+        self.patience + Duration::from_secs((self.depth() * self.size) as u64 >> 20)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Part {
+    Ping(u32),
+    Pong(u32),
+    Stream { to: Vec<u32>, from: Vec<u32> },
+}
+
+/// What a rank that pinged or sent has found.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Finding {
+    pub bytes: u64,
+    /// Until the last byte was confirmed, or half of the median round trip.
+    pub time: Duration,
+    /// The transport and the device that led to the first of its partners.
+    pub route: Option<(String, String)>,
+}
+
+pub struct Step<'a> {
+    pub job: &'a Job,
+    pub tag: u64,
+    pub load: Load,
+}
+
+impl Step<'_> {
+    pub fn play(&self, part: &Part) -> Result<Finding> {
+        let peers = |ranks: &[u32]| -> Result<Vec<Peer>> {
+            ranks.iter().map(|&rank| Ok(self.job.peer(rank)?)).collect()
+        };
+        let (partner, (bytes, time)) = match part {
+            &Part::Ping(rank) => (Some(rank), (0, self.ping(self.job.peer(rank)?)?)),
+            &Part::Pong(rank) => {
+                return self.pong(self.job.peer(rank)?).map(|()| Finding::default());
+            }
+            Part::Stream { to, from } => {
+                (to.first().copied(), self.stream(&peers(to)?, &peers(from)?)?)
+            }
+        };
+        let route = partner.and_then(|rank| self.job.endpoint().route(self.job.peer(rank).ok()?));
+        Ok(Finding {
+            bytes,
+            time,
+            route: route.map(|route| (route.transport.into(), route.device)),
+        })
+    }
+
+    fn complete<B: Send>(&self, request: Request<B>) -> Result<(Status, B)> {
+        ensure!(request.wait_timeout(self.load.patience), silent(self.load.patience));
+        let (result, buffer) = request.wait();
+        Ok((result?, buffer))
+    }
+
+    fn ping(&self, peer: Peer) -> Result<Duration> {
+        let (endpoint, filter) = (self.job.endpoint(), Filter::new(self.tag).source(peer));
+        let (mut trips, mut buffer, mut spent) =
+            (Vec::with_capacity(ROUND_TRIPS), vec![0_u8; 8], 0.0);
+        loop {
+            // The first also connects, so its time does not count.
+            let is_last = trips.len() == ROUND_TRIPS
+                || trips.len() > 4 && spent > self.load.time.as_secs_f64() / 4.0;
+            let answer = endpoint.irecv(filter, buffer);
+            let start = Instant::now();
+            let envelope = Envelope::new(self.tag).data(is_last.into());
+            self.complete(endpoint.isend(peer, envelope, &[0_u8; 8][..]))?;
+            buffer = self.complete(answer)?.1;
+            let trip = start.elapsed().as_secs_f64();
+            spent += if trips.is_empty() { 0.0 } else { trip };
+            trips.push(trip);
+            if is_last {
+                return Ok(Duration::from_secs_f64(median(trips).unwrap_or(trip) / 2.0));
+            }
+        }
+    }
+
+    fn pong(&self, peer: Peer) -> Result<()> {
+        let (endpoint, filter) = (self.job.endpoint(), Filter::new(self.tag).source(peer));
+        let mut buffer = vec![0_u8; 8];
+        loop {
+            let status;
+            (status, buffer) = self.complete(endpoint.irecv(filter, buffer))?;
+            self.complete(endpoint.isend(peer, self.tag, &[0_u8; 8][..]))?;
+            if status.data == Some(1) {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Sends to each of `to` in turn, once all of them are ready, and takes what `from` send.
+    /// Returns the bytes sent, and the time until they were confirmed.
+    fn stream(&self, to: &[Peer], from: &[Peer]) -> Result<(u64, Duration)> {
+        let (endpoint, Load { size, time, .. }) = (self.job.endpoint(), self.load);
+        let buffers = |count: usize, size: usize| vec![vec![0x5a_u8; size]; count];
+        let depth = self.load.depth();
+        let mut spare = buffers(if to.is_empty() { 0 } else { depth }, size);
+        // Receives come first, and stay in place. Sends follow.
+        let receives = buffers(depth, if from.is_empty() { 0 } else { size });
+        let mut requests: Vec<_> =
+            receives.into_iter().map(|buffer| endpoint.irecv(self.tag, buffer)).collect();
+        let word =
+            |peer, word| endpoint.isend(peer, Envelope::new(self.tag).data(word), Vec::<u8>::new());
+        requests.extend(from.iter().map(|&peer| word(peer, READY)));
+
+        // For each source: how many messages have come, and how many it says that it sent.
+        let mut sources: HashMap<Peer, (u64, Option<u64>)> =
+            from.iter().map(|&peer| (peer, (0, None))).collect();
+        let (mut unready, mut unconfirmed) = (to.len(), to.len());
+        let (mut start, mut elapsed, mut sent, mut sending) =
+            (Instant::now(), Duration::ZERO, 0, false);
+        while unconfirmed > 0 || !sources.is_empty() || requests.len() > depth {
+            let silence = self.load.silence();
+            let index =
+                endpoint.wait_any(&requests, Some(silence)).with_context(|| silent(silence))?;
+            let (result, buffer) = requests.remove(index).wait();
+            let status = result?;
+            if index >= depth {
+                spare.extend((!buffer.is_empty()).then_some(buffer));
+            } else {
+                requests.insert(depth - 1, endpoint.irecv(self.tag, buffer));
+                match (status.data, sources.get_mut(&status.source)) {
+                    (Some(READY), _) if unready > 0 => {
+                        unready -= 1;
+                        (start, sending) = (Instant::now(), unready == 0);
+                    }
+                    (Some(RECEIPT), _) if unconfirmed > 0 => {
+                        (unconfirmed, elapsed) = (unconfirmed - 1, start.elapsed());
+                    }
+                    (count, Some((arrived, total))) => {
+                        *arrived += u64::from(count.is_none());
+                        *total = count.or(*total);
+                        if *total == Some(*arrived) {
+                            sources.remove(&status.source);
+                            requests.push(word(status.source, RECEIPT));
+                        }
+                    }
+                    _ => bail!(
+                        "a rank sent what nobody asked for: run one `verbline` release on all hosts"
+                    ),
+                }
+            }
+            while sending && let Some(buffer) = spare.pop() {
+                requests.push(endpoint.isend(to[sent % to.len()], self.tag, buffer));
+                sent += 1;
+                // Only whole rounds, so that every receiver gets as much.
+                if sent % to.len() == 0 && start.elapsed() >= time {
+                    requests.extend(to.iter().map(|&peer| word(peer, (sent / to.len()) as u64)));
+                    sending = false;
+                }
+            }
+        }
+        Ok((sent as u64 * size as u64, elapsed))
+    }
+}
+
+fn silent(time: Duration) -> String {
+    format!(
+        "nothing came for {time:.1?}: try `verbline doctor HOST` between these hosts, or raise --timeout"
+    )
+}

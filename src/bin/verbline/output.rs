@@ -1,0 +1,91 @@
+//! Writing results: standard output, JSON with its format version, CSV, figures and files.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::terminal;
+
+/// Within one format, fields are only ever added.
+pub const FORMAT: u32 = 1;
+
+/// Unlike `println!`, this does not panic when the reader has gone.
+pub fn print(text: &str) -> Result<()> {
+    let _progress = terminal::clear();
+    writeln!(io::stdout(), "{text}").context("cannot write to standard output")
+}
+
+/// Prints a document, with the fields that every document has.
+pub fn print_json(body: impl Serialize, error: Option<&anyhow::Error>) -> Result<()> {
+    #[derive(Serialize)]
+    struct Document<T> {
+        format: u32,
+        version: &'static str,
+        #[serde(flatten)]
+        body: T,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        error: Option<String>,
+    }
+    let (version, error) = (env!("CARGO_PKG_VERSION"), error.map(|error| format!("{error:#}")));
+    print(&serde_json::to_string_pretty(&Document { format: FORMAT, version, body, error })?)
+}
+
+/// One line of CSV. Text is always quoted, and kept from being taken for a spreadsheet's formula.
+pub fn csv_line(cells: impl IntoIterator<Item = Value>) -> String {
+    let cell = |value| match value {
+        Value::Null => String::new(),
+        Value::String(text) => {
+            let text = plain(&text);
+            let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+            format!("\"{guard}{}\"", text.replace('"', "\"\""))
+        }
+        other => other.to_string(),
+    };
+    cells.into_iter().map(cell).collect::<Vec<_>>().join(",")
+}
+
+/// Text from elsewhere, without the characters that would steer a terminal or that XML forbids.
+pub fn plain(text: &str) -> String {
+    text.replace(|c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}'), " ")
+}
+
+/// Two decimals, or as many as it takes to show two digits.
+pub fn figure(value: f64) -> String {
+    let decimals = if value > 0.0 { (1.0 - value.log10().floor()).clamp(2.0, 9.0) } else { 2.0 };
+    format!("{value:.*}", decimals as usize)
+}
+
+/// Fails now, and not after a long run, if the file cannot be written. It is left as it is.
+pub fn check_writable(path: &Path) -> Result<()> {
+    let existed = path.symlink_metadata().is_ok();
+    File::options().append(true).create(true).open(path).with_context(|| unwritable(path))?;
+    if !existed {
+        let _ = fs::remove_file(path);
+    }
+    Ok(())
+}
+
+pub fn write_file(path: &Path, text: &str) -> Result<()> {
+    fs::write(path, text).with_context(|| unwritable(path))
+}
+
+fn unwritable(path: &Path) -> String {
+    format!("cannot write {}, so name another file", path.display())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_small_figure_is_not_rounded_to_zero() {
+        assert_eq!(
+            [0.0, 0.000_123, 0.056, 0.5, 12_345.678].map(figure),
+            ["0.00", "0.00012", "0.056", "0.50", "12345.68"]
+        );
+    }
+}
