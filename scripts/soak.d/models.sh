@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2154
 # Checks the protocol's models with deeper bounds than CI's, and checks that no model takes two
-# different states for one. It needs about 2 GiB of memory.
+# different states for one.
 
 run() {
   need_build_tools

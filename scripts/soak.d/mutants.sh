@@ -19,17 +19,18 @@ each_mutant() {
     'answered > activated' true
   "$1" handshake_with_a_restart 'a restarted process is heard' $handshake \
     'answered > activated' false
-  "$1" closing_and_coming_back 'the pair can always connect again' $handshake \
+  "$1" closing_one_peer 'the pair can always connect again' $handshake \
     'request.epoch.max(self.epoch)' request.epoch
 
-  "$1" credits_of_the_least_window 'every wait ends' $credits 'self.held > 1' 'self.held > 0'
+  "$1" credits_of_the_least_window 'every wait ends' $credits 'self.owed > 2' 'self.owed > 3'
   "$1" credits_of_the_least_window 'without a fault everything arrives' $credits \
-    'self.held > 0' 'self.held > 1'
-  "$1" credits_of_the_least_window 'no run goes on for ever' $credits \
-    'self.owed >= self.window / 2 && self.owed > 2' 'self.owed > 0'
+    'self.held > 0' false
+  "$1" handshake_behind_lost_messages 'no run goes on for ever' $credits \
+    'self.owed >= self.window / 2' 'self.owed > 0' 'self.owed > 2' true
   "$1" credits_that_grow_and_shrink 'every frame has a buffer' $credits \
     'self.window -= 1' 'self.owed += 1'
-  "$1" credits_that_grow_and_shrink 'no peer is accused' $credits 'self.window += buffers' '()'
+  "$1" credits_that_grow_and_shrink 'no peer is accused' $credits \
+    'self.owed == self.window' 'self.owed + 2 >= self.window'
 
   "$1" closing_behind_data 'a lone close loses nothing' src/protocol/connection.rs \
     'farewell.heard || drained' true
@@ -46,7 +47,7 @@ each_mutant() {
   "$1" greeting '' src/protocol/proof.rs 'mac.verify_truncated_left(proof).is_ok()' true
   "$1" live_handshake '' src/protocol/proof.rs 'mac.verify_truncated_left(proof).is_ok()' true
   "$1" frame '' src/protocol/wire/frame.rs 'body.0.is_empty()' true
-  "$1" live_frames '' src/protocol/incoming.rs 'len <= incoming.end - incoming.position' true
+  "$1" live_frames '' $close 'self.fail_outgoing(id, &error)' '()'
   "$1" pmi '' src/job/pmi.rs 'value < below' true
   "$1" launcher '' src/job/start.rs 'rank >= size' false
   "$1" shm '' src/device/shm/segment.rs '!sealed' false

@@ -8,7 +8,9 @@ use super::{HARNESSES, Harness};
 const ODD: &[u8] = b"\0\x01\x7f\x80\xff\n\t =,:/@%-+.09e";
 
 fn damage(input: &mut Vec<u8>, other: &[u8], random: &mut fastrand::Rng) {
-    let at = random.usize(..=input.len());
+    // The first bytes often decide how the rest is read.
+    let reach = if random.u8(..8) == 0 { input.len().min(1) } else { input.len() };
+    let at = random.usize(..=reach);
     let run = at..input.len().min(at + (1 << random.usize(..4)));
     let odd = ODD[random.usize(..ODD.len())];
     match (random.u8(..10), input.get_mut(at)) {
@@ -68,7 +70,7 @@ tests! {
     key_file: 5000,
     pmi: 2000,
     launcher: 5000,
-    shm: 300,
+    shm: 600,
     live_handshake: 2000,
     live_frames: 5000,
 }

@@ -89,6 +89,7 @@ models! {
         ..closing(&[SendSynchronous, Close], &[SendSynchronous, Close], true, CALM)
     };
     closing_while_connecting: closing(&[Send, Close], &[Send, Close], false, LOSS);
+    closing_one_peer: closing(&[Send, Remove], &[Send], true, CALM);
     closing_and_coming_back:
         closing(&[Send, Remove, Greet], &[Send], false, Budget { hurries: 1, ..CALM });
 }
