@@ -71,6 +71,14 @@ exec_a_command_that_cannot_run_gets_a_shells_status() {
   says COMMAND
 }
 
+exec_the_doctor_tells_which_mpi_can_take_the_provider() {
+  ends 0 env PATH="${prefixes[mpich]}/bin:$PATH" "$verbline" doctor --transport shm
+  [ "$(grep -Ec '^ok +(provider|libfabric|mpi) ' "$out")" = 3 ] || fail "it missed one of the three"
+  ln -s "$(command -v mpiexec.mpich)" "$scratch/mpiexec"
+  ends 0 env PATH="$scratch:$PATH" "$verbline" doctor --transport shm
+  grep -Eq '^warning +mpi .*cannot load a libfabric provider' "$out" || fail "it passed an MPICH that has only UCX"
+}
+
 exec_an_mpich_without_libfabric_is_refused() {
   # By the launcher, when the program says nothing.
   refused "$verbline" exec -- mpiexec.mpich -n 2 echo ran

@@ -20,7 +20,7 @@ static SENT: AtomicU64 = AtomicU64::new(0);
 static PROGRESS: Mutex<Progress> = Mutex::new(Progress { step: None, shown: false });
 
 pub struct Progress {
-    /// What is being done, and since when.
+    /// What is being done, and when the first step began.
     step: Option<(String, Instant)>,
     shown: bool,
 }
@@ -66,7 +66,9 @@ pub fn announce(step: &str) {
 /// Names what is being done from now on.
 pub fn begin(step: String) {
     SENT.store(0, Relaxed);
-    clear().step = Some((step, Instant::now()));
+    let mut progress = clear();
+    let since = progress.step.take().map_or_else(Instant::now, |(_, since)| since);
+    progress.step = Some((step, since));
 }
 
 pub fn end() {

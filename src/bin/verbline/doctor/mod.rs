@@ -130,8 +130,8 @@ pub fn inspect(examination: &Examination) -> Vec<Check> {
 pub fn run(examination: &Examination) -> Result<u8> {
     // These fork, so they come before any thread.
     let for_mpi = mpi::examine().map(|(name, found)| match found {
-        Ok(Some(detail)) => Check::ok(name, detail),
-        Ok(None) => Check::skipped(name, "none was found, and only MPI programs need one"),
+        Ok(mpi::Part::Works(detail)) => Check::ok(name, detail),
+        Ok(mpi::Part::Untried(why)) => Check::skipped(name, why),
         Err(error) => Check::of_error(name, &error).at_most_a_warning(),
     });
     let mut checks = Checks { all: Vec::new(), prints: !examination.json };

@@ -203,7 +203,7 @@ impl<'a> Flow<'a> {
     #[inline(always)]
     pub fn wait(&mut self) -> Result<()> {
         self.rounds = self.rounds.wrapping_add(1);
-        if self.rounds % ROUNDS == 0 {
+        if self.rounds.is_multiple_of(ROUNDS) {
             self.link.watch.check()?;
         }
         if (0..SPINS).any(|_| self.poll()) { Ok(()) } else { self.wait_long() }

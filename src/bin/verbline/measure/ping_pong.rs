@@ -80,7 +80,7 @@ pub fn ping(flow: &mut Flow, limit: Limit) -> Result<(Duration, Times)> {
         if is_last {
             break;
         }
-        if flow.sent % 16 == 0 {
+        if flow.sent.is_multiple_of(16) {
             terminal::count(16);
             flow.marks.offer(flow.sent, asked - start);
         }

@@ -64,7 +64,7 @@ fn take_turns(streams: &mut [Stream]) -> Result<()> {
         }
         idle_since = idle_since.filter(|_| !busy);
         round = round.wrapping_add(1);
-        if round % 16 != 0 {
+        if !round.is_multiple_of(16) {
             continue;
         }
         link.watch.check()?;

@@ -12,37 +12,45 @@ use super::{library, provider};
 
 const ABSENT: &str = "cannot open shared object file";
 
-/// For each of three things: what was found, nothing if it is absent, or what is wrong with it.
+/// How one part of the path from an MPI program to Verbline is, if it is not broken.
+pub enum Part {
+    Works(String),
+    Untried(&'static str),
+}
+
+const NONE: Part = Part::Untried("none was found, and only MPI programs need one");
+
 /// Call this only while there is one thread.
-pub fn examine() -> [(&'static str, Result<Option<String>>); 3] {
+pub fn examine() -> [(&'static str, Result<Part>); 3] {
     let (provider, mpi) = (provider::find(), library::on_path());
     // An MPI may bring its own.
     let linked = mpi.as_deref().and_then(library::libfabric_of);
     let libfabric = linked.unwrap_or_else(|| PathBuf::from("libfabric.so.1"));
     let seen = match &provider {
         Ok(directory) => offers_provider(&libfabric, directory),
-        Err(_) => Err(anyhow!("it has no provider to load: cure the warning above")),
+        Err(_) => Ok(Part::Untried("it needs the provider")),
     };
-    let usable = |mpi: PathBuf| {
+    let mpi = mpi.map_or(Ok(NONE), |mpi| {
         let version = library::check_one(&mpi)?;
-        ensure!(
-            matches!(seen, Ok(Some(_))),
-            "{version} cannot see the provider: cure the warning above"
-        );
-        Ok(format!("{version} takes the provider under `verbline exec`"))
-    };
-    let mpi = mpi.map(usable).transpose();
-    let provider = provider.map(|directory| Some(format!("it loads from {}", directory.display())));
+        Ok(match seen {
+            Ok(Part::Works(_)) => {
+                Part::Works(format!("{version} can take the provider, under `verbline exec`"))
+            }
+            _ => Part::Untried("it needs a libfabric that offers the provider"),
+        })
+    });
+    let provider =
+        provider.map(|directory| Part::Works(format!("it loads from {}", directory.display())));
     [("provider", provider), ("libfabric", seen), ("mpi", mpi)]
 }
 
-fn offers_provider(libfabric: &Path, directory: &Path) -> Result<Option<String>> {
+fn offers_provider(libfabric: &Path, directory: &Path) -> Result<Part> {
     let search_path = provider::search_path(directory)?;
     let variables = [("FI_PROVIDER", "verbline"), (PROVIDER_PATH, &search_path.to_string_lossy())];
     let name = libfabric.display();
     match trial::ask(libfabric, &variables, version_with_provider) {
-        Ok(version) => Ok(Some(format!("{name}, version {version}, offers the provider"))),
-        Err(error) if error.to_string().starts_with(&format!("{name}: {ABSENT}")) => Ok(None),
+        Ok(version) => Ok(Part::Works(format!("{name}, version {version}, offers the provider"))),
+        Err(error) if error.to_string().starts_with(&format!("{name}: {ABSENT}")) => Ok(NONE),
         Err(error) => Err(anyhow!(
             "{name} does not offer the provider ({error}): see why with `FI_LOG_LEVEL=info verbline exec -- fi_info`"
         )),

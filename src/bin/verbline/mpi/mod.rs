@@ -17,7 +17,7 @@ use std::process::{self, ExitCode};
 use anyhow::Result;
 use clap::Subcommand;
 
-pub use self::examine::examine;
+pub use self::examine::{Part, examine};
 use self::variables::Variable;
 use crate::say;
 
