@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use slotmap::SecondaryMap;
 
-pub use crate::device::sim::{Host, Profile, Resources};
+pub use crate::device::sim::{Call, Host, Profile, Resources};
 use crate::device::sim::{ProcessId, SharedFabric, SimAdapter, Stepped};
 use crate::endpoint::{Scheduler, Service};
 use crate::memory::Span;
@@ -52,16 +52,18 @@ impl Simulation {
         Self { seed, shared: Arc::new(shared) }
     }
 
-    /// The seeds to run: the one in `SIM_SEED`, else the first `SIM_SEEDS`, else the first `count`.
+    /// The seeds to run: the one in `SIM_SEED`, else `SIM_SEEDS` of them, else `count`. They start
+    /// at `SIM_FIRST_SEED`, or at 1.
     pub fn seeds(count: u64) -> impl Iterator<Item = u64> {
         let number = |name| {
             let text = std::env::var(name).ok().filter(|text| !text.is_empty())?;
             Some(text.parse().unwrap_or_else(|_| panic!("{name} is not a whole number: {text}")))
         };
-        match number("SIM_SEED") {
-            Some(seed) => seed..=seed,
-            None => 1..=number("SIM_SEEDS").unwrap_or(count),
-        }
+        let (first, count) = match number("SIM_SEED") {
+            Some(seed) => (seed, 1),
+            None => (number("SIM_FIRST_SEED").unwrap_or(1), number("SIM_SEEDS").unwrap_or(count)),
+        };
+        (first..=u64::MAX).take(count as usize)
     }
 
     /// Adds a host with one adapter, on network 0.
@@ -175,6 +177,40 @@ impl Simulation {
     /// Withdraws [`Simulation::fail_call`], and says whether the failure was still to come.
     pub fn withdraw_failure(&self, host: Host) -> bool {
         self.shared.fabric.lock().machine(host).calls_until_failure.take().is_some()
+    }
+
+    /// Has a fault strike `call` on `host`, after `successes` more such calls.
+    pub fn fail_at(&self, host: Host, call: Call, successes: u64) {
+        self.shared.fabric.lock().machine(host).faults.planned.push((call, successes));
+    }
+
+    /// The calls on `host` that a fault has struck since this was last asked.
+    pub fn struck(&self, host: Host) -> Vec<Call> {
+        std::mem::take(&mut self.shared.fabric.lock().machine(host).faults.struck)
+    }
+
+    /// Whether `host` is off the network.
+    pub fn is_down(&self, host: Host) -> bool {
+        self.shared.fabric.lock().machine(host).down
+    }
+
+    /// Puts `host` back on the network, lifts its limits and delays, and withdraws its faults.
+    pub fn repair(&self, host: Host) {
+        let mut fabric = self.shared.fabric.lock();
+        let machine = fabric.machine(host);
+        (machine.down, machine.backlog, machine.locked_memory_limit) = (false, usize::MAX, None);
+        (machine.calls_until_failure, machine.connection_delay) = (None, Duration::ZERO);
+        machine.faults.planned.clear();
+    }
+
+    /// Has adapters refuse a key that opens nothing, as hardware does. Otherwise that is a panic.
+    pub fn expect_trespass(&self) {
+        self.shared.fabric.lock().expects_trespass = true;
+    }
+
+    /// How many of the links on `host` are connected to themselves.
+    pub fn loopbacks(&self, host: Host) -> usize {
+        self.shared.fabric.lock().loopbacks(host)
     }
 
     /// What the endpoints on `host` hold.

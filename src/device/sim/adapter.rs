@@ -11,6 +11,7 @@ use std::thread;
 use nix::errno::Errno;
 
 use super::fabric::{End, Fabric, ProcessId, SharedFabric};
+use super::faults::Call;
 use super::host::{Host, Resources, nic_name};
 use super::queue::Cq;
 use crate::device::rdma::adapter::{
@@ -46,18 +47,30 @@ impl SimAdapter {
         (!thread::panicking()).then(|| self.fabric.lock())
     }
 
-    /// The fabric, for a call that can.
-    fn fallible(&self) -> Result<MutexGuard<'_, Fabric>, Errno> {
+    /// The fabric, for such a call at which the host may drop off the network.
+    fn passing(&self, call: Call) -> Option<MutexGuard<'_, Fabric>> {
+        let mut fabric = self.fabric()?;
+        fabric.pass(self.process, call);
+        Some(fabric)
+    }
+
+    /// The fabric, for a call that can fail.
+    fn fallible(&self, call: Call) -> Result<MutexGuard<'_, Fabric>, Errno> {
         let mut fabric = self.fabric().ok_or(Errno::EIO)?;
-        fabric.call(self.process)?;
+        fabric.call(self.process, call)?;
         Ok(fabric)
     }
 
     /// Posts a chain. One that fails stops at a random place.
-    fn chain<T: Copy>(&self, all: &[T], mut post: impl FnMut(&mut Fabric, T)) -> Result<(), Errno> {
+    fn chain<T: Copy>(
+        &self,
+        call: Call,
+        all: &[T],
+        mut post: impl FnMut(&mut Fabric, T),
+    ) -> Result<(), Errno> {
         let mut fabric = self.fabric().ok_or(Errno::EIO)?;
         assert!(!all.is_empty(), "an empty chain is posted");
-        let outcome = fabric.call(self.process);
+        let outcome = fabric.call(self.process, call);
         let count = if outcome.is_ok() { all.len() } else { fabric.random.usize(..all.len()) };
         all[..count].iter().for_each(|&one| post(&mut fabric, one));
         outcome
@@ -76,7 +89,8 @@ impl Adapter for SimAdapter {
     }
 
     fn open(&mut self, nic: NicId) -> Result<Limits, DeviceError> {
-        let mut fabric = self.fallible().map_err(|e| DeviceError::system("open a device", e))?;
+        let mut fabric =
+            self.fallible(Call::Open).map_err(|e| DeviceError::system("open a device", e))?;
         let process = &mut fabric.processes[self.process];
         assert!(!process.opened.contains(&nic), "an adapter is opened twice");
         process.opened.push(nic);
@@ -100,12 +114,14 @@ impl Adapter for SimAdapter {
     }
 
     fn listen(&mut self, on: SocketAddr) -> Result<Vec<SocketAddr>, DeviceError> {
-        self.fallible().map_err(|e| DeviceError::system("listen", e))?.listen(self.process, on)
+        self.fallible(Call::Listen)
+            .map_err(|e| DeviceError::system("listen", e))?
+            .listen(self.process, on)
     }
 
     fn resolve(&mut self, to: SocketAddr) -> Result<LinkId, Loss> {
         let failed = |errno| Loss::Local(DeviceError::system("resolve an address", errno));
-        Ok(self.fallible().map_err(failed)?.resolve(self.process, to))
+        Ok(self.fallible(Call::Resolve).map_err(failed)?.resolve(self.process, to))
     }
 
     fn create_queue_pair(
@@ -114,46 +130,51 @@ impl Adapter for SimAdapter {
         cq: CqId,
         sizes: QueueSizes,
     ) -> Result<u32, Errno> {
-        self.fallible()?.create_queue_pair(self.end(link), cq, sizes)
+        self.fallible(Call::CreateQueuePair)?.create_queue_pair(self.end(link), cq, sizes)
     }
 
     fn connect(&mut self, link: LinkId, greeting: &Greeting, reads: u8) -> Result<(), Errno> {
-        self.fallible()?.connect(self.end(link), *greeting, reads);
+        self.fallible(Call::Connect)?.connect(self.end(link), *greeting, reads);
         Ok(())
     }
 
     fn accept(&mut self, link: LinkId, greeting: &Greeting, reads: u8) -> Result<(), Errno> {
-        self.fallible()?.accept(self.end(link), *greeting, reads)
+        self.fallible(Call::Accept)?.accept(self.end(link), *greeting, reads)
     }
 
     fn reject(&mut self, link: LinkId, greeting: &Greeting) {
         let Some(mut fabric) = self.fabric() else { return };
-        fabric.reject(self.end(link), *greeting);
+        if !fabric.strikes(self.process, Call::Reject) {
+            fabric.reject(self.end(link), *greeting);
+        }
     }
 
     fn loopback(&mut self, nic: NicId, cq: CqId, sizes: QueueSizes) -> Result<LinkId, Errno> {
-        let mut fabric = self.fallible()?;
+        let mut fabric = self.fallible(Call::Loopback)?;
         let end = fabric.loopback(self.process, nic);
         fabric.create_queue_pair(end, cq, sizes).inspect_err(|_| fabric.destroy_link(end))?;
         Ok(end.link)
     }
 
     fn halt(&mut self, link: LinkId) {
-        let Some(mut fabric) = self.fabric() else { return };
+        let Some(mut fabric) = self.passing(Call::Halt) else { return };
         fabric.fail(self.end(link), None);
     }
 
     fn destroy_link(&mut self, link: LinkId) {
         let Some(mut fabric) = self.fabric() else { return };
+        if fabric.strikes(self.process, Call::DestroyLink) {
+            fabric.mute(self.end(link));
+        }
         fabric.destroy_link(self.end(link));
     }
 
     fn next_event(&mut self) -> Option<CmEvent> {
-        self.fabric()?.next_event(self.process)
+        self.passing(Call::NextEvent)?.next_event(self.process)
     }
 
     fn create_cq(&mut self, nic: NicId, entries: u32) -> Result<CqId, Errno> {
-        let process = &mut self.fallible()?.processes[self.process];
+        let process = &mut self.fallible(Call::CreateCq)?.processes[self.process];
         process.check_open(nic);
         if !(1..=process.abilities.max_cq_entries).contains(&entries) {
             return Err(Errno::EINVAL);
@@ -163,7 +184,7 @@ impl Adapter for SimAdapter {
     }
 
     fn resize_cq(&mut self, cq: CqId, entries: u32) -> Result<(), Errno> {
-        let process = &mut self.fallible()?.processes[self.process];
+        let process = &mut self.fallible(Call::ResizeCq)?.processes[self.process];
         let cq = &mut process.cqs[cq];
         if !process.abilities.resizes_cq {
             return Err(Errno::EOPNOTSUPP);
@@ -176,7 +197,7 @@ impl Adapter for SimAdapter {
     }
 
     fn destroy_cq(&mut self, cq: CqId) {
-        let Some(mut fabric) = self.fabric() else { return };
+        let Some(mut fabric) = self.passing(Call::DestroyCq) else { return };
         let process = &mut fabric.processes[self.process];
         let mut queue_pairs = process.links.values().filter_map(|link| link.queue_pair.as_ref());
         assert!(queue_pairs.all(|queue| queue.cq != cq), "a completion queue in use is destroyed");
@@ -186,36 +207,39 @@ impl Adapter for SimAdapter {
     #[inline(never)]
     fn poll(&mut self, cq: CqId, into: &mut Vec<Completion>) {
         let Some(mut fabric) = self.fabric() else { return };
+        if fabric.strikes(self.process, Call::Poll) {
+            fabric.break_a_queue_pair(self.process, cq);
+        }
         fabric.poll(self.process, cq, into);
     }
 
     fn arm(&mut self, cq: CqId) {
-        let Some(mut fabric) = self.fabric() else { return };
+        let Some(mut fabric) = self.passing(Call::Arm) else { return };
         fabric.processes[self.process].cqs[cq].armed = true;
     }
 
     unsafe fn register(&mut self, nic: NicId, span: Span, access: Access) -> Result<Region, Errno> {
-        self.fallible()?.register(self.process, nic, span, access)
+        self.fallible(Call::Register)?.register(self.process, nic, span, access)
     }
 
     fn deregister(&mut self, region: RegionId) {
-        let Some(mut fabric) = self.fabric() else { return };
+        let Some(mut fabric) = self.passing(Call::Deregister) else { return };
         fabric.processes[self.process].memory.deregister(region);
     }
 
     fn create_window(&mut self, nic: NicId, kind: WindowKind) -> Result<(WindowId, u32), Errno> {
-        self.fallible()?.create_window(self.process, nic, kind)
+        self.fallible(Call::CreateWindow)?.create_window(self.process, nic, kind)
     }
 
     fn destroy_window(&mut self, window: WindowId) {
-        let Some(mut fabric) = self.fabric() else { return };
+        let Some(mut fabric) = self.passing(Call::DestroyWindow) else { return };
         fabric.processes[self.process].memory.destroy_window(window);
     }
 
     #[inline(never)]
     unsafe fn post(&mut self, link: LinkId, work: &[Work]) -> Result<(), Errno> {
         // SAFETY: the caller's promise is the same one.
-        self.chain(work, |fabric, work| unsafe { fabric.post(self.end(link), work) })
+        self.chain(Call::Post, work, |fabric, work| unsafe { fabric.post(self.end(link), work) })
     }
 
     #[inline(never)]
@@ -224,7 +248,7 @@ impl Adapter for SimAdapter {
         link: LinkId,
         receives: &[(u64, Segment)],
     ) -> Result<(), Errno> {
-        self.chain(receives, |fabric, (id, segment)| {
+        self.chain(Call::PostReceives, receives, |fabric, (id, segment)| {
             fabric.post_receive(self.end(link), id, segment)
         })
     }

@@ -152,10 +152,18 @@ impl Fabric {
         end
     }
 
+    /// Keeps the peer of an established link from hearing of its end.
+    pub(super) fn mute(&mut self, end: End) {
+        let link = self.link(end);
+        link.peer = link.peer.filter(|_| link.stage != Stage::Ready);
+    }
+
     pub(super) fn destroy_link(&mut self, end: End) {
         let link = self.link(end);
         let loss = if link.stage == Stage::Ready { Loss::Disconnected } else { Loss::Refused };
-        if link.role != Role::Loopback && !self.machine_of(end.process).down {
+        // Even if this letter cannot pass, it ends the connector's wait, as its own timer would.
+        let is_awaited = link.stage == Stage::Requested;
+        if link.role != Role::Loopback && (is_awaited || !self.machine_of(end.process).down) {
             self.mail_peer(end, |to| Content::Hangup { to, loss });
         }
         let process = &mut self.processes[end.process];

@@ -84,6 +84,8 @@ pub(crate) struct Fabric {
     pub only_probing: bool,
     /// Whether adapters retry for ever, as one on TCP all but does.
     pub never_gives_up: bool,
+    /// Whether a read through a key that opens nothing is refused, as on hardware, or is a bug.
+    pub expects_trespass: bool,
     pub(super) machines: Vec<Machine>,
     pub(super) processes: SlotMap<ProcessId, Process>,
     pub(super) wakes: BTreeSet<(Time, ProcessId)>,
@@ -105,6 +107,7 @@ impl SharedFabric {
             read_only: Vec::new(),
             only_probing: false,
             never_gives_up: false,
+            expects_trespass: false,
             machines: Vec::new(),
             processes: SlotMap::with_key(),
             wakes: BTreeSet::new(),

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use nix::errno::Errno;
 use slotmap::SlotMap;
 
-use super::connection::Link;
+use super::connection::{Link, Role};
 use super::fabric::{Fabric, ProcessId};
+use super::faults::Faults;
 use super::memory::Memory;
 use super::profile::{Abilities, Profile};
 use super::queue::Cq;
@@ -68,6 +68,7 @@ pub(crate) struct Machine {
     pub locked_memory_limit: Option<usize>,
     /// Device calls that succeed before one fails.
     pub calls_until_failure: Option<u64>,
+    pub faults: Faults,
     /// Added to the journey of each connection message that leaves this machine.
     pub connection_delay: std::time::Duration,
 }
@@ -103,6 +104,7 @@ impl Fabric {
             backlog: usize::MAX,
             locked_memory_limit: None,
             calls_until_failure: None,
+            faults: Faults::default(),
             connection_delay: std::time::Duration::ZERO,
         });
         Host(u16::try_from(self.machines.len() - 1).expect("too many hosts"))
@@ -159,12 +161,11 @@ impl Fabric {
         sum
     }
 
-    /// Counts a device call that can fail, and fails it if its turn has come.
-    pub(super) fn call(&mut self, process: ProcessId) -> Result<(), Errno> {
-        let left = &mut self.machine_of(process).calls_until_failure;
-        let fails = *left == Some(0);
-        *left = left.and_then(|left| left.checked_sub(1));
-        if fails { Err(Errno::EIO) } else { Ok(()) }
+    /// The links on `host` that are connected to themselves.
+    pub fn loopbacks(&self, host: Host) -> usize {
+        let links =
+            self.processes.values().filter(|p| p.host == host).flat_map(|p| p.links.values());
+        links.filter(|link| link.role == Role::Loopback).count()
     }
 
     pub(super) fn listen(

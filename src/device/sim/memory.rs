@@ -250,6 +250,17 @@ impl Memory {
         window.reach
     }
 
+    /// Whether `key` names a region, or a window that is bound.
+    pub fn opens(&self, key: u32) -> bool {
+        match self.keys.get(&(key >> 8)) {
+            Some(&Keyed::Region(id)) => self.regions[id].key == key,
+            Some(&Keyed::Window(id)) => {
+                self.windows[id].key == key && self.windows[id].binding.is_some()
+            }
+            None => false,
+        }
+    }
+
     /// Checks a peer's access, which came in through `link`. Returns false if it is to a shared
     /// region that has been revoked.
     pub fn admits(&self, nic: NicId, link: LinkId, span: Span, key: u32, wish: Use) -> bool {

@@ -8,6 +8,7 @@
 mod adapter;
 mod connection;
 mod fabric;
+mod faults;
 mod host;
 mod loans;
 mod memory;
@@ -19,5 +20,6 @@ mod wire;
 
 pub(crate) use self::adapter::SimAdapter;
 pub(crate) use self::fabric::{ProcessId, SharedFabric, Stepped};
+pub use self::faults::Call;
 pub use self::host::{Host, Resources};
 pub use self::profile::Profile;

@@ -44,7 +44,9 @@ pub(super) struct Slot {
     /// When it reaches the peer, if nothing ahead of it is slower.
     pub due: Time,
     pub done: bool,
+    /// Its retries, and when the next counts. The reads behind it are sent again with it.
     pub retries: u8,
+    pub next_retry: Time,
     /// What an atomic found, until its answer arrives.
     pub found: u64,
     pub reach: Option<ReachId>,
@@ -214,7 +216,16 @@ impl Fabric {
         let reach = reach.map(|(span, through)| memory.loans.reach(span, through));
         let idle = queue.started == queue.posted();
         make_room(&mut queue.slots, 1, 4, queue.sizes.sends);
-        queue.slots.push_back(Slot { work, due, done: false, retries: 0, found: 0, reach, region });
+        queue.slots.push_back(Slot {
+            work,
+            due,
+            done: false,
+            retries: 0,
+            next_retry: due,
+            found: 0,
+            reach,
+            region,
+        });
         if queue.failed {
             self.fail(end, None);
         } else if idle {

@@ -186,10 +186,9 @@ impl Fabric {
         wish: Use,
     ) -> Option<Span> {
         let (span, nic) = (Span { start: address as usize, len }, self.link(owner).nic);
-        self.processes[owner.process]
-            .memory
-            .admits(nic, owner.link, span, key, wish)
-            .then_some(span)
+        let memory = &self.processes[owner.process].memory;
+        let trespasses = self.expects_trespass && !memory.opens(key);
+        (!trespasses && memory.admits(nic, owner.link, span, key, wish)).then_some(span)
     }
 
     /// Returns false if the write is refused.
@@ -245,13 +244,17 @@ impl Fabric {
         let peer = self.link(end).peer.expect("an established link has a peer");
         if self.working(peer).is_some()
             && self.link(peer).stage == Stage::Ready
-            && self.has_path(self.processes[end.process].host, self.processes[peer.process].host)
+            && (peer == end
+                || self
+                    .has_path(self.processes[end.process].host, self.processes[peer.process].host))
         {
             return Some(peer);
         }
-        let counts = !self.never_gives_up;
+        let (now, counts) = (self.now, !self.never_gives_up);
         let slot = self.queue_pair(end).slot(sequence);
-        slot.retries += u8::from(counts);
+        if counts && now >= slot.next_retry {
+            (slot.retries, slot.next_retry) = (slot.retries + 1, now + RETRY_AFTER);
+        }
         if slot.retries > RETRIES {
             self.fail(end, Some("transport retry counter exceeded"));
         } else {
