@@ -37,7 +37,8 @@ impl<A: Adapter> Rdma<A> {
                 }
                 Ok(_) => self.on_work_done(id),
                 // Its receives are flushed when it is refused, and the connection manager says why.
-                Err(_) if link.dialing => {}
+                // They are no sign of life: a link that has shown one is probed.
+                Err(_) if link.dialing => link.pulse.heard = false,
                 Err(ACCESS_REFUSED) => self.lose(id, Loss::AccessRefused),
                 Err(reason) => self.lose(id, Loss::Work(reason)),
             }
