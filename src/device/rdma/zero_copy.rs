@@ -83,7 +83,7 @@ impl<A: Adapter> Rdma<A> {
         let binds = self.rails[link.nic].windows.kind == Some(WindowKind::Type1);
         while let Some(&(exposure, token)) = link.revocations.front()
             && let Exposed { pin, window: Some(window), .. } = &self.exposed[exposure]
-            && link.admits(Lane::Data, 1 + link.fence_slots())
+            && link.admits(Lane::Data, 1 + if binds { link.fence_slots() } else { 0 })
         {
             link.revocations.pop_front();
             if binds {
