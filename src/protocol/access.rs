@@ -30,6 +30,13 @@ pub(crate) enum Action {
 #[derive(Default)]
 pub(super) struct Accesses(FxHashMap<OpId, Access>);
 
+#[cfg(feature = "__testing")]
+impl Accesses {
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+}
+
 impl Index<OpId> for Accesses {
     type Output = Access;
 
@@ -348,6 +355,14 @@ impl<D: Device> Core<D> {
         match outcome {
             Ok(data) => self.succeed(op, peer, Label { data, ..Label::default() }, len),
             Err(error) => self.fail(op, error),
+        }
+    }
+
+    /// Ends a send or an access that never got a connection.
+    pub(super) fn fail_waiting(&mut self, op: OpId, error: &Error) {
+        match self.accesses.0.contains_key(&op) {
+            true => self.fail_access(op, error),
+            false => self.fail(op, error.clone()),
         }
     }
 

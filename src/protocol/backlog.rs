@@ -10,6 +10,9 @@ const MAX_SPARE_BYTES: usize = 8 << 20;
 pub(super) struct Backlog {
     pub bytes: usize,
     messages: usize,
+    /// The least that was charged since [`Backlog::spell`] last looked, and how often it found room.
+    lowest: usize,
+    spells: u64,
     spare: [Vec<Vec<u8>>; *CLASSES.end() as usize + 1],
     spare_bytes: usize,
 }
@@ -18,6 +21,14 @@ impl Backlog {
     /// What counts against the budget.
     pub fn charged(&self) -> usize {
         self.bytes + self.messages * MESSAGE_COST
+    }
+
+    /// `None` if there is room in `budget`. Otherwise a number, which changes if there has been some.
+    #[inline]
+    pub fn spell(&mut self, budget: usize) -> Option<u64> {
+        let charged = self.charged();
+        self.spells += u64::from(std::mem::replace(&mut self.lowest, charged) < budget);
+        (charged >= budget).then_some(self.spells)
     }
 
     /// An empty buffer for one message. `expected` may come from a peer, so it is only a hint.
@@ -40,6 +51,7 @@ impl Backlog {
     pub fn close(&mut self, mut buffer: Vec<u8>) {
         self.messages -= 1;
         self.bytes -= buffer.len();
+        self.lowest = self.lowest.min(self.charged());
         let capacity = buffer.capacity();
         if capacity.is_power_of_two()
             && CLASSES.contains(&capacity.ilog2())

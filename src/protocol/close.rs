@@ -2,6 +2,7 @@
 
 use super::Core;
 use super::connection::{Control, Farewell};
+use super::missed::Unseen;
 use super::timers::Timer;
 use super::wire::Record;
 use crate::address::{Peer, PeerKey};
@@ -131,6 +132,7 @@ impl<D: Device> Core<D> {
         self.fail_batch(batch, &error);
         unsent.into_iter().for_each(|op| self.fail(op, error.clone()));
         if self.peers[key].handshake.on_end(link) {
+            self.peers[key].unseen = Unseen::Nothing;
             self.fail_peer(key, &error);
         }
         self.end_if_parted(link);
@@ -193,6 +195,9 @@ impl<D: Device> Core<D> {
             None => log::debug!("{error}"),
         }
         let was_active = peer.handshake.on_end(link);
+        if was_active && connection.heard {
+            peer.unseen = Unseen::Nothing;
+        }
 
         // Accesses end before their notifications, which then have nothing to report to.
         connection.accesses.into_iter().for_each(|op| self.fail_access(op, &error));

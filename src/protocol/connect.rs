@@ -8,6 +8,7 @@ use super::Core;
 use super::connection::{Connection, Control};
 use super::credits::MIN_WINDOW;
 use super::handshake::{Answer, Session};
+use super::missed::{MISSED, Unseen};
 use super::operations::State;
 use super::peers::{Dialing, Unreached};
 use super::proof::Transcript;
@@ -15,7 +16,7 @@ use super::timers::Timer;
 use super::wire::{Header, Hello, Purpose, Record, Unreadable, Violation, Writer};
 use crate::address::{Address, Name, PeerKey};
 use crate::device::{Device, Door, Greeting, Lane, LinkId, Loss};
-use crate::error::PeerError;
+use crate::error::{Error, PeerError};
 use crate::time::Time;
 
 new_key_type! {
@@ -41,13 +42,15 @@ pub(super) enum Attempt {
     },
     /// We sent LNAK.
     Refused,
+    /// We sent LNAK, with the news that this peer has missed messages.
+    Warned(PeerKey),
     /// We sent CNAK.
     Withdrawn,
 }
 
 impl Attempt {
     fn is_callers(self) -> bool {
-        matches!(self, Self::Refused | Self::Accepted { .. })
+        matches!(self, Self::Refused | Self::Warned(_) | Self::Accepted { .. })
     }
 }
 
@@ -194,15 +197,30 @@ impl<D: Device> Core<D> {
             peer.address.sockets()[0],
             self.device.now().since(started),
         );
-        if peer.leaving && is_wanted {
+        if is_wanted {
+            self.fail_unconnected(key, &error);
+        } else {
+            self.drop_own_attempt(key);
+            self.stop_dialing(key);
+        }
+    }
+
+    pub(super) fn fail_unconnected(&mut self, key: PeerKey, error: &Error) {
+        log::debug!("{error}");
+        let peer = &mut self.peers[key];
+        if peer.leaving && !peer.waiting.is_empty() {
             peer.undrained = Some(error.clone());
         }
-        if let Some(link) = peer.handshake.dialing() {
-            peer.handshake.on_end(link);
+        self.drop_own_attempt(key);
+        self.fail_peer(key, error);
+    }
+
+    fn drop_own_attempt(&mut self, key: PeerKey) {
+        let handshake = &mut self.peers[key].handshake;
+        if let Some(link) = handshake.dialing() {
+            handshake.on_end(link);
             self.drop_attempt(link);
         }
-        log::debug!("{error}");
-        if is_wanted { self.fail_peer(key, &error) } else { self.stop_dialing(key) }
     }
 
     pub(super) fn on_request(&mut self, link: LinkId, request: &Greeting) {
@@ -239,7 +257,7 @@ impl<D: Device> Core<D> {
         let answer = self.key.seal_answer(request, answer.encode(self.version));
         let said = Transcript { request: *request, answer };
         let limit = match attempt {
-            Attempt::Refused => ANSWER_TIME,
+            Attempt::Refused | Attempt::Warned(_) => ANSWER_TIME,
             _ => self.settings.connect_timeout.max(ANSWER_TIME),
         };
         self.track(link, attempt, said, limit);
@@ -266,6 +284,10 @@ impl<D: Device> Core<D> {
                 let peer = &mut self.peers[key];
                 if peer.leaving && peer.waiting.is_empty() {
                     return None;
+                }
+                if peer.has_missed(session) {
+                    self.counters.lnaks_sent += 1;
+                    return Some((Purpose::Lnak, MISSED, Attempt::Warned(key)));
                 }
                 self.counters.head_to_head += u64::from(peer.handshake.dialing().is_some());
                 let Answer::Lack { epoch } = peer.handshake.on_request(session) else {
@@ -331,6 +353,9 @@ impl<D: Device> Core<D> {
                     );
                 }
                 match (peer.handshake.on_end(link), expected) {
+                    (_, true) if (hello.purpose, hello.epoch) == (Purpose::Lnak, MISSED) => {
+                        self.on_missed(key)
+                    }
                     (true, true) => self.stand_by(key),
                     (true, false) => self.retry(key, Unreached::Peer(PeerError::WrongPeer)),
                     (false, _) => {}
@@ -364,6 +389,10 @@ impl<D: Device> Core<D> {
         record: Record<'_>,
     ) -> Result<bool, Violation> {
         let (rail, address, name, session, order) = match (record, self.attempts.get(link)) {
+            (Record::Cnak, Some(&(Attempt::Warned(key), _))) => {
+                self.on_missed_heard(key);
+                return Ok(false);
+            }
             (Record::Cnak, _) => return Ok(false),
             (
                 Record::Cack { rail, proof, address },
@@ -381,7 +410,9 @@ impl<D: Device> Core<D> {
             .filter(|address| address.name() == name)
             .ok_or("a CACK with a bad address")?;
         let key = self.find_or_add(&address);
-        if !self.peers[key].handshake.admits(session, order) {
+        // If it has missed messages since our LACK, the end of this connection will tell it so.
+        if !self.peers[key].handshake.admits(session, order) || self.peers[key].has_missed(session)
+        {
             return Ok(false);
         }
         if let Some(old) = self.peers[key].handshake.active() {
@@ -408,6 +439,7 @@ impl<D: Device> Core<D> {
         let peer = &mut self.peers[key];
         log::debug!("connected to {}", peer.address);
         peer.failure = None;
+        peer.unseen = if first.is_some() { Unseen::Connection(session) } else { Unseen::Nothing };
         peer.connections += 1;
         let waiting = std::mem::take(&mut peer.waiting).into_iter();
         let (queue, accesses) =
@@ -446,7 +478,13 @@ impl<D: Device> Core<D> {
                 }
             }
             // The peer's own timer makes us connect afresh if we have to.
-            Some(Attempt::Accepted { .. } | Attempt::Refused | Attempt::Withdrawn) | None => {}
+            Some(
+                Attempt::Accepted { .. }
+                | Attempt::Refused
+                | Attempt::Warned(_)
+                | Attempt::Withdrawn,
+            )
+            | None => {}
         }
     }
 

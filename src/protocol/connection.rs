@@ -9,6 +9,7 @@ use super::batch::Batch;
 use super::credits::Credits;
 use super::incoming::IncomingId;
 use super::outgoing::OutgoingId;
+use super::overdraft::Overdraft;
 use super::proof::Proof;
 use super::sends::Burst;
 use super::wire::Record;
@@ -49,6 +50,9 @@ pub(super) struct Connection {
     pub owed_frames: u16,
     /// The peer has no room for unexpected payload.
     pub peer_full: bool,
+    /// Whether any frame has come.
+    pub heard: bool,
+    pub overdraft: Overdraft,
     /// Whether anything has moved since a timer last looked.
     pub lively: bool,
     pub farewell: Option<Farewell>,

@@ -6,10 +6,10 @@ use super::incoming::IncomingId;
 use super::matching::Heading;
 use super::operations::{Op, State};
 use super::receivers::Receiver;
-use super::wire::Records;
+use super::wire::{Records, Violation};
 use super::{Core, OpId};
 use crate::address::PeerKey;
-use crate::device::Device;
+use crate::device::{Device, LinkId};
 use crate::error::{Error, Result};
 use crate::message::{Filter, Label, Status};
 
@@ -105,15 +105,24 @@ impl<D: Device> Core<D> {
         records
     }
 
-    pub(super) fn on_eager(&mut self, source: PeerKey, label: Label, payload: &[u8]) {
+    pub(super) fn on_eager(
+        &mut self,
+        link: LinkId,
+        label: Label,
+        payload: &[u8],
+    ) -> Result<(), Violation> {
+        let source = self.connections[link].peer;
         self.counters.bytes_copied += payload.len() as u64;
         if let Some(op) = self.match_message(source, label) {
             self.ops[op].layout.scatter_all(payload);
-            return self.finish_receive(op, Status::new(self.handle(source), label, payload.len()));
+            self.finish_receive(op, Status::new(self.handle(source), label, payload.len()));
+            return Ok(());
         }
+        self.admit_unexpected(link, payload.len())?;
         let mut copy = self.backlog.open(payload.len());
         self.backlog.append(&mut copy, payload);
         self.keep_unexpected(source, label, payload.len(), Body::Whole(copy));
+        Ok(())
     }
 
     pub(super) fn send_to_self(&mut self, op: OpId) {

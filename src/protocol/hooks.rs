@@ -4,10 +4,12 @@ use std::net::SocketAddr;
 
 use super::Core;
 use super::connect::Attempt;
+use super::operations::State;
 use super::proof::{Proof, Transcript};
 use super::wire::{Header, Hello, Purpose, Record, Writer};
 use crate::address::{Address, Peer};
 use crate::device::{Device, Greeting, Lane, LinkId};
+use crate::key::RemoteKey;
 
 /// What a connector said in a handshake: its request, and the proof and address of its CACK.
 #[derive(Clone)]
@@ -51,6 +53,37 @@ impl<D: Device> Core<D> {
         self.peers[peer.key()].handshake.active().expect("the peer is connected")
     }
 
+    /// The first window of an unmatched transfer from `peer`, dressed up as a region.
+    pub fn offered_window(&self, peer: Peer) -> Option<RemoteKey> {
+        let connection = &self.connections[self.link_to(peer)];
+        let remote = self.incoming.get(connection.newest)?.windows.front()?.remote;
+        Some(RemoteKey {
+            incarnation: connection.incarnation,
+            address: remote.address,
+            len: remote.len,
+            rails: [(connection.peer_rail, remote.key)].into_iter().collect(),
+            ..RemoteKey::none()
+        })
+    }
+
+    pub fn leftovers(&self) -> Vec<(&'static str, usize)> {
+        let counts = [
+            ("operations", self.ops.iter().filter(|(_, op)| op.state != State::Done).count()),
+            ("transfers out", self.outgoing.len()),
+            ("transfers in", self.incoming.len()),
+            ("reads", self.reads),
+            ("exposures", self.exposed.total()),
+            ("accesses", self.accesses.count()),
+            ("claims", self.claims.len()),
+            ("unexpected bytes", self.backlog.charged()),
+            ("handshakes", self.attempts.len() + self.callers),
+            ("lookups", self.lookups.len()),
+            ("closing connections", self.closing),
+            ("timers", usize::from(self.timers.next().is_some())),
+        ];
+        counts.into_iter().filter(|&(_, count)| count > 0).collect()
+    }
+
     pub fn stop_ticks(&mut self) {
         self.next_tick = self.device.now() + std::time::Duration::from_secs(24 * 3600);
     }
@@ -59,9 +92,9 @@ impl<D: Device> Core<D> {
         self.version = version;
     }
 
-    /// Returns false if there is no credit or no room for it yet.
+    /// Returns false if there is no credit or no room for it yet, or no connection.
     pub fn send_raw_frame(&mut self, peer: Peer, records: &[u8]) -> bool {
-        let link = self.link_to(peer);
+        let Some(link) = self.active_link(peer) else { return false };
         if !self.connections[link].credits.may_send()
             || self.device.open_frame(link, Lane::Control).is_err()
         {

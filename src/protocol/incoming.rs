@@ -124,6 +124,9 @@ impl<D: Device> Core<D> {
         payload: &[u8],
     ) -> Result<(), Violation> {
         let id = self.streaming(link, transfer, payload.len())?;
+        if self.incoming[id].op.is_none() {
+            self.admit_unexpected(link, payload.len())?;
+        }
         let incoming = &mut self.incoming[id];
         incoming.position += payload.len();
         self.counters.bytes_copied += payload.len() as u64;

@@ -1,6 +1,7 @@
 //! A small send that goes straight into a frame, with no operation to stand for it.
 
 use super::Core;
+use super::missed::Unseen;
 use super::sends::Small;
 use super::wire::{Header, Record};
 use crate::address::Peer;
@@ -38,7 +39,10 @@ impl<D: Device> Core<D> {
             return match &peer.failure {
                 Some(error) => Err(error.clone()),
                 // The first send starts the connection.
-                None if peer.waiting.is_empty() => Ok(Injection::NeedsCopy),
+                None if peer.waiting.is_empty() => {
+                    self.peers[to.key()].unseen = Unseen::Injection;
+                    Ok(Injection::NeedsCopy)
+                }
                 None => Ok(Injection::Busy),
             };
         };

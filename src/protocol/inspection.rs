@@ -5,10 +5,12 @@ use std::hash::{Hash, Hasher};
 use super::Core;
 use super::connect::Attempt;
 use super::handshake::Session;
+use super::missed::{CAUSE, Unseen};
 use super::timers::Timer;
 use super::wire::Header;
 use crate::address::Name;
 use crate::device::puppet::{Port, Puppet};
+use crate::error::Error;
 use crate::time::Time;
 
 /// A timer of an endpoint that has one peer.
@@ -70,6 +72,13 @@ impl Core<Puppet> {
         self.device.ports().iter().find(|(_, link, _)| *link == active).map(|&(port, ..)| port)
     }
 
+    /// Whether the peer has failed by saying that we missed messages.
+    pub fn has_missed_messages(&self) -> bool {
+        self.peers
+            .values()
+            .any(|peer| matches!(peer.failure, Some(Error::Peer { cause: CAUSE, .. })))
+    }
+
     pub fn incarnation(&self) -> u64 {
         self.incarnation
     }
@@ -91,6 +100,8 @@ impl Core<Puppet> {
             dialing.map(|dialing| dialing.last.as_ref().map(|why| why.is_final())).hash(into);
             (peer.handshake.epoch(), peer.waiting.len(), peer.awaited, peer.leaving).hash(into);
             (peer.failure.is_some(), peer.undrained.is_some()).hash(into);
+            let heard = peer.handshake.active().is_some_and(|link| self.connections[link].heard);
+            (if heard { Unseen::Nothing } else { peer.unseen }).hash(into);
         }
         let orders = || {
             self.attempts.values().filter_map(|(attempt, _)| match *attempt {

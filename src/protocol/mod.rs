@@ -25,8 +25,10 @@ mod inject;
 #[cfg(test)]
 pub(crate) mod inspection;
 mod matching;
+mod missed;
 mod operations;
 mod outgoing;
+mod overdraft;
 mod peers;
 mod proof;
 mod reads;

@@ -333,6 +333,11 @@ impl Exposed {
         (allowed > 0 && allowed >= wanted.min(limits.pinned_bytes / 8)).then_some(allowed)
     }
 
+    #[cfg(feature = "__testing")]
+    pub fn total(&self) -> usize {
+        self.bytes + self.unasked_bytes + self.unasked_windows
+    }
+
     fn add(&mut self, outgoing: &mut Outgoing, bytes: usize) {
         outgoing.limited_windows += 1;
         outgoing.limited_bytes += bytes;

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::handshake::Handshake;
+use super::missed::Unseen;
 use super::timers::Timer;
 use super::{Core, OpId};
 use crate::address::{Address, Name, Peer, PeerKey};
@@ -26,6 +27,7 @@ pub(super) struct PeerState {
     /// Why operations fail. It stays until the peer is added again or connects to us, so that a
     /// new connection never hides the messages that an old one lost.
     pub failure: Option<Error>,
+    pub unseen: Unseen,
     /// Set once the caller has begun to remove it.
     pub leaving: bool,
     /// Why its sends could not be drained when it was left.
@@ -91,6 +93,7 @@ impl PeerState {
             awaited: false,
             probes: 0,
             failure: None,
+            unseen: Unseen::Nothing,
             leaving: false,
             undrained: None,
             connections: 0,
@@ -147,7 +150,9 @@ impl<D: Device> Core<D> {
         }
         if key != self.this.key() {
             peer.address = address.clone();
-            peer.failure = None;
+            if peer.failure.take().is_some() {
+                peer.unseen = Unseen::Nothing;
+            }
         }
         Ok(self.handle(key))
     }
@@ -167,7 +172,7 @@ impl<D: Device> Core<D> {
         peer.failure = Some(error.clone());
         let sends = std::mem::take(&mut peer.waiting);
         self.news = true;
-        sends.into_iter().for_each(|op| self.fail(op, error.clone()));
+        sends.into_iter().for_each(|op| self.fail_waiting(op, error));
         self.fail_receives(Some(key), error);
     }
 

@@ -57,7 +57,7 @@ impl<D: Device> Core<D> {
             }
         };
         connection.credits.receive(header.credits)?;
-        connection.peer_full = header.full;
+        (connection.peer_full, connection.heard) = (header.full, true);
         if let Some(farewell) = connection.farewell {
             return self.read_parting_records(link, records, farewell.said || farewell.heard);
         }
@@ -97,8 +97,7 @@ impl<D: Device> Core<D> {
         mut records: Records<'a>,
     ) -> Result<Records<'a>, Violation> {
         if let Some((label, payload)) = records.take_eager() {
-            self.on_eager(self.connections[link].peer, label, payload);
-            return Ok(records);
+            return self.on_eager(link, label, payload).map(|()| records);
         }
         match records.take()? {
             Record::Goodbye => {

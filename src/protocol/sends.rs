@@ -170,7 +170,7 @@ impl<D: Device> Core<D> {
     pub(super) fn await_connection(&mut self, op: OpId, to: Peer) {
         let peer = &mut self.peers[to.key()];
         if let Some(error) = peer.failure.clone() {
-            return self.fail(op, error);
+            return self.fail_waiting(op, &error);
         }
         peer.waiting.push_back(op);
         if peer.waiting.len() == 1 {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::endpoint::Shared;
 use crate::protocol::Recording;
-use crate::{Endpoint, Peer};
+use crate::{Endpoint, Peer, RemoteKey};
 
 /// Keeps an endpoint's service idle until it is dropped.
 #[must_use]
@@ -35,12 +35,15 @@ pub fn set_wire_version(endpoint: &Endpoint, version: u8) {
 
 /// Sends a frame with a valid header and these bytes as its records. The connection must be idle.
 pub fn send_raw_frame(endpoint: &Endpoint, peer: Peer, records: &[u8]) {
+    let sent = try_raw_frame(endpoint, peer, records);
+    assert!(sent, "the connection has a credit and a slot to spare");
+}
+
+/// Like [`send_raw_frame`], but returns false if there is no credit, slot or connection for it.
+pub fn try_raw_frame(endpoint: &Endpoint, peer: Peer, records: &[u8]) -> bool {
     let mut state = endpoint.shared.lock();
     state.core.progress();
-    assert!(
-        state.core.send_raw_frame(peer, records),
-        "the connection has a credit and a slot to spare"
-    );
+    state.core.send_raw_frame(peer, records)
 }
 
 /// Sends these bytes as a whole frame, outside the credit account. Returns false if it could not.
@@ -56,6 +59,16 @@ pub fn send_raw_request(endpoint: &Endpoint, to: SocketAddr, private_data: [u8; 
 /// Sends a connected peer the request that connected it once more, as a delayed duplicate.
 pub fn repeat_request(endpoint: &Endpoint, peer: Peer) {
     endpoint.shared.lock().core.repeat_request(peer);
+}
+
+/// A key for a get from the window that `peer` has opened for its latest unmatched message.
+pub fn offered_window(endpoint: &Endpoint, peer: Peer) -> Option<RemoteKey> {
+    endpoint.shared.lock().core.offered_window(peer)
+}
+
+/// What the protocol holds that an endpoint at rest does not, and how much of each.
+pub fn leftovers(endpoint: &Endpoint) -> Vec<(&'static str, usize)> {
+    endpoint.shared.lock().core.leftovers()
 }
 
 /// Drops every connection with no goodbye, as a killed process would.

@@ -35,6 +35,7 @@ mod local;
 mod matching;
 mod messages;
 mod misbehaving;
+mod missed;
 mod one_sided;
 mod raw_bursts;
 mod raw_layer;
@@ -83,6 +84,7 @@ fn main() -> std::process::ExitCode {
         matching::CASES,
         messages::CASES,
         misbehaving::CASES,
+        missed::CASES,
         one_sided::CASES,
         raw_bursts::CASES,
         raw_layer::CASES,

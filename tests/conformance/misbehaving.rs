@@ -8,6 +8,8 @@ pub const CASES: &[Case] = &[
     case!(a_second_acknowledgement_costs_the_connection),
     case!(absurd_lengths_cost_the_connection),
     case!(a_huge_announcement_reserves_nothing),
+    case!(payload_past_the_budget_costs_the_connection),
+    case!(a_read_after_the_acknowledgement_gets_nothing_and_costs_the_connection).hardware(),
     // An adapter refuses such a frame by itself, and every other rule checks that it never has to.
     case!(frames_without_credit_cost_the_connection).local(),
     case!(scribbling_on_shared_memory_costs_the_connection).local(),
@@ -28,7 +30,15 @@ fn announcement(len: u64) -> Vec<u8> {
 /// Has `misbehave` act on a victim that is in the middle of a transfer with an honest peer, and
 /// returns what the victim then holds against the rogue that `misbehave` returns.
 fn stage<T>(w: &World, misbehave: impl FnOnce(&Node) -> (Peer, T)) -> PeerError {
-    let (honest, victim) = w.connected(Endpoint::builder());
+    stage_with(w, Endpoint::builder(), misbehave)
+}
+
+fn stage_with<T>(
+    w: &World,
+    builder: Builder,
+    misbehave: impl FnOnce(&Node) -> (Peer, T),
+) -> PeerError {
+    let (honest, victim) = w.connected(builder);
     let send = honest.isend(honest.peer(&victim), 7, pattern(7, MIB));
     let (rogue, _still_there) = misbehave(&victim);
     let (result, _) = w.wait(victim.irecv(Filter::new(8).source(rogue), Vec::<u8>::new()));
@@ -101,6 +111,67 @@ fn a_huge_announcement_reserves_nothing(w: &World) {
     assert_eq!(victim.counters().unexpected_bytes, 0);
     assert!(matches!(victim.recv_vec(1), Err(Error::Argument(_))));
     testing::crash(rogue.detach());
+}
+
+fn payload_past_the_budget_costs_the_connection(w: &World) {
+    const BUDGET: usize = 64 * KIB;
+    const WINDOW: usize = 8;
+    let label = [&[0; 4][..], &9_u64.to_le_bytes()].concat();
+    let endless = record(2, 0, &[&label, &[0; 4], &(1_u64 << 40).to_le_bytes()]);
+    for (first, flood) in [
+        (vec![], record(1, 0, &[&label, &[9; 4000]])),
+        (endless, record(3, 0, &[&[0; 4], &[9; 4000]])),
+    ] {
+        let builder = Endpoint::builder().unexpected_budget(BUDGET).max_credits(WINDOW);
+        let verdict = stage_with(w, builder, |victim| {
+            let (peer, rogue) = join(w, victim);
+            let (to, mut sent) = (rogue.peer(victim), 0);
+            testing::send_raw_frame(&rogue, to, &first);
+            w.until(|| {
+                while testing::try_raw_frame(&rogue, to, &flood) {
+                    sent += 4000;
+                }
+                // The frame that crosses the budget, a window, and the one that is packed ahead.
+                let held = victim.counters().unexpected_bytes as usize;
+                assert!(held <= BUDGET + (WINDOW + 2) * 4160, "{held} bytes are held");
+                !victim.failed_peers().is_empty()
+            });
+            assert!(sent > BUDGET + 4 * 4000, "it is cut off after {sent} bytes");
+            (peer, rogue)
+        });
+        let rule = "more payload after it was told that there is no room";
+        assert_eq!(verdict, PeerError::Violation(rule));
+    }
+}
+
+fn a_read_after_the_acknowledgement_gets_nothing_and_costs_the_connection(w: &World) {
+    const LEN: usize = 64 * KIB;
+    let usual = vec![Exposure::Auto, Exposure::Region];
+    for exposure in w.profile().map_or(usual, Profile::exposures) {
+        let verdict = stage_with(w, Endpoint::builder().exposure(exposure), |victim| {
+            let (peer, rogue) = join(w, victim);
+            let (from, send) = (rogue.peer(victim), victim.isend(peer, 1, pattern(1, LEN)));
+            w.until(|| testing::offered_window(&rogue, from).is_some());
+            let window = testing::offered_window(&rogue, from).unwrap();
+            let read = || w.wait(rogue.iget(from, window.at(0), vec![0; LEN]));
+            // Until the acknowledgement the same read works.
+            check(1, &read().1);
+            w.expect(rogue.irecv(1, vec![0; LEN]), 1, LEN);
+            let (result, mut buffer) = w.wait(send);
+            result.unwrap();
+            buffer.fill(0x5e);
+
+            w.simulation().inspect(|sim| sim.expect_trespass());
+            let (result, loot) = read();
+            assert_eq!(cause(result, &victim.address()), PeerError::AccessRefused);
+            assert_same(&loot, &[0; LEN]);
+            (peer, (rogue, buffer))
+        });
+        assert!(
+            matches!(verdict, PeerError::LinkFailed(_) | PeerError::Disconnected),
+            "{verdict:?}"
+        );
+    }
 }
 
 fn frames_without_credit_cost_the_connection(w: &World) {

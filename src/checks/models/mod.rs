@@ -69,7 +69,7 @@ models! {
     handshake_head_to_head: handshake(&[Send, Send], &[Send, Send], Budget { hurries: 2, ..CALM });
     handshake_with_a_loss: handshake(&[Send, Greet], &[Send], Budget { hurries: 1, ..LOSS });
     handshake_behind_lost_messages: handshake(&[Send, Send], &[Send], LOSS)
-        .reaching("a first frame is lost unreported");
+        .reaching("a side is told of a connection that it missed");
     handshake_with_a_restart: handshake(&[Send], &[Send], Budget { restarts: 1, hurries: 1, ..CALM });
     handshake_with_a_restart_and_a_loss: handshake(&[Send], &[Send], Budget { restarts: 1, ..LOSS });
     handshake_with_a_timeout: handshake(&[Send, Greet], &[Send], Budget { timeouts: 1, ..CALM });

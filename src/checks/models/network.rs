@@ -76,6 +76,8 @@ pub(super) struct State {
     pub met: [u8; 2],
     /// The side that sent the last message.
     pub recovering: Option<usize>,
+    /// Whether that is its second try.
+    tried_again: bool,
 }
 
 pub(super) struct Network {
@@ -92,6 +94,11 @@ impl State {
     pub fn is_quiet(&self) -> bool {
         let is_quiet = |end: &End| end.coming.is_empty() && !end.confirmed;
         self.links.iter().flatten().all(|end| is_quiet(end) && end.stage != Stage::Closed)
+    }
+
+    /// Whether the side's last message failed, as one does to tell it of a connection that it missed.
+    pub fn may_try_again(&self, side: usize) -> bool {
+        self.nodes[side].has_missed_messages && !self.tried_again
     }
 
     /// The link of the side's connection.
@@ -124,6 +131,7 @@ impl Network {
             budget: self.scenario.budget,
             met: [0; 2],
             recovering: None,
+            tried_again: false,
         };
         if self.scenario.connected {
             self.feed(&mut state, 1, Input::Call(Call::Receive), None);
@@ -198,7 +206,9 @@ impl Network {
             return;
         }
         self.duties(state, moves);
-        if state.recovering.is_some() {
+        if let Some(side) = state.recovering {
+            let tries_again = moves.is_empty() && state.may_try_again(side);
+            moves.extend(tries_again.then_some(Move::Recover { side }));
             return;
         }
         let Budget { losses, restarts, timeouts, hurries, ticks } = state.budget;
@@ -275,7 +285,7 @@ impl Network {
                 ends.filter(|end| end.stage != Stage::Unborn).for_each(End::close);
             }
             Move::Recover { side } => {
-                state.recovering = Some(side);
+                state.tried_again = state.recovering.replace(side).is_some();
                 // Receives take any earlier messages first, until one is left waiting.
                 let is_waiting = |state: &State| {
                     let node = &state.nodes[1 - side];

@@ -109,6 +109,7 @@ pub(super) struct Node {
     pub active: Option<Port>,
     pub alarms: Vec<Alarm>,
     pub connections: u64,
+    pub has_missed_messages: bool,
     pub protocol_errors: u64,
     pub panicked: bool,
     insides: u64,
@@ -233,6 +234,7 @@ impl Live {
     fn collect(&mut self) {
         let Self { rig, node, peer, .. } = self;
         node.connections = rig.core.counters.connections;
+        node.has_missed_messages = rig.core.has_missed_messages();
         node.has_grown |=
             rig.core.device.ports().iter().any(|&(.., posted)| posted > FIRST_RECEIVES);
         let ended = |is_ok| if is_ok { Outcome::Done(()) } else { Outcome::Failed };

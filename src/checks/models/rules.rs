@@ -14,11 +14,7 @@ pub(super) const RULES: &[(&str, Condition)] = &[
     ("messages come once and in order", |_, state| {
         both(state, |node, _| node.received().is_sorted_by(|earlier, later| earlier < later))
     }),
-    ("a loss is reported", |_, state| {
-        both(state, |node, other| {
-            !has_unreported_gap(node, other) || missed_a_connection(other, node)
-        })
-    }),
+    ("a loss is reported", |_, state| both(state, |node, other| !has_unreported_gap(node, other))),
     ("every frame has a buffer", |_, state| {
         state.links.iter().all(|link| {
             link.iter().zip(&state.nodes).all(|(end, node)| {
@@ -64,6 +60,7 @@ pub(super) const RULES: &[(&str, Condition)] = &[
         state.recovering.filter(|_| network.is_over(state)).is_none_or(|side| {
             let node = &state.nodes[side];
             has_arrived(node, node.sends.len() as u8 - 1, &state.nodes[1 - side])
+                || state.may_try_again(side)
         })
     }),
     ("every wait ends", |network, state| {
@@ -128,9 +125,8 @@ pub(super) const CASES: &[(&str, Condition)] = &[
             state.nodes[side].connections > 1 && state.connection(side).is_some_and(is_new)
         })
     }),
-    // The one exception to "a loss is reported", which `docs/testing.md` states.
-    ("a first frame is lost unreported", |_, state| {
-        !both(state, |node, other| !has_unreported_gap(node, other))
+    ("a side is told of a connection that it missed", |_, state| {
+        !both(state, |node, _| !node.has_missed_messages)
     }),
     ("a send fails", |_, state| {
         !both(state, |node, _| node.sends.iter().all(|&(_, outcome)| outcome != Outcome::Failed))
@@ -179,10 +175,6 @@ fn has_unreported_gap(from: &Node, at: &Node) -> bool {
     at.received().zip(0..).any(|(message, place)| message.number != place)
         && !knows(from)
         && !knows(at)
-}
-
-fn missed_a_connection(node: &Node, other: &Node) -> bool {
-    node.connections < other.connections
 }
 
 /// Whether all the node's receives name its peer.
