@@ -6,6 +6,7 @@ mod pattern;
 mod cluster;
 mod faults;
 mod one_sided;
+mod storm;
 mod traffic;
 
 use libtest_mimic::{Arguments, Trial};
@@ -65,5 +66,5 @@ fn main() -> std::process::ExitCode {
             )
         })
     });
-    libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit_code()
+    libtest_mimic::run(&Arguments::from_args(), trials.chain(storm::trials()).collect()).exit_code()
 }

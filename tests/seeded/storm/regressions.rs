@@ -1,0 +1,34 @@
+//! Seeds that once failed, by the rule that they broke.
+//!
+//! A seed keeps its story only while the run and the library draw the same numbers, so each rule
+//! of the library also has a directed test of the same name, here or in `tests/conformance/missed.rs`.
+
+use std::time::Duration;
+
+use verbline::Endpoint;
+use verbline::testing::{Call, Profile, Simulation};
+
+pub const SEEDS: &[(&str, &[u64])] = &[
+    ("a_link_is_not_probed_before_it_is_established", &[321, 1236, 3657]),
+    // These were wrong in the simulator or in the oracle, and not in the library.
+    ("a_short_outage_is_one_retry_however_many_reads_wait", &[98_525, 140_063]),
+    ("a_stranger_may_reach_a_restarted_rank", &[131_402, 139_187, 184_535, 190_918]),
+    ("a_second_adapter_may_fail_when_it_is_first_used", &[9874, 59_951, 97_947]),
+    ("a_reply_during_a_removal_is_dropped", &[174]),
+];
+
+/// The queue pair breaks while its request is unanswered, and its flushed receives complete.
+pub fn a_link_is_not_probed_before_it_is_established(seed: u64) {
+    let sim = Simulation::new(seed);
+    let [a, b] = [(); 2].map(|()| sim.open(Profile::Mlx5, Endpoint::builder()).unwrap());
+    // Any connection keeps the service looking at all links.
+    let third = sim.open(Profile::Mlx5, Endpoint::builder()).unwrap();
+    a.send(a.add_peer(&third.address()).unwrap(), 0, &[]).unwrap();
+    sim.delay_connections(sim.host_of(&b), Duration::from_secs(10));
+    let _send = a.isend(a.add_peer(&b.address()).unwrap(), 0, vec![0u8; 8]);
+    sim.run_for(Duration::from_millis(10));
+    sim.fail_at(sim.host_of(&a), Call::Poll, 0);
+    sim.run_for(Duration::from_secs(20));
+    assert_eq!(sim.struck(sim.host_of(&a)), [Call::Poll]);
+    assert_eq!(a.failed_peers().len(), 1, "the broken queue pair is reported");
+}
