@@ -1,6 +1,7 @@
-//! Pinned memory for each connection that carried a burst and went quiet, as the kernel counts it.
+//! What verbs traffic costs in bytes: a small message's header, and the pinned memory of each
+//! connection that carried a burst and went quiet. It prints one line of JSON.
 //!
-//! The peers live in a second process. The figure is this process's pinned pages, plus the queues
+//! The peers live in a second process. The memory is this process's pinned pages, plus the queues
 //! that a software device maps in from the kernel, less what an endpoint holds before it connects.
 
 use std::error::Error;
@@ -10,11 +11,12 @@ use std::{env, fs, thread};
 
 use verbline::{Address, Endpoint, Filter, Peer, Transport};
 
-/// The connections after each step.
-const STEPS: [usize; 3] = [16, 64, 256];
+const CONNECTIONS: usize = 256;
 const BURST: usize = 64;
 const SIZE: usize = 4096;
-const GO_ON: u64 = 1;
+const DONE: u64 = 1;
+/// Every device that sends inline at all takes this much.
+const INLINE: usize = 48;
 
 fn main() -> Result<(), Box<dyn Error>> {
     match env::args().nth(1).and_then(|argument| argument.parse().ok()) {
@@ -41,37 +43,64 @@ fn receive_burst(endpoint: &Endpoint) -> verbline::Result<Peer> {
 
 fn be_peers(hub: &Address) -> Result<(), Box<dyn Error>> {
     let mut endpoints = Vec::new();
-    for step in STEPS {
-        while endpoints.len() < step {
-            let endpoint = open()?;
-            send_burst(&endpoint, endpoint.add_peer(hub)?)?;
-            receive_burst(&endpoint)?;
-            endpoints.push(endpoint);
-        }
-        endpoints[step - 1].recv(GO_ON, &mut [])?;
+    for _ in 0..CONNECTIONS {
+        let endpoint = open()?;
+        send_burst(&endpoint, endpoint.add_peer(hub)?)?;
+        receive_burst(&endpoint)?;
+        endpoints.push(endpoint);
     }
-    Ok(())
+    endpoints[0].recv(DONE, &mut [])?;
+    // Saying goodbye on each in turn would take longer than the measurement.
+    std::process::exit(0)
 }
 
 fn be_hub() -> Result<(), Box<dyn Error>> {
     let hub = open()?;
     let base = pinned()?;
-    println!("base: {} KiB", base >> 10);
     let mut child = Command::new(env::current_exe()?).arg(hub.address().to_string()).spawn()?;
     let mut peers = Vec::new();
-    for step in STEPS {
-        while peers.len() < step {
-            peers.push(receive_burst(&hub)?);
-            send_burst(&hub, peers[peers.len() - 1])?;
-        }
-        thread::sleep(Duration::from_secs(2));
-        let each = (pinned()? - base) as f64 / 1024.0 / step as f64;
-        let buffers = hub.counters().receive_buffers as f64 / step as f64;
-        println!("{step} connections: {each:.1} KiB each, with {buffers:.1} receive buffers each");
-        hub.send(peers[step - 1], GO_ON, &[])?;
+    for index in 0..CONNECTIONS {
+        peers.push(receive_burst(&hub)?);
+        send_burst(&hub, peers[index])?;
     }
-    hub.close()?;
-    if child.wait()?.success() { Ok(()) } else { Err("the peers' process failed".into()) }
+    thread::sleep(Duration::from_secs(2));
+    let each = (pinned()? - base) as f64 / 1024.0 / CONNECTIONS as f64;
+    hub.send(peers[0], DONE, &[])?;
+    if !child.wait()?.success() {
+        return Err("the peers' process failed".into());
+    }
+    let figures = serde_json::json!({
+        "connections": CONNECTIONS,
+        "base_kib": base >> 10,
+        "each_kib": each,
+        "header_bytes": header_bytes()?,
+    });
+    println!("{figures}");
+    Ok(())
+}
+
+/// A frame goes inline if it fits, so the longest message that does so gives the size of the rest.
+fn header_bytes() -> Result<usize, Box<dyn Error>> {
+    let sender = Endpoint::builder().transport(Transport::Verbs).inline_size(INLINE).open()?;
+    let receiver = open()?;
+    let peer = sender.add_peer(&receiver.address())?;
+    let goes_inline = |len: usize| -> verbline::Result<bool> {
+        let before = sender.counters().inline_frames;
+        sender.send(peer, 7, &[0; INLINE][..len])?;
+        let inline = sender.counters().inline_frames > before;
+        receiver.send(receiver.recv(7, &mut [0; INLINE])?.source, 7, &[])?;
+        sender.recv(7, &mut []).map(|_| inline)
+    };
+    // The handshake has frames of its own.
+    for _ in 0..4 {
+        goes_inline(0)?;
+    }
+    for header in 0..=INLINE {
+        if goes_inline(INLINE - header)? {
+            return Ok(header);
+        }
+    }
+    Err("this device sends nothing inline, so the header cannot be measured".into())
 }
 
 fn pinned() -> Result<usize, Box<dyn Error>> {

@@ -1,4 +1,4 @@
-//! The cost of a poll and of a message on an endpoint with 2 and with 200 idle local peers.
+//! The cost of a poll and of a message on an endpoint with 1 and with 256 idle local peers.
 //!
 //! Every peer has carried traffic both ways. One thread plays both ends of a message, so no time
 //! goes to a scheduler. The two endpoints take turns, and each figure is a median.
@@ -9,7 +9,7 @@ use std::time::Instant;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use verbline::{Endpoint, Peer, Result, Transport};
 
-const IDLE: [usize; 2] = [2, 200];
+const IDLE: [usize; 2] = [1, 256];
 const ROUNDS: usize = 1001;
 /// So few that most samples see no interruption.
 const REPEATS: u32 = 1000;

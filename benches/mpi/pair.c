@@ -1,9 +1,9 @@
 /* Latency, message rate and bandwidth between two MPI ranks, for scripts/bench.
  *
- *     pair TEST...        each TEST is lat:SIZE:COUNT or bw:SIZE:COUNT:WINDOW
+ *     pair TEST...        each TEST is lat:SIZE:COUNT or bw:SIZE:MILLISECONDS:WINDOW
  *
  * Rank 0 prints one line of JSON for each test, with the field names of `verbline --json`.
- * A tenth of COUNT runs first, untimed. MPI's default handler ends the job on any error.
+ * A tenth as much runs first, untimed. MPI's default handler ends the job on any error.
  */
 #define _POSIX_C_SOURCE 200809L
 #include <mpi.h>
@@ -64,29 +64,39 @@ static void latency(const char *out, char *in, int size, int count) {
     free(times);
 }
 
-/* The receiver confirms each window, so the clock stops only when it holds every message. As in
- * the OSU benchmarks and ucx_perftest, all receives share one buffer. */
-static void stream(const char *out, char *in, int size, int count, int window) {
+/* Moves windows of messages for this long, or one at least, and returns how many messages.
+ *
+ * The receiver confirms each window and says when time is up, so the sender's clock stops only when
+ * every message has arrived. As in the OSU benchmarks and ucx_perftest, all receives share one buffer. */
+static long windows(const char *out, char *in, int size, long span, int window) {
     MPI_Request *requests = allocate(window * sizeof *requests, 0);
     MPI_Status *no_statuses = MPI_STATUSES_IGNORE;
-    int windows = (count - 1) / window + 1;
-    long start = 0;
-    for (int done = -(windows / 10 + 1); done < windows; done++) {
-        if (done == 0) start = nanoseconds();
+    long end = nanoseconds() + span, messages = 0;
+    for (char over = 0; !over; messages += window) {
         for (int slot = 0; slot < window; slot++) {
             if (rank == 0) MPI_Isend(out, size, MPI_BYTE, 1, PAYLOAD, MPI_COMM_WORLD, &requests[slot]);
             else MPI_Irecv(in, size, MPI_BYTE, 0, PAYLOAD, MPI_COMM_WORLD, &requests[slot]);
         }
         MPI_Waitall(window, requests, no_statuses);
-        if (rank == 0) MPI_Recv(NULL, 0, MPI_BYTE, 1, RECEIPT, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-        else MPI_Send(NULL, 0, MPI_BYTE, 0, RECEIPT, MPI_COMM_WORLD);
-    }
-    double rate = 1e9 * windows * window / (nanoseconds() - start);
-    if (rank == 0) {
-        printf("{\"size\": %d, \"messages_per_s\": %.1f, \"mib_per_s\": %.3f}\n", size, rate,
-               rate * size / (1 << 20));
+        if (rank == 0) {
+            MPI_Recv(&over, 1, MPI_BYTE, 1, RECEIPT, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        } else {
+            over = nanoseconds() >= end;
+            MPI_Send(&over, 1, MPI_BYTE, 0, RECEIPT, MPI_COMM_WORLD);
+        }
     }
     free(requests);
+    return messages;
+}
+
+static void stream(const char *out, char *in, int size, int milliseconds, int window) {
+    windows(out, in, size, milliseconds * 100000L, window);
+    long start = nanoseconds(), messages = windows(out, in, size, milliseconds * 1000000L, window);
+    double rate = 1e9 * messages / (nanoseconds() - start);
+    if (rank == 0) {
+        printf("{\"size\": %d, \"messages\": %ld, \"messages_per_s\": %.1f, \"mib_per_s\": %.6f}\n", size,
+               messages, rate, rate * size / (1 << 20));
+    }
 }
 
 static void run(const char *test) {
@@ -94,7 +104,7 @@ static void run(const char *test) {
     int is_latency = sscanf(test, "lat:%9d:%9d%n", &size, &count, &end) == 2;
     if (!is_latency) sscanf(test, "bw:%9d:%9d:%9d%n", &size, &count, &window, &end);
     if (test[end] || size < 1 || count < 1 || window < 1) {
-        fail("a test is lat:SIZE:COUNT or bw:SIZE:COUNT:WINDOW, with numbers from 1 up", test);
+        fail("a test is lat:SIZE:COUNT or bw:SIZE:MILLISECONDS:WINDOW, with numbers from 1 up", test);
     }
     char *out = allocate(size, 0x5a), *in = allocate(size, 1);
     MPI_Barrier(MPI_COMM_WORLD);

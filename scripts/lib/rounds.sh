@@ -1,21 +1,44 @@
 # shellcheck shell=bash
 # Runs one part of scripts/bench, on the host or in a guest. Source system.sh first.
 #
-# A part, scripts/bench.d/NAME.sh, defines `run`, which builds what it needs and calls `run_rounds`
-# or `run_rounds_in_guest`, and `table`, a list of `work` lines with `contender` lines under each.
-# Every part reads `out`, the directory of the results, `rounds`, and `percent` of the iterations.
-# shellcheck disable=SC2154 # Those three are the caller's.
+# A part, scripts/bench.d/NAME.sh, defines `prepare`, which builds into $out/bin, and `run`, which
+# calls `run_rounds` or `run_in_guest`. A table is a function that lists `work` lines, with
+# `contender` lines under each.
+# shellcheck disable=SC2154 # out, part, rounds and percent of the iterations are the caller's.
 
 iterations() { echo $(($1 * percent / 100)); }
 
-# work NAME UNIT BOUND TARGET: the bound is on Verbline's median over that of the best rival.
+# work NAME UNIT [BOUND TARGET]: the bound is on Verbline's median over that of the best rival.
 work() {
   take_samples
-  current_work=("$@")
+  printf -v current_work '"work": "%s", "unit": "%s", "bound": "%s", "target": %s' "$1" "$2" "${3:-}" "${4:-null}"
+}
+
+# limit NAME UNIT BOUND TARGET: the bound is on Verbline's median itself.
+limit() {
+  work "$@"
+  current_work+=', "absolute": true'
 }
 
 # contender NAME COMMAND...: the command prints one figure. Every name but `verbline` is a rival's.
-contender() { contenders+=("${*@Q}"); }
+contender() { contenders+=("true ${*@Q}"); }
+
+# beside NAME COMMAND...: a contender that is reported, but that the target does not refer to.
+beside() { contenders+=("false ${*@Q}"); }
+
+# once KEY LINE FIELD COMMAND...: one field of the JSON lines that the command prints, counting lines
+# from 0. The command runs once in a round for each key. This is bash, as jq starts slowly in a guest.
+once() {
+  local report=$log.$1.$round lines
+  if [ ! -e "$report" ]; then
+    : > "$report"
+    "${@:4}" > "$log.lines" < /dev/null
+    grep '^{' "$log.lines" > "$report"
+  fi
+  mapfile -t lines < "$report"
+  [[ ${lines[$2]:-} =~ \"$3\":\ *([0-9.e+-]+) ]] || die "the run of $1 gave no $3"
+  echo "${BASH_REMATCH[1]}"
+}
 
 # Going first rotates, so that drift in the machine's speed favours nobody.
 take_samples() {
@@ -27,49 +50,52 @@ take_samples() {
 }
 
 take_sample() {
-  local name=$1 value status failure='' work unit bound target
-  work=${current_work[0]} unit=${current_work[1]} bound=${current_work[2]} target=${current_work[3]}
+  local counts=$1 name=$2 value status
   # Not as a condition, where `set -e` would be off inside the command.
   set +e
-  value=$(set -e && "${@:2}" 2> "$log.errors")
+  value=$(set -e && "${@:3}" 2> "$log.errors")
   status=$?
   set -e
-  if [[ $status != 0 || ! $value =~ ^[0-9.e+]+$ || $value != *[1-9]* ]]; then
-    failure="no figure for $work from $name: $(tail -n 20 "$log.errors")"
-    [ "$name" != verbline ] || die "$failure"
-    say "$failure"
+  if [[ $status != 0 || ! $value =~ ^[0-9]+(\.[0-9]+)?(e[+-]?[0-9]+)?$ ]]; then
+    say "no figure from $name for ${current_work%%, \"unit\"*}: $(tail -n 20 "$log.errors")"
     value=null
   fi
-  printf '{"part": "%s", "round": %d, "work": "%s", "unit": "%s", "bound": "%s", "target": %s, "name": "%s", "value": %s}\n' \
-    "$part" "$round" "$work" "$unit" "$bound" "$target" "$name" "$value" >> "$out/samples.jsonl"
+  printf '{"part": "%s", "round": %d, %s, "name": "%s", "counts": %s, "value": %s}\n' \
+    "$part" "$round" "$current_work" "$name" "$counts" "$value" >> "$out/$part.samples"
 }
 
+# Prints one CPU of each core that this process may use.
+usable_cores() {
+  local cpu core
+  lscpu --parse=cpu,core | grep -v '^#' | while IFS=, read -r cpu core; do
+    if taskset -c "$cpu" true 2> /dev/null; then echo "$core $cpu"; fi
+  done | awk '!seen[$1]++ { print $2 }'
+}
+
+# run_rounds TABLE: every contender pins its two processes to cpus[0] and cpus[1].
 run_rounds() {
-  local round contenders=() current_work log=${scratch:-$out}/$part.log
+  local round contenders=() current_work cpus log=${scratch:-$out}/$part.log
+  mapfile -t cpus < <(usable_cores)
+  [ ${#cpus[@]} -ge 2 ] || die "the $part part needs two cores"
   for round in $(seq "$rounds"); do
     say "$part: round $round of $rounds"
-    table
+    "$1"
     take_samples
   done
 }
 
-run_rounds_in_guest() {
+# Runs the part's `in_guest` where SoftRoCE is.
+run_in_guest() {
   need_packages "${guest_packages[@]}"
   # The rivals' two processes spin without yielding, so on one CPU they would lose unfairly.
   if [ -z "${RXE_QEMU:-}" ] && ! RXE_QEMU=$(two_cpu_qemu); then
     say "found no QEMU 8 or later; with this one a guest of two CPUs may crash, and then the run fails"
     RXE_QEMU=qemu-system-x86_64
   fi
-  export RXE_QEMU RXE_CPUS=${RXE_CPUS:-2} RXE_TIMEOUT=${RXE_TIMEOUT:-$((300 + 120 * rounds))}
-  scripts/softroce "RXE_CACHE=${cache@Q} scripts/guest/bench $part $out $rounds $percent"
-  describe "SoftRoCE on Linux $(< "$out/kernel"), $RXE_CPUS emulated CPUs, $("$RXE_QEMU" --version | sed -n '1s/ (.*//p')"
+  RXE_QEMU=$RXE_QEMU RXE_CPUS=2 RXE_TIMEOUT=${RXE_TIMEOUT:-$((600 + 120 * rounds))} \
+    scripts/softroce "RXE_CACHE=${cache@Q} scripts/guest/bench $part $out $rounds $percent"
+  describe "SoftRoCE on Linux $(< "$out/kernel"), 2 emulated CPUs, $("$RXE_QEMU" --version | sed -n '1s/ (.*//p')"
 }
 
 # describe TEXT: adds a line to the heading of this part's report.
 describe() { echo "$*" >> "$out/$part.about"; }
-
-# figure_of TRANSPORT JQ_PATH: one figure from the only row in $log.json, the tool's report.
-figure_of() {
-  jq --exit-status --arg transport "$1" \
-    "if .transport == \$transport then .results[0].$2 else error(\"it ran on \\(.transport), not \\(\$transport)\") end" "$log.json"
-}

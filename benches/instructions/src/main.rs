@@ -10,11 +10,13 @@ mod still;
 mod traffic;
 
 use std::error::Error;
+use std::fs::File;
 use std::hint::black_box;
+use std::os::unix::fs::FileExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
-use std::{env, fs, io, thread};
+use std::{env, io, thread};
 
 use verbline::{Address, Builder, Endpoint, Transport};
 
@@ -99,11 +101,12 @@ fn count(ours: &Endpoint, theirs: &Endpoint, rounds: usize, settle: Settle) -> O
 }
 
 /// SoftRoCE works in kernel threads, so it has finished when this is the only task that can run.
-fn await_kernel() {
+fn await_kernel(load: &File) {
+    let mut text = [0; 64];
     loop {
         thread::sleep(Duration::from_micros(100));
-        let load = fs::read_to_string("/proc/loadavg").expect("/proc is mounted");
-        if load.contains(" 1/") {
+        let len = load.read_at(&mut text, 0).expect("/proc/loadavg is readable");
+        if text[..len].windows(3).any(|part| part == b" 1/") {
             return;
         }
     }
@@ -171,12 +174,12 @@ fn count_on_device(transport: &str, idle: usize) -> Outcome {
     let (ours, theirs) = (open()?, open()?);
     let _idle = (idle > 0).then(|| IdlePeers::attach(ours, transport, idle)).transpose()?;
     connect(ours, theirs)?;
-    let still = Still::new(2);
+    let (still, load) = (Still::new(2), File::open("/proc/loadavg")?);
     let rounds = if transport == "shm" { SHM_ROUNDS } else { VERBS_ROUNDS };
     count(ours, theirs, rounds, &|| {
         still.pass();
         if transport == "verbs" {
-            await_kernel();
+            await_kernel(&load);
         }
     })
 }
