@@ -108,6 +108,10 @@ impl Paths {
         verbs.into_iter().chain(self.shm.as_deref().map(Shm::wake_fd)).collect()
     }
 
+    pub fn pins_memory(&self) -> bool {
+        self.fabric.is_some()
+    }
+
     /// The transports that are open.
     pub fn transports(&self) -> Vec<&'static str> {
         self.fabric.iter().map(|_| "verbs").chain(self.shm.iter().map(|_| "shm")).collect()

@@ -71,7 +71,7 @@ impl Inbox {
     }
 }
 
-pub(super) fn envelope(id: u32, header_len: usize) -> Envelope {
+fn envelope(id: u32, header_len: usize) -> Envelope {
     let mut envelope = Envelope::new(id.into()).data(header_len as u64);
     envelope.label.context.active = true;
     envelope
@@ -81,6 +81,24 @@ impl State {
     #[inline(always)]
     pub(super) fn has_active_work(&self) -> bool {
         self.core.active_arrived || !self.inbox.queue.is_empty() || !self.inbox.receiving.is_empty()
+    }
+
+    /// Starts an active message whose two parts are laid out by `header` and `payload`.
+    pub(super) fn start_active(
+        &mut self,
+        to: Peer,
+        id: u32,
+        header: impl FnOnce(&mut Layout) -> Result<()>,
+        payload: impl FnOnce(&mut Layout) -> Result<()>,
+    ) -> OpId {
+        let header_len = std::cell::Cell::new(0);
+        let both = |layout: &mut Layout| {
+            header(layout)?;
+            header_len.set(layout.len());
+            payload(layout)
+        };
+        self.core
+            .begin(false, both, |core, op| core.send(op, to, envelope(id, header_len.get()), true))
     }
 
     fn sort_arrivals(&mut self) {
@@ -245,16 +263,15 @@ impl Endpoint {
         payload: B,
     ) -> Request<(H, B)> {
         Request::start(&self.shared, (header, payload), |state, (header, payload)| {
-            let header_len = std::cell::Cell::new(0);
             // SAFETY: the request keeps both buffers, untouched, until the operation ends.
-            let describe = |layout: &mut Layout| unsafe {
-                header.describe(layout)?;
-                header_len.set(layout.len());
-                payload.describe(layout)
-            };
-            state.core.begin(false, describe, |core, op| {
-                core.send(op, to, envelope(id, header_len.get()), true)
-            })
+            unsafe {
+                state.start_active(
+                    to,
+                    id,
+                    |into| header.describe(into),
+                    |into| payload.describe(into),
+                )
+            }
         })
     }
 }

@@ -44,7 +44,7 @@ impl Endpoint {
             ));
         };
         // Where nothing is pinned, a pool that fills half a huge page can afford all of it.
-        let rounds_up = len >= HUGE_PAGE / 2 && self.transports() == ["shm"];
+        let rounds_up = len >= HUGE_PAGE / 2 && !self.shared.lock().core.device.pins_memory();
         let mapped = len.checked_next_multiple_of(HUGE_PAGE).filter(|_| rounds_up).unwrap_or(len);
         let memory =
             MmapMut::map_anon(mapped).map_err(|error| DeviceError::io("map a pool", &error))?;

@@ -1,14 +1,13 @@
 //! The unsafe base layer, for language bindings: post IOVs with a word of your own, and poll for
 //! a batch of completions.
 
-use std::cell::Cell;
 use std::time::Duration;
 
 use slotmap::{Key, KeyData};
 
 use super::shared::{Quiet, State, Watcher};
 use super::wait::Interest;
-use super::{Claim, Endpoint, active};
+use super::{Claim, Endpoint};
 use crate::address::Peer;
 use crate::error::{Error, Result};
 use crate::key::Target;
@@ -126,18 +125,16 @@ impl Endpoint {
         payload: &[IoVec],
         user: u64,
     ) {
-        let header_len = Cell::new(0);
         // SAFETY: the caller keeps the memory until the operation has ended.
-        let both = |layout: &mut Layout| unsafe {
-            describe(header, layout)?;
-            header_len.set(layout.len());
-            describe(payload, layout)
-        };
-        let mut state = self.shared.lock();
-        let op = state.core.begin(false, both, |core, op| {
-            core.send(op, to, active::envelope(id, header_len.get()), true)
-        });
-        state.core.complete_with(op, user);
+        self.shared.with(|state| unsafe {
+            let op = state.start_active(
+                to,
+                id,
+                |into| describe(header, into),
+                |into| describe(payload, into),
+            );
+            state.core.complete_with(op, user);
+        })
     }
 
     /// Starts a receive, like [`Endpoint::irecv`]. Its end, or any error, comes from [`Endpoint::poll`].
