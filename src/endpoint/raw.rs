@@ -217,7 +217,8 @@ impl Endpoint {
     }
 
     /// Polls once, appends at most `max` completions of posted operations to `into`, and returns
-    /// how many. It is quickest if `into` is empty, and kept from one call to the next.
+    /// how many. It is quickest if `into` is empty and kept from one call to the next: the
+    /// endpoint then exchanges it for a vector of its own, whose capacity may differ.
     ///
     /// While new receives find their messages waiting, it returns those and takes in no more.
     pub fn poll(&self, into: &mut Vec<Completion>, max: usize) -> usize {

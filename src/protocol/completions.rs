@@ -33,7 +33,9 @@ impl Completions {
     }
 
     pub(super) fn append(&mut self, completions: &mut Vec<Completion>) {
-        move_all(completions, &mut self.new);
+        if !completions.is_empty() {
+            move_all(completions, &mut self.new);
+        }
     }
 
     /// Moves the oldest to `into`, at most `max` of them, and returns how many.

@@ -13,6 +13,9 @@ use crate::device::{Device, LinkId};
 use crate::error::{Error, Result};
 use crate::message::{Filter, Label, Status};
 
+/// One poll in this many is made even while catching up, so that other peers are not held up.
+const SKIPPED_POLLS: u64 = 1024;
+
 new_key_type! {
     /// A message that a matched probe has taken out of matching.
     pub(crate) struct ClaimId;
@@ -198,7 +201,7 @@ impl<D: Device> Core<D> {
             }
             Ok(Some(place)) => {
                 let arrival = self.unexpected.remove(place);
-                self.catching_up = true;
+                self.catching_up |= arrival.status.source != self.this;
                 self.deliver(arrival, op);
             }
             Err(error) => self.fail(op, error),
@@ -209,10 +212,17 @@ impl<D: Device> Core<D> {
     /// behind would otherwise take in messages faster than it receives them, and never catch up.
     #[inline(always)]
     pub fn is_catching_up(&mut self) -> bool {
-        self.catching_up && {
-            self.catching_up = false;
-            !self.unexpected.is_empty() && !self.completions.is_empty() && self.dirty.is_empty()
-        }
+        self.catching_up && self.skips_poll()
+    }
+
+    #[inline(never)]
+    fn skips_poll(&mut self) -> bool {
+        self.catching_up = false;
+        let is_behind = !self.unexpected.is_empty() && !self.completions.is_empty();
+        let skips = is_behind && self.dirty.is_empty() && !self.round.is_multiple_of(SKIPPED_POLLS);
+        // Even a skipped poll ends every burst.
+        self.round += u64::from(skips);
+        skips
     }
 
     pub fn probe(&mut self, filter: &Filter) -> Result<Option<Status>> {
