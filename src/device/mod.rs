@@ -265,6 +265,9 @@ pub(crate) trait Device {
     /// Reads a first part of `from` into `into` and returns its length.
     fn read(&mut self, link: LinkId, into: Span, from: Remote, token: u64) -> Result<usize, Busy>;
 
+    /// Small messages are passing. If they would wait for a read, the next few should be short.
+    fn shorten_reads(&mut self) {}
+
     // The defaults from here to `keep_registered` suit a device that has no one-sided operations.
 
     /// Writes a first part of `from` to `to` and returns its length.

@@ -251,6 +251,10 @@ impl Device for Paths {
         self.shm.as_deref_mut().into_iter().for_each(Shm::shorten_batch);
     }
 
+    fn shorten_reads(&mut self) {
+        self.shm.as_deref_mut().into_iter().for_each(Shm::shorten_reads);
+    }
+
     #[inline(always)]
     fn has_events(&self) -> bool {
         self.shm.as_deref().is_some_and(Shm::has_events)

@@ -142,6 +142,8 @@ pub(crate) struct Core<D> {
     incoming: SlotMap<IncomingId, Incoming>,
     exposed: Exposed,
     reads: usize,
+    /// The eager bytes sent and received when the last read was issued.
+    copied_at_read: u64,
     accesses: Accesses,
     regions: FxHashMap<u64, Region>,
 
@@ -214,6 +216,7 @@ impl<D: Device> Core<D> {
             incoming: SlotMap::with_key(),
             exposed: Exposed::default(),
             reads: 0,
+            copied_at_read: 0,
             accesses: Accesses::default(),
             regions: FxHashMap::default(),
             dirty: Vec::with_capacity(64),

@@ -97,6 +97,10 @@ impl<D: Device> Core<D> {
     #[inline(never)]
     fn issue_read(&mut self, link: LinkId) -> Result<(), Busy> {
         let &id = self.connections[link].reading.front().ok_or(Busy::Link)?;
+        let copied = self.counters.bytes_copied;
+        if std::mem::replace(&mut self.copied_at_read, copied) != copied {
+            self.device.shorten_reads();
+        }
         let incoming = &mut self.incoming[id];
         let (Some(op), Some(window)) = (incoming.op, incoming.windows.front_mut()) else {
             unreachable!("only matched transfers with windows are read")

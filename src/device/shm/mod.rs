@@ -70,11 +70,16 @@ pub(crate) struct Shm {
     polls: u32,
     /// The count of polls when the last frame came.
     busy_poll: u32,
+    /// Frames taken from all rings, now and at the last round of chores.
+    frames: u32,
+    frames_at_chores: u32,
     /// Links whose unread frames need the peer's processor.
     hurried: Vec<LinkId>,
     /// Bytes read since the last poll, and the links that were refused a read for that.
     bytes_read: usize,
     awaiting_room: Vec<LinkId>,
+    /// How many more reads are kept short for the sake of small messages.
+    short_reads: u32,
 
     /// The start of the open frame.
     open_frame: usize,
@@ -100,8 +105,8 @@ struct Link {
     has_asked: bool,
     listed: bool,
     watching: bool,
-    /// Whether a frame has come since the last round of chores.
-    lively: bool,
+    /// The device's count of frames when the last one came.
+    last_frame: u32,
     /// Set while it is among the hurried: whether a round of chores has seen it there.
     hurried: Option<bool>,
 }
@@ -126,7 +131,7 @@ impl Link {
             has_asked: false,
             listed: false,
             watching: false,
-            lively: false,
+            last_frame: 0,
             hurried: None,
         }
     }
@@ -179,9 +184,12 @@ impl Shm {
             found: None,
             polls: 0,
             busy_poll: 0,
+            frames: 0,
+            frames_at_chores: 0,
             hurried: Vec::new(),
             bytes_read: 0,
             awaiting_room: Vec::new(),
+            short_reads: 0,
             open_frame: 0,
             landing,
             landing_lent: false,
@@ -364,6 +372,10 @@ impl Device for Shm {
 
     fn read(&mut self, link: LinkId, into: Span, from: Remote, token: u64) -> Result<usize, Busy> {
         self.copy_from(link, into, from, token)
+    }
+
+    fn shorten_reads(&mut self) {
+        self.short_reads = single_copy::SHORT_READS;
     }
 
     #[inline(always)]

@@ -13,7 +13,10 @@ use crate::device::{Busy, Event, LinkId, Loss, Remote};
 use crate::memory::Span;
 
 /// Bytes read between two polls. The endpoint is locked meanwhile, and small messages wait.
-pub(super) const BYTES_PER_POLL: usize = 1 << 20;
+const BYTES_PER_POLL: usize = 1 << 20;
+/// The same while there are such messages, and for how many reads that holds after the last.
+const SHORT_READ: usize = 64 << 10;
+pub(super) const SHORT_READS: u32 = 16;
 
 /// The process at the other end of a link.
 pub(super) struct Process {
@@ -96,18 +99,20 @@ impl Shm {
         if !link.process.readable {
             return Err(Busy::Shared);
         }
-        if self.bytes_read >= BYTES_PER_POLL {
+        let most = if self.short_reads > 0 { SHORT_READ } else { BYTES_PER_POLL };
+        if self.bytes_read >= most {
             if !self.awaiting_room.contains(&id) {
                 self.awaiting_room.push(id);
             }
             self.sound_alarm();
             return Err(Busy::Link);
         }
-        let into = into.first(from.len.min(BYTES_PER_POLL));
+        let into = into.first(from.len.min(most));
         // SAFETY: by the contract of `Device`, `into` stays writable until the read is reported done.
         match unsafe { link.process.read(into, from.address, &link.inbound) } {
             Ok(()) => {
                 self.bytes_read += into.len;
+                self.short_reads = self.short_reads.saturating_sub(1);
                 self.counters.shm_reads += 1;
                 self.raise(Event::Done { link: id, token });
                 Ok(into.len)

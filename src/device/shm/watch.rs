@@ -21,6 +21,8 @@ const CHORE_POLLS: u32 = 256;
 const WAITING_POLLS: u32 = 2;
 /// Quiet rings that stay watched, since a bell costs more than looking at so few.
 const KEPT: usize = 2;
+/// Frames on other rings after which a quiet one is not worth even that.
+const OVERTAKEN: u32 = 64;
 
 impl Shm {
     /// Starts a pass over the listed rings, which [`Shm::find_frame`] makes.
@@ -65,18 +67,20 @@ impl Shm {
     }
 
     fn ignore_quiet_rings(&mut self) {
-        let mut surplus = self.listed.len().saturating_sub(KEPT);
-        if surplus == 0 {
-            return;
-        }
+        let since_chores =
+            self.frames.wrapping_sub(std::mem::replace(&mut self.frames_at_chores, self.frames));
+        let (mut surplus, mut ignores) = (self.listed.len().saturating_sub(KEPT), false);
         for &id in &self.listed {
             let link = &mut self.links[id];
-            if !std::mem::take(&mut link.lively) && surplus > 0 {
+            let passed = self.frames.wrapping_sub(link.last_frame);
+            if link.watching && passed >= since_chores && (surplus > 0 || passed >= OVERTAKEN) {
                 link.set_watching(false);
-                surplus -= 1;
+                (surplus, ignores) = (surplus.saturating_sub(1), true);
             }
         }
-        fence(Ordering::SeqCst);
+        if ignores {
+            fence(Ordering::SeqCst);
+        }
     }
 
     /// Moves the turn on to a ring that has a frame, and returns that frame's stamp.
@@ -131,7 +135,8 @@ impl Shm {
             self.events.push_back(Event::Lost { link: id, loss: Loss::Corrupt });
             return None;
         };
-        link.lively = true;
+        self.frames = self.frames.wrapping_add(1);
+        link.last_frame = self.frames;
         if !link.watching && !self.bell.is_asleep() {
             link.set_watching(true);
         }

@@ -12,6 +12,7 @@ use crate::warnings::Warnings;
 
 pub const CASES: &[Case] = &[
     case!(two_processes_read_each_others_large_messages).local(),
+    case!(reads_are_short_only_beside_small_messages).local(),
     case!(a_filtered_reader_gets_the_double_copy).local(),
     case!(a_reader_filtered_after_connecting_gets_the_double_copy).local(),
     case!(an_undumpable_sender_uses_the_double_copy).local(),
@@ -42,6 +43,20 @@ fn two_processes_read_each_others_large_messages(w: &World) {
     }
     let (a, other) = (w.open(Endpoint::builder()), Other::start(w, "echo"));
     assert_ping(&a, other.meet(&a), true);
+}
+
+fn reads_are_short_only_beside_small_messages(w: &World) {
+    let (a, b) = w.connected(Endpoint::builder());
+    let reads_for_two_mebibytes = || {
+        let before = b.counters().shm_reads;
+        w.transfer(&a, &b, 2 * MIB);
+        b.counters().shm_reads - before
+    };
+    reads_for_two_mebibytes();
+    assert_eq!(reads_for_two_mebibytes(), 2);
+    w.transfer(&a, &b, 8);
+    assert!(reads_for_two_mebibytes() > 16);
+    assert_eq!(reads_for_two_mebibytes(), 2);
 }
 
 /// Checks the double copy from `peer`, which must bring no advice about pinned memory.
