@@ -161,7 +161,9 @@ pub enum PeerError {
     )]
     Closed,
     /// The connection ended without a goodbye.
-    #[error("disconnected without a goodbye: its process probably died, so check its log")]
+    #[error(
+        "disconnected without a goodbye: its process probably died, so check its log, or else that both ends have the same MTU"
+    )]
     Disconnected,
     /// The peer restarted or connected afresh.
     #[error(
@@ -207,6 +209,17 @@ pub enum DeviceError {
         name: Box<str>,
         /// The devices that exist.
         present: Box<str>,
+    },
+    /// A device that was in use has failed or gone. Peers on other paths are not affected.
+    #[error(
+        "RDMA device {device} {reason}, which ended its connections: check `dmesg` and `rdma link`, and open a new endpoint once it works"
+    )]
+    #[non_exhaustive]
+    Failed {
+        /// The device.
+        device: Box<str>,
+        /// What happened to it.
+        reason: &'static str,
     },
     /// A device file cannot be opened.
     #[error(

@@ -26,6 +26,8 @@ pub(crate) use self::paths::{Listening, Paths};
 use self::rdma::Bounce;
 #[cfg(any(test, feature = "__fuzzing"))]
 pub(crate) use self::shm::fuzzing::SHARED_MEMORY;
+#[cfg(feature = "__testing")]
+pub(crate) use self::verbs::hooks;
 use crate::address::Address;
 use crate::counters::Counters;
 use crate::error::DeviceError;

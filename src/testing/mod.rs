@@ -5,3 +5,4 @@ mod simulation;
 
 pub use self::hooks::*;
 pub use self::simulation::*;
+pub use crate::device::hooks::{raise_device_event, undersize_completion_queues};

@@ -160,7 +160,7 @@ pub(crate) struct Completion {
 /// The failure of work that the peer's adapter refused.
 pub(crate) const ACCESS_REFUSED: &str = "remote access error";
 
-/// News from the connection manager.
+/// News from the connection manager, or from an adapter itself.
 #[derive(Debug)]
 pub(crate) enum CmEvent {
     /// The route is known: create the queue pair and connect.
@@ -220,6 +220,18 @@ pub(crate) trait Adapter {
     fn destroy_link(&mut self, link: LinkId);
     /// The next event, without blocking. Also consumes the wake-ups from [`Adapter::arm`].
     fn next_event(&mut self) -> Option<CmEvent>;
+    /// Whether a port has gone down or come up since the last call.
+    fn ports_changed(&mut self) -> bool {
+        false
+    }
+    /// Whether the link's port is down.
+    fn is_cut_off(&self, _link: LinkId) -> bool {
+        false
+    }
+    /// What is wrong on this host that would make the link's work fail, if anything is.
+    fn explain(&mut self, _link: LinkId) -> Option<Loss> {
+        None
+    }
 
     fn create_cq(&mut self, nic: NicId, entries: u32) -> Result<CqId, Errno>;
     /// Not every adapter can.

@@ -154,13 +154,21 @@ impl<A: Adapter> Rdma<A> {
                     self.lose(link, Loss::Refused);
                 }
             }
-            CmEvent::Lost { link, loss } => self.lose(link, loss),
+            CmEvent::Lost { link, loss } => self.note_loss(link, loss),
         }
     }
 
-    /// Notes a link's first failure.
+    /// Fails a link, with the adapter's reason if it has a better one.
     #[cold]
     pub(super) fn lose(&mut self, id: LinkId, loss: Loss) {
+        let is_vague = matches!(loss, Loss::Work(_) | Loss::Local(DeviceError::System { .. }));
+        let is_first = self.links.get(id).is_some_and(|link| !link.lost);
+        let better = if is_vague && is_first { self.adapter.explain(id) } else { None };
+        self.note_loss(id, better.unwrap_or(loss));
+    }
+
+    /// Notes a link's first failure.
+    fn note_loss(&mut self, id: LinkId, loss: Loss) {
         let first = match (self.links.get_mut(id), self.pending.get_mut(id)) {
             (Some(link), _) => !std::mem::replace(&mut link.lost, true),
             (_, Some(pending)) => {

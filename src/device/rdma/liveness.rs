@@ -6,7 +6,7 @@
 use super::Rdma;
 use super::adapter::{Adapter, Verb};
 use super::link::{Held, Link};
-use crate::device::{Lane, LinkId, Loss};
+use crate::device::{Event, Lane, LinkId, Loss};
 
 /// Looks at each link in one `peer_timeout`. Silence is counted in looks and not by the clock,
 /// since this process may have been the one that was stopped.
@@ -26,6 +26,9 @@ pub(super) struct Pulse {
 
 impl<A: Adapter> Rdma<A> {
     pub(super) fn check_pulses(&mut self) {
+        if self.adapter.ports_changed() {
+            self.follow_ports();
+        }
         let (now, period) = (self.adapter.now(), self.settings.peer_timeout / LOOKS);
         if period.is_zero() || now < self.next_look {
             return;
@@ -47,12 +50,26 @@ impl<A: Adapter> Rdma<A> {
         }
     }
 
-    /// A link without room for a probe has work in flight, which serves as one.
+    /// Holds new work back while a link's port is down, probes included. It would only use up the
+    /// adapter's retries, and SoftRoCE fails a queue pair that sends through an interface that is down.
+    fn follow_ports(&mut self) {
+        for id in self.links.keys().collect::<Vec<_>>() {
+            let link = &mut self.links[id];
+            if link.set_cut_off(self.adapter.is_cut_off(id)) && std::mem::take(&mut link.refused) {
+                self.stage_revocations(id);
+                self.events.push_back(Event::Room { link: id });
+            }
+        }
+    }
+
+    /// A link without room for a probe has work in flight, which serves as one. So does a read,
+    /// which SoftRoCE refuses to repeat once an empty write has come after it.
     fn probe(&mut self, id: LinkId) {
         let link = &mut self.links[id];
         // Where a write completes before it has arrived, only a read proves anything.
         let read = !self.rails[link.nic].limits.write_completion_means_placed && link.max_reads > 0;
-        if link.pulse.probing || !link.admits(Lane::Control, 1) || read && !link.admits_read() {
+        let is_asking = link.pulse.probing || link.reads > 0;
+        if is_asking || !link.admits(Lane::Control, 1) || read && !link.admits_read() {
             return;
         }
         link.pulse.probing = true;

@@ -1,7 +1,7 @@
 //! The RDMA connection manager: listening, finding routes, and its events.
 
 use std::ffi::c_void;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::RawFd;
 use std::ptr::{self, NonNull};
 
@@ -10,11 +10,12 @@ use nix::sys::socket::{SockaddrLike, SockaddrStorage};
 use rdma_sys as sys;
 use slotmap::{Key, KeyData};
 
+use super::health::REMOVED;
 use super::nic::Nic;
 use super::queue_pair::Link;
 use super::{Verbs, check, created};
 use crate::device::rdma::adapter::{CmEvent, NicId};
-use crate::device::{Greeting, LinkId, Loss};
+use crate::device::{Greeting, LinkId, Loss, ip_of};
 use crate::error::DeviceError;
 
 const RESOLVE_TIMEOUT_MS: i32 = 2000;
@@ -117,9 +118,23 @@ impl Id {
         NonNull::new(self.fields().qp)
     }
 
+    /// Its queue pair's number.
+    pub fn number(&self) -> Option<u32> {
+        // SAFETY: the queue pair is live.
+        self.queue_pair().map(|qp| unsafe { qp.as_ref().qp_num })
+    }
+
     /// The adapter that the id is bound to, if it is one of `nics`.
     pub fn nic(&self, nics: &[Nic]) -> Option<NicId> {
         nics.iter().position(|nic| nic.context.as_ptr() == self.fields().verbs)
+    }
+
+    /// The address of ours that the id is bound to.
+    pub fn source(&self) -> Option<IpAddr> {
+        // SAFETY: the id is live, and its route starts with room for a socket address of any family.
+        ip_of(&unsafe {
+            SockaddrStorage::from_raw((&raw const self.fields().route.addr).cast(), None)
+        }?)
     }
 
     pub fn bind(&mut self, address: SocketAddr) -> Result<(), Errno> {
@@ -210,6 +225,9 @@ impl Verbs {
     }
 
     pub(super) fn resolve_address(&mut self, to: SocketAddr) -> Result<LinkId, Loss> {
+        if let Some(error) = self.total_failure() {
+            return Err(Loss::Local(error.clone()));
+        }
         let to = self.without_loopback(to);
         let id = Id::new(&self.channel)
             .map_err(|errno| Loss::Local(DeviceError::system("start a connection", errno)))?;
@@ -247,8 +265,20 @@ impl Verbs {
         if kind == RDMA_CM_EVENT_CONNECT_REQUEST {
             // Dropping the link refuses a request on a device that we must not use.
             let link = Link::requested(Id(id));
-            let nic = link.id.nic(&self.nics)?;
+            let nic =
+                link.id.nic(&self.nics).filter(|&nic| self.nics[nic].health.failure.is_none())?;
             return Some(CmEvent::Request { link: self.add_link(link), nic, greeting, reads });
+        }
+        if matches!(kind, RDMA_CM_EVENT_DEVICE_REMOVAL | RDMA_CM_EVENT_ADDR_CHANGE) {
+            // SAFETY: only we destroy our ids, and none has been since the event was read.
+            let context = unsafe { id.as_ref().verbs };
+            if let Some(nic) = self.nics.iter().position(|nic| nic.context.as_ptr() == context) {
+                match kind {
+                    RDMA_CM_EVENT_ADDR_CHANGE => self.list_addresses_again(nic),
+                    _ => self.retire(nic, REMOVED),
+                }
+                return self.news.pop_front();
+            }
         }
         let id = &self.links.get(link)?.id;
         let loss = match kind {
@@ -258,7 +288,10 @@ impl Verbs {
                 Loss::NoRoute
             }
             RDMA_CM_EVENT_ROUTE_RESOLVED => match id.nic(&self.nics) {
-                Some(nic) => return Some(CmEvent::Resolved { link, nic }),
+                Some(nic) => match &self.nics[nic].health.failure {
+                    Some(error) => Loss::Local(error.clone()),
+                    None => return Some(CmEvent::Resolved { link, nic }),
+                },
                 None => Loss::NoRoute,
             },
             RDMA_CM_EVENT_ESTABLISHED => {
@@ -271,7 +304,8 @@ impl Verbs {
             RDMA_CM_EVENT_REJECTED => Loss::Refused,
             RDMA_CM_EVENT_UNREACHABLE | RDMA_CM_EVENT_CONNECT_ERROR => Loss::NoAnswer,
             RDMA_CM_EVENT_DISCONNECTED => Loss::Disconnected,
-            RDMA_CM_EVENT_DEVICE_REMOVAL => Loss::Work("the local device was removed"),
+            // The id had not yet told us its adapter.
+            RDMA_CM_EVENT_DEVICE_REMOVAL => Loss::NoRoute,
             _ => return None,
         };
         Some(CmEvent::Lost { link, loss })

@@ -77,6 +77,13 @@ pub(super) fn addresses(channel: &Channel, nics: &[Nic]) -> Result<Vec<LocalAddr
     if found.is_empty() { Err(DeviceError::NoAddress) } else { Ok(found) }
 }
 
+/// Whether some interface has this address. In doubt, it has.
+pub(super) fn has_address(ip: IpAddr) -> bool {
+    getifaddrs().map_or(true, |mut interfaces| {
+        interfaces.any(|interface| interface.address.as_ref().and_then(ip_of) == Some(ip))
+    })
+}
+
 pub(super) fn locked_memory_limit() -> Option<usize> {
     const CAP_IPC_LOCK: u64 = 1 << 14;
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();

@@ -1,14 +1,18 @@
 //! Real adapters, through libibverbs and librdmacm. Only this module names `rdma_sys`.
 
 mod cm;
+mod events;
+mod health;
 mod host;
 mod nic;
 mod queue_pair;
 mod work;
 
+use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::ptr::{self, NonNull};
+use std::sync::Arc;
 use std::time::Instant;
 
 use nix::errno::Errno;
@@ -18,6 +22,9 @@ use rdma_sys as sys;
 use slotmap::SlotMap;
 
 use self::cm::Channel;
+use self::events::Inbox;
+#[cfg(feature = "__testing")]
+pub(crate) use self::events::hooks;
 use self::host::LocalAddress;
 use self::nic::{DeviceList, Nic};
 use self::queue_pair::Link;
@@ -43,7 +50,11 @@ pub(crate) struct Verbs {
     /// Whether the settings keep us off some of the host's adapters.
     restricted: bool,
     locked_memory_limit: Option<usize>,
-    /// Readable when the connection manager has an event or an armed queue has fired.
+    inbox: Arc<Inbox>,
+    /// What the adapters' own events have led to.
+    news: VecDeque<CmEvent>,
+    ports_changed: bool,
+    /// Readable when the connection manager or an adapter has an event, or an armed queue has fired.
     epoll: Epoll,
     chains: work::Chains,
     /// These two come last, because they must outlive the ids and the adapters.
@@ -76,6 +87,12 @@ impl Verbs {
             .map_err(|errno| DeviceError::system("create an epoll set", errno))?;
         watch(&epoll, channel.fd())
             .map_err(|errno| DeviceError::system("watch the connection manager", errno))?;
+        let inbox = Inbox::new(&nics)
+            .and_then(|inbox| {
+                let mut fds = nics.iter().map(Nic::event_fd).chain([inbox.fd()]);
+                fds.try_for_each(|fd| watch(&epoll, fd)).map(|()| inbox)
+            })
+            .map_err(|errno| DeviceError::system("watch the devices' events", errno))?;
         Ok(Self {
             started: Instant::now(),
             links: SlotMap::with_key(),
@@ -87,6 +104,9 @@ impl Verbs {
             restricted: nics.len() < present,
             nics,
             locked_memory_limit: host::locked_memory_limit(),
+            inbox,
+            news: VecDeque::new(),
+            ports_changed: false,
             epoll,
             chains: work::Chains::default(),
             channel,
@@ -143,8 +163,13 @@ impl Adapter for Verbs {
     }
 
     fn nics(&self) -> Vec<NicId> {
+        if self.total_failure().is_some() {
+            return Vec::new();
+        }
+        // One that has failed cannot be opened. If it is open, the others keep their places by it.
         (0..self.nics.len())
             .filter(|&nic| self.addresses.iter().any(|address| address.nic == nic))
+            .filter(|&nic| self.nics[nic].health.failure.is_none() || self.nics[nic].is_open())
             .collect()
     }
 
@@ -161,7 +186,7 @@ impl Adapter for Verbs {
     }
 
     fn listen(&mut self, on: SocketAddr) -> Result<Vec<SocketAddr>, DeviceError> {
-        self.start_listener(on)
+        self.start_listener(on).inspect(|_| self.post_sentinels())
     }
 
     fn resolve(&mut self, to: SocketAddr) -> Result<LinkId, Loss> {
@@ -174,6 +199,7 @@ impl Adapter for Verbs {
         cq: CqId,
         sizes: QueueSizes,
     ) -> Result<u32, Errno> {
+        self.take_notices();
         self.chains.reserve(sizes);
         let queue = &self.queues[cq];
         self.links[link].create_queue_pair(&mut self.nics[queue.nic], queue.cq, sizes)
@@ -192,6 +218,10 @@ impl Adapter for Verbs {
     }
 
     fn loopback(&mut self, nic: NicId, cq: CqId, sizes: QueueSizes) -> Result<LinkId, Errno> {
+        self.take_notices();
+        if self.nics[nic].health.failure.is_some() {
+            return Err(Errno::ENODEV);
+        }
         let address =
             self.addresses.iter().find(|address| address.nic == nic).ok_or(Errno::EADDRNOTAVAIL)?;
         let mut link = Link::new(cm::Id::new(&self.channel)?);
@@ -210,21 +240,38 @@ impl Adapter for Verbs {
     }
 
     fn next_event(&mut self) -> Option<CmEvent> {
-        let event = self.next_cm_event();
-        if event.is_none() {
-            for nic in &self.nics {
-                while let Some(fired) = nic.next_fired_queue() {
-                    self.queues
-                        .values_mut()
-                        .filter(|queue| queue.cq == fired)
-                        .for_each(|queue| queue.armed = false);
-                }
+        if let Some(event) = self.news.pop_front().or_else(|| self.next_cm_event()) {
+            return Some(event);
+        }
+        for nic in &self.nics {
+            while let Some(fired) = nic.next_fired_queue() {
+                self.queues
+                    .values_mut()
+                    .filter(|queue| queue.cq == fired)
+                    .for_each(|queue| queue.armed = false);
             }
         }
-        event
+        self.inbox.silence();
+        self.read_events();
+        self.news.pop_front()
+    }
+
+    fn ports_changed(&mut self) -> bool {
+        std::mem::take(&mut self.ports_changed)
+    }
+
+    fn is_cut_off(&self, link: LinkId) -> bool {
+        self.is_port_down(link)
+    }
+
+    fn explain(&mut self, link: LinkId) -> Option<Loss> {
+        self.diagnose(link)
     }
 
     fn create_cq(&mut self, nic: NicId, entries: u32) -> Result<CqId, Errno> {
+        self.take_notices();
+        #[cfg(feature = "__testing")]
+        let entries = hooks::queue_size(entries);
         let cq = self.nics[nic].create_cq(entries)?;
         Ok(self.queues.insert(Queue { cq, nic, armed: false }))
     }
@@ -255,6 +302,11 @@ impl Adapter for Verbs {
 
     unsafe fn register(&mut self, nic: NicId, span: Span, access: Access) -> Result<Region, Errno> {
         use sys::ibv_access_flags as Flags;
+        // Pools and regions are registered on every adapter, and must go on serving the others.
+        // This one has no link that could use the keys.
+        if self.nics[nic].health.failure.is_some() && self.links_on(nic) == 0 {
+            return Ok(Region { id: RegionId::default(), local_key: 0, remote_key: 0 });
+        }
         let flags = match access {
             Access::LocalRead => Flags(0),
             Access::Local => Flags::IBV_ACCESS_LOCAL_WRITE,

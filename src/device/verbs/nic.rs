@@ -2,6 +2,7 @@
 
 use std::ffi::CStr;
 use std::mem;
+use std::os::fd::{BorrowedFd, RawFd};
 use std::ptr::{self, NonNull};
 use std::sync::Once;
 
@@ -9,6 +10,7 @@ use nix::errno::Errno;
 use nix::sys::epoll::Epoll;
 use rdma_sys as sys;
 
+use super::health::Health;
 use super::{check, created, watch};
 use crate::device::rdma::adapter::{Limits, WindowKind};
 use crate::error::DeviceError;
@@ -45,6 +47,7 @@ pub(super) struct Nic {
     channel: Option<NonNull<sys::ibv_comp_channel>>,
     /// No query gives the inline limit, so it is learnt from refusals.
     pub inline_limit: u32,
+    pub health: Health,
 }
 
 impl Nic {
@@ -68,6 +71,7 @@ impl Nic {
                 domain: None,
                 channel: None,
                 inline_limit: u32::MAX,
+                health: Health::default(),
             }
         };
         contexts.iter().filter_map(|&context| NonNull::new(context)).map(nic).collect()
@@ -93,6 +97,26 @@ impl Nic {
                 .map_err(failed("watch a completion channel"))?;
         }
         self.limits().map_err(failed("query the device"))
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.channel.is_some()
+    }
+
+    /// Where its asynchronous events arrive.
+    pub fn event_fd(&self) -> RawFd {
+        // SAFETY: the context is live.
+        unsafe { self.context.as_ref().async_fd }
+    }
+
+    /// The descriptors of an adapter that was removed stay readable, and would let nobody sleep.
+    pub fn unwatch(&self, epoll: &Epoll) {
+        // SAFETY: the channel is live.
+        let completions = self.channel.map(|channel| unsafe { channel.as_ref().fd });
+        for fd in completions.into_iter().chain([self.event_fd()]) {
+            // SAFETY: the channel and the context keep their descriptors open.
+            let _ = epoll.delete(unsafe { BorrowedFd::borrow_raw(fd) });
+        }
     }
 
     pub fn limits(&self) -> Result<Limits, Errno> {
