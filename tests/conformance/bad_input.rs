@@ -8,6 +8,7 @@ pub const CASES: &[Case] = &[
     case!(a_port_in_use_is_named_and_comes_free_at_close).seeds(1),
     case!(a_foreign_listen_address_is_refused).seeds(1),
     case!(a_bad_setting_is_refused_with_its_range).seeds(1),
+    case!(each_setting_takes_its_limits_and_nothing_past_them).local(),
     case!(a_host_name_that_cannot_resolve_is_named).seeds(1),
     case!(another_endpoints_handle_is_refused).seeds(1),
     case!(a_stride_outside_its_buffer_is_refused).seeds(1),
@@ -62,6 +63,34 @@ fn a_foreign_listen_address_is_refused(w: &World) {
 fn a_bad_setting_is_refused_with_its_range(w: &World) {
     let text = one_line(&w.try_open(Endpoint::builder().max_credits(3)).err().unwrap());
     assert!(text.contains("max_credits") && text.contains("from 4 to"), "{text}");
+}
+
+fn each_setting_takes_its_limits_and_nothing_past_them(_: &World) {
+    // In bytes, or in microseconds for a time.
+    let units =
+        [("KiB", 1 << 10), ("MiB", 1 << 20), ("GiB", 1 << 30), ("ms", 1000), ("s", 1_000_000)];
+    let number = |text: &str| -> i64 {
+        let scaled = units.iter().find_map(|&(unit, by)| Some((text.strip_suffix(unit)?, by)));
+        let (digits, by) = scaled.unwrap_or((text, 1));
+        digits.parse::<i64>().unwrap() * by
+    };
+    let mut checked = 0;
+    for (variable, help) in Builder::variables() {
+        let name = variable["VERBLINE_".len()..].to_lowercase();
+        let takes = help.rsplit_once("Takes ").unwrap().1;
+        let words: Vec<_> =
+            takes.split([' ', '.', ',']).skip_while(|&word| word != "from").collect();
+        let ["from", least, "to", most, ..] = words[..] else { continue };
+        let unit = if takes.starts_with("a time") { "us" } else { "" };
+        let set = |value: i64| Endpoint::builder().set(&name, &format!("{value}{unit}")).err();
+        let (least, most) = (number(least), number(most));
+        assert_eq!((set(least), set(most)), (None, None), "{name}");
+        for past in [least - 1, most + 1] {
+            assert!(matches!(set(past), Some(Error::Setting { .. })), "{name} takes {past}");
+        }
+        checked += 1;
+    }
+    assert!(checked >= 19, "only {checked} settings state a range");
 }
 
 fn a_host_name_that_cannot_resolve_is_named(w: &World) {

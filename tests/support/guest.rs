@@ -5,17 +5,30 @@
 
 use std::process::Command;
 
-pub const NOT_A_GUEST: &str = "changes the network, so it runs only under scripts/softroce";
+pub const NOT_A_GUEST: &str = "changes the network, so it runs only as root under scripts/softroce";
 
+/// Whether this is root in a guest.
 pub fn is_guest() -> bool {
-    std::path::Path::new("/run/job/boot").exists()
+    std::path::Path::new("/run/job/boot").exists() && nix::unistd::geteuid().is_root()
 }
 
-fn run(line: &str) -> bool {
+/// The command that `line` spells, with single spaces between its words.
+pub fn command(line: &str) -> Command {
+    assert!(is_guest());
     let path = format!("{}:/usr/sbin:/sbin", std::env::var("PATH").unwrap_or_default());
     let mut words = line.split(' ');
     let mut command = Command::new(words.next().unwrap());
-    command.args(words).env("PATH", path).status().is_ok_and(|status| status.success())
+    command.args(words).env("PATH", path);
+    command
+}
+
+fn succeeds(line: &str) -> bool {
+    command(line).status().is_ok_and(|status| status.success())
+}
+
+#[track_caller]
+pub fn run(line: &str) {
+    assert!(succeeds(line), "`{line}` failed");
 }
 
 /// A change that is undone when this is dropped.
@@ -25,9 +38,8 @@ pub struct Change {
 
 impl Change {
     pub fn make(commands: &[&str], undo: &[&str]) -> Self {
-        assert!(is_guest());
         let change = Self { undo: undo.iter().map(|&line| line.into()).collect() };
-        commands.iter().for_each(|line| assert!(run(line), "`{line}` failed"));
+        commands.iter().for_each(|line| run(line));
         change
     }
 }
@@ -35,7 +47,14 @@ impl Change {
 impl Drop for Change {
     fn drop(&mut self) {
         for line in &self.undo {
-            assert!(run(line) || std::thread::panicking(), "`{line}` failed");
+            assert!(succeeds(line) || std::thread::panicking(), "`{line}` failed");
         }
     }
+}
+
+/// Starts a command that may outlive this process.
+pub fn start(line: &str) {
+    use std::process::Stdio;
+    let mut child = command(line).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    std::thread::spawn(move || child.wait());
 }

@@ -75,6 +75,13 @@ pub fn totals(device: &str) -> BTreeMap<&'static str, u64> {
     KINDS.into_iter().map(|kind| (kind, row[kind].as_u64().unwrap_or(0))).collect()
 }
 
+/// The numbers of the reliable queue pairs on `device`.
+pub fn queue_pairs(device: &str) -> Vec<u32> {
+    let rows = rdma(&["res", "show", "qp", "link", &format!("{device}/1")]).unwrap();
+    let reliable = rows.iter().filter(|row| row["type"] == "RC");
+    reliable.filter_map(|row| row["lqpn"].as_u64()).map(|number| number as u32).collect()
+}
+
 /// The receiver-not-ready events on `device` so far, if its driver counts them.
 pub fn receiver_not_ready(device: &str) -> Option<u64> {
     let rows = rdma(&["stat", "show", "link", &format!("{device}/1")]).ok()?;
@@ -103,14 +110,18 @@ impl Baseline {
         }
     }
 
-    /// Panics if anything has leaked since, or if a send has found no receive.
-    pub fn assert_clean(&self) {
+    pub fn assert_no_leak(&self) {
         // The kernel finishes some teardowns in a worker.
         let deadline = Instant::now() + Duration::from_secs(3);
         while let Some(leak) = self.leak() {
             assert!(Instant::now() < deadline, "leaked on {}: {leak}", self.device);
             std::thread::sleep(Duration::from_millis(50));
         }
+    }
+
+    /// Panics if anything has leaked since, or if a send has found no receive.
+    pub fn assert_clean(&self) {
+        self.assert_no_leak();
         // The counters are per port, so on a shared adapter they prove nothing about this process.
         if self.is_alone() {
             let now = receiver_not_ready(&self.device);

@@ -1,0 +1,80 @@
+//! Packets that are lost, out of order, repeated or too long.
+
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+use verbline::{Filter, PeerError};
+
+use crate::pattern::{check, pattern};
+use crate::traffic::{Traffic, wait};
+use crate::{DEADLINE, Side};
+
+/// Connects and runs traffic through `netem`, until `evidence` has grown by `enough` on both sides.
+fn survive(side: &Side, netem: &str, what: &str, evidence: impl Fn() -> u64, enough: u64) {
+    let (before, sent) = (evidence(), side.network.count("sent_pkts"));
+    side.network.shape(netem);
+    let (endpoint, peer) = side.open();
+    side.board.meet("shaped");
+    let mut traffic = Traffic::start(&endpoint, peer, 0).unwrap();
+    traffic.run_until(|traffic| traffic.rounds >= 10 && evidence() - before >= enough);
+    side.figure(format_args!(
+        "{} bytes checked, {} packets sent, {} {what}",
+        traffic.bytes,
+        side.network.count("sent_pkts") - sent,
+        evidence() - before
+    ));
+    assert_eq!(endpoint.counters().connections, 1);
+    drop(traffic);
+    endpoint.close().unwrap();
+}
+
+pub fn one_percent_loss_loses_nothing(side: &Side) {
+    survive(side, "loss 1%", "dropped", || side.network.dropped(), 100);
+}
+
+pub fn reordering_and_duplicates_change_nothing(side: &Side) {
+    let late = || side.network.count("out_of_seq_request");
+    survive(side, "delay 1ms reorder 1% duplicate 1%", "out of sequence", late, 100);
+}
+
+/// The connector's MTU becomes the connection's, so the trouble comes when that is the larger one.
+pub fn unequal_mtus_fail_with_a_hint(side: &Side) {
+    const LARGE: usize = 1 << 20;
+    // SoftRoCE reports an answer that is too long to send as a missing receive.
+    side.spoils_counters.store(true, Ordering::Relaxed);
+    if side.number == 2 {
+        side.network.set_mtu(1500);
+    }
+    // Who connects, who then sends a long message, and its length.
+    let cases = [(2, 1, LARGE), (1, 1, LARGE), (1, 2, LARGE), (1, 1, 3000), (1, 2, 3000)];
+    for (index, (connector, sender, len)) in (0..).zip(cases) {
+        let (endpoint, peer) = side.open_with(Side::builder(), index);
+        let from_peer = |tag| Filter::new(tag).source(peer);
+        side.board.meet(&format!("open {index}"));
+        if side.number == connector {
+            endpoint.send(peer, 1, &pattern(1, 100)).unwrap();
+        } else {
+            check(1, &endpoint.recv_vec(1).unwrap().1);
+        }
+        side.board.meet(&format!("connected {index}"));
+        let start = Instant::now();
+        let outcome = if side.number == sender {
+            let sent = wait(&endpoint, endpoint.isend(peer, 2, pattern(2, len))).0;
+            sent.and_then(|_| wait(&endpoint, endpoint.irecv(from_peer(3), Vec::<u8>::new())).0)
+        } else {
+            let (received, bytes) = wait(&endpoint, endpoint.irecv(from_peer(2), vec![0u8; len]));
+            received.inspect(|_| check(2, &bytes)).inspect(|_| endpoint.send(peer, 3, &[]).unwrap())
+        };
+        let took = start.elapsed();
+        if connector == 2 {
+            outcome.unwrap();
+        } else {
+            let error = outcome.unwrap_err();
+            side.figure(format_args!("{len} bytes from side {sender}: {took:.1?}: {error}"));
+            let cause = side.cause(&error);
+            assert!(matches!(cause, PeerError::LinkFailed(_) | PeerError::Disconnected));
+            assert!(error.to_string().contains("MTU") && took < DEADLINE);
+        }
+        side.board.meet(&format!("done {index}"));
+    }
+}
