@@ -65,7 +65,7 @@ impl Paths {
         let (mut paths, mut sockets) = (Self::default(), Vec::new());
         let optional = settings.transport == Transport::Auto && settings.device.is_empty();
         if settings.transport != Transport::Shm && !(optional && listen.ip().is_loopback()) {
-            match Verbs::new(&settings.device) {
+            match Verbs::new(&settings.device).map(|verbs| verbs.steered_by(settings)) {
                 Ok(verbs) => {
                     let rdma;
                     (rdma, sockets) = Rdma::open(verbs, listen, settings)?;

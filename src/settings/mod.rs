@@ -90,6 +90,10 @@ settings! {
     transport(Transport): Transport = Transport::Auto, Choice(Transport::ALL);
     /// Uses only the RDMA device with this name. By default the route to each peer decides.
     device(&str): String = String::new(), Text;
+    /// The traffic class of the connections that this endpoint starts. On RoCE it is four times the DSCP.
+    traffic_class(usize): usize = 0, Count(0..=255);
+    /// Their service level. 0 leaves it to the route.
+    service_level(usize): usize = 0, Count(0..=15);
     /// Which path messages take. `auto` goes by `eager_limit`.
     protocol(Protocol): Protocol = Protocol::Auto, Choice(Protocol::ALL);
     /// The longest message that `auto` sends eagerly.
@@ -178,6 +182,8 @@ impl Builder {
     }
 
     /// Listens on this address only. By default it listens on every IPv4 and IPv6 address.
+    ///
+    /// If a [`device`](Builder::device) is named too, connections also start from this address.
     pub fn listen(mut self, address: SocketAddr) -> Self {
         self.listen = address;
         self

@@ -18,7 +18,7 @@ use crate::device::rdma::adapter::{CmEvent, NicId};
 use crate::device::{Greeting, LinkId, Loss, ip_of};
 use crate::error::DeviceError;
 
-const RESOLVE_TIMEOUT_MS: i32 = 2000;
+pub(super) const RESOLVE_TIMEOUT_MS: i32 = 2000;
 /// The kernel lowers this to `net.rdma_ucm.max_backlog`.
 const BACKLOG: i32 = 4096;
 const RDMA_OPTION_ID: i32 = 0;
@@ -221,6 +221,7 @@ impl Verbs {
             vec![SocketAddr::new(on.ip(), port)]
         };
         self.listener = Some(id);
+        self.steering.listens_on(on.ip());
         Ok(sockets)
     }
 
@@ -234,7 +235,8 @@ impl Verbs {
         // Naming a source keeps the route on the chosen device.
         let source =
             self.addresses.iter().find(|own| self.restricted && own.ip.is_ipv4() == to.is_ipv4());
-        let source = source.map(|own| SockaddrStorage::from(SocketAddr::new(own.ip, 0)));
+        let source = self.steering.source(to).or(source.map(|own| own.ip));
+        let source = source.map(|ip| SockaddrStorage::from(SocketAddr::new(ip, 0)));
         let source = source.as_ref().map_or(ptr::null(), SockaddrLike::as_ptr);
         let to = SockaddrStorage::from(to);
         // SAFETY: the id is live, and the addresses are only read.
@@ -278,6 +280,14 @@ impl Verbs {
                     _ => self.retire(nic, REMOVED),
                 }
                 return self.news.pop_front();
+            }
+        }
+        match self.steer(kind, link) {
+            Ok(false) => {}
+            Ok(true) => return None,
+            Err(errno) => {
+                let error = DeviceError::system("apply traffic_class or service_level", errno);
+                return Some(CmEvent::Lost { link, loss: Loss::Local(error) });
             }
         }
         let id = &self.links.get(link)?.id;

@@ -6,6 +6,7 @@ mod health;
 mod host;
 mod nic;
 mod queue_pair;
+mod steering;
 mod work;
 
 use std::collections::VecDeque;
@@ -49,6 +50,7 @@ pub(crate) struct Verbs {
     addresses: Vec<LocalAddress>,
     /// Whether the settings keep us off some of the host's adapters.
     restricted: bool,
+    steering: steering::Steering,
     locked_memory_limit: Option<usize>,
     inbox: Arc<Inbox>,
     /// What the adapters' own events have led to.
@@ -102,6 +104,7 @@ impl Verbs {
             windows: SlotMap::with_key(),
             addresses: host::addresses(&channel, &nics)?,
             restricted: nics.len() < present,
+            steering: steering::Steering::default(),
             nics,
             locked_memory_limit: host::locked_memory_limit(),
             inbox,
