@@ -65,7 +65,7 @@ impl Endpoint {
     /// # Safety
     /// The memory that `iovs` names stays readable and unchanged until `poll` has returned the
     /// completion, or the endpoint has been closed or dropped. The list itself is copied.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn post_send(
         &self,
         to: Peer,
@@ -143,7 +143,7 @@ impl Endpoint {
     /// The memory that `iovs` names stays writable, and nobody else reads or writes it, until
     /// `poll` has returned the completion, or the endpoint has been closed or dropped. The list
     /// itself is copied.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn post_recv(&self, filter: impl Into<Filter>, iovs: &[IoVec], user: u64) {
         let filter = filter.into();
         let posted = self.shared.try_quietly(
@@ -221,6 +221,7 @@ impl Endpoint {
     /// endpoint then exchanges it for a vector of its own, whose capacity may differ.
     ///
     /// While new receives find their messages waiting, it returns those and takes in no more.
+    #[inline]
     pub fn poll(&self, into: &mut Vec<Completion>, max: usize) -> usize {
         let taken = self.shared.with(|state| {
             if !state.core.is_catching_up() {
@@ -228,9 +229,12 @@ impl Endpoint {
             }
             (!state.has_active_work()).then(|| state.core.completions.take(into, max))
         });
-        taken.unwrap_or_else(|| {
-            self.shared.run_handlers(self.shared.lock()).0.core.completions.take(into, max)
-        })
+        taken.unwrap_or_else(|| self.poll_after_handlers(into, max))
+    }
+
+    #[inline(never)]
+    fn poll_after_handlers(&self, into: &mut Vec<Completion>, max: usize) -> usize {
+        self.shared.run_handlers(self.shared.lock()).0.core.completions.take(into, max)
     }
 
     /// Like [`Endpoint::poll`], but first waits until there is a completion, a handler has run or

@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 use slab::Slab;
 use verbline::raw::Completion;
-use verbline::{Claim, Endpoint, Name};
+use verbline::{Claim, Endpoint, Name, Status};
 
 use self::access::Accesses;
 pub use self::access::{Access, Action};
@@ -67,6 +67,11 @@ mod word {
     #[inline(always)]
     pub fn of(kind: u64, index: usize) -> u64 {
         (index as u64) << BITS | kind
+    }
+
+    #[inline(always)]
+    pub fn split(word: u64) -> (u64, usize) {
+        (word & ((1 << BITS) - 1), (word >> BITS) as usize)
     }
 }
 
@@ -149,27 +154,38 @@ impl Engine {
         for round in 1.. {
             // Receives that are posted one at a time may find their next message waiting.
             let mut reposted = false;
-            for Completion { user, result, .. } in completions.drain(..) {
-                let (kind, index) = (user & ((1 << word::BITS) - 1), (user >> word::BITS) as usize);
-                if kind == word::PLAIN {
-                    let receipt = self.receipts.remove(index);
-                    self.on_plain(receipt, result);
-                    continue;
+            for Completion { user, result, .. } in &completions {
+                match (word::split(*user), result) {
+                    ((word::PLAIN, index), Ok(status)) => {
+                        let receipt = self.receipts.remove(index);
+                        self.on_success(receipt, status);
+                    }
+                    ((kind, index), _) => reposted |= self.on_other(kind, index, result),
                 }
-                match kind {
-                    word::PART => self.on_part(index, result),
-                    word::CONFIRMATION => self.on_confirmation(index, result),
-                    word::MULTI => self.on_multi(result),
-                    word::CONTROL => self.on_control(result),
-                    _ => {}
-                }
-                reposted |= matches!(kind, word::MULTI | word::CONTROL);
             }
+            completions.clear();
             if !reposted || round == ROUNDS || self.core.poll(&mut completions, BATCH) == 0 {
                 break;
             }
         }
         self.completions = completions;
+    }
+
+    /// Returns whether a receive has been posted again.
+    #[inline(never)]
+    fn on_other(&mut self, kind: u64, index: usize, result: &verbline::Result<Status>) -> bool {
+        match (kind, result.clone()) {
+            (word::PLAIN, result) => {
+                let receipt = self.receipts.remove(index);
+                self.on_plain(receipt, result);
+            }
+            (word::PART, result) => self.on_part(index, result),
+            (word::CONFIRMATION, result) => self.on_confirmation(index, result),
+            (word::MULTI, result) => self.on_multi(result),
+            (word::CONTROL, result) => self.on_control(result),
+            _ => {}
+        }
+        matches!(kind, word::MULTI | word::CONTROL)
     }
 
     /// Returns a descriptor that becomes readable when there is something to poll for.

@@ -195,18 +195,20 @@ impl Reports {
 }
 
 impl Engine {
-    #[inline(always)]
     pub(super) fn on_plain(&mut self, receipt: Receipt, result: verbline::Result<Status>) {
         match result {
-            Ok(_) if receipt.flags & FI_RECV == 0 => {
-                self.reports.succeed(receipt, receipt.entry(), FI_ADDR_NOTAVAIL)
-            }
-            Ok(status) => {
-                let source = self.peers.source(&self.core, status.source);
-                self.reports.succeed(receipt, receipt.entry_for(&status), source);
-            }
+            Ok(status) => self.on_success(receipt, &status),
             Err(error) => self.on_plain_error(receipt, error),
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn on_success(&mut self, receipt: Receipt, status: &Status) {
+        if receipt.flags & FI_RECV == 0 {
+            return self.reports.succeed(receipt, receipt.entry(), FI_ADDR_NOTAVAIL);
+        }
+        let source = self.peers.source(&self.core, status.source);
+        self.reports.succeed(receipt, receipt.entry_for(status), source);
     }
 
     #[cold]
