@@ -53,7 +53,7 @@ mpi_instructions() {
 
 # footprints FIELD: the rivals pin their pools at the first connection, so their base includes it.
 footprints() {
-  contender verbline once footprint 0 "$1" "$out/bin/footprint"
+  contender verbline once footprint 0 "$1" timeout 240 "$out/bin/footprint"
   beside UCX once ucx-footprint 0 "$1" on_ucx timeout 180 "$out/bin/ucx_footprint" 256
   # Each of its peers pins tens of MiB, and 256 of them do not fit in a guest.
   beside libfabric once fabric-footprint 0 "$1" on_libfabric timeout 180 "$out/bin/fabric_footprint" 17
@@ -63,7 +63,7 @@ on_softroce() {
   limit 'doorbells for each message of a stream' doorbells 'at most' 0.0625
   contender verbline once stream 0 doorbells_each tool bw -s 8 -n 200000
   limit 'header of a small message' bytes 'at most' 24
-  contender verbline once footprint 0 header_bytes "$out/bin/footprint"
+  contender verbline once footprint 0 header_bytes timeout 240 "$out/bin/footprint"
   limit 'pinned memory, base' KiB 'at most' 2048
   footprints base_kib
   limit 'pinned memory for each of 256 quiet connections' KiB 'at most' 48
@@ -85,13 +85,22 @@ prepare() {
   for_rival fabric_footprint compile_rival fabric_footprint -lfabric
 }
 
+# count_own FILE FLAG...: after a failure, that transport's rows are missing from the file.
+count_own() {
+  local transport
+  : > "$out/$part.$1"
+  for transport in verbs shm; do
+    if scripts/instructions "$transport" "${@:2}" > /dev/null; then
+      cat "target/instructions/$transport/counts.tsv" >> "$out/$part.$1"
+    fi
+  done
+}
+
 run() {
   describe_stacks
-  scripts/instructions > /dev/null
-  cat target/instructions/{verbs,shm}/counts.tsv > "$out/$part.one"
-  scripts/instructions --idle 256 > /dev/null
-  cat target/instructions/{verbs,shm}/counts.tsv > "$out/$part.many"
+  count_own one
+  count_own many --idle 256
   run_rounds own_instructions
-  run_in_guest
   VERBLINE_TRANSPORT=shm run_rounds mpi_instructions
+  run_in_guest
 }
