@@ -138,7 +138,9 @@ impl Fabric {
         if !process.abilities.windows.contains(&kind) {
             return Err(Errno::EOPNOTSUPP);
         }
-        if memory.windows.len() >= process.abilities.max_windows {
+        let most = process.abilities.max_windows;
+        let on_nic = || memory.windows.values().filter(|window| window.nic == nic).count();
+        if memory.windows.len() >= most && on_nic() >= most {
             return Err(Errno::ENOMEM);
         }
         let id = memory.windows.insert(Window { nic, kind, key, binding: None, reach: None });

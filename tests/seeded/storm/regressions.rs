@@ -10,8 +10,10 @@ use verbline::testing::{Call, Profile, Simulation};
 
 pub const SEEDS: &[(&str, &[u64])] = &[
     ("a_link_is_not_probed_before_it_is_established", &[321, 1236, 3657]),
+    ("a_peer_that_never_saw_a_connection_learns_of_its_loss", &[1784, 2579, 6170]),
     // These were wrong in the simulator or in the oracle, and not in the library.
-    ("a_short_outage_is_one_retry_however_many_reads_wait", &[98_525, 140_063]),
+    ("a_short_outage_is_one_retry_however_many_reads_wait", &[98_525, 140_063, 274_713]),
+    ("each_adapter_has_its_own_windows", &[295_837, 465_388]),
     ("a_stranger_may_reach_a_restarted_rank", &[131_402, 139_187, 184_535, 190_918]),
     ("a_second_adapter_may_fail_when_it_is_first_used", &[9874, 59_951, 97_947]),
     ("a_reply_during_a_removal_is_dropped", &[174]),
