@@ -97,7 +97,7 @@ impl Storm<'_> {
                 let fits = peer.is_none_or(|peer| peer == named);
                 (Effect::PeerError, is_honest && fits && blame.parted[at][named])
             }
-            Error::Device(DeviceError::CannotPin) => (Effect::CannotPin, blame.squeezed[at]),
+            Error::Device(DeviceError::CannotPin) => (Effect::DeviceError, blame.squeezed[at]),
             Error::Device(_) => {
                 let concerned = (0..MOST_RANKS).filter(|&rank| peer.is_none_or(|p| p == rank));
                 concerned.for_each(|rank| blame.tell(at, rank));

@@ -37,7 +37,7 @@ kinds! {
 
 kinds! {
     /// What the faults led to.
-    Effect: PeerError DeviceError Closed AccessError CannotPin FailedOpen LostMessage
+    Effect: PeerError DeviceError Closed AccessError FailedOpen LostMessage
         ReceiveFromTheDead
 }
 
