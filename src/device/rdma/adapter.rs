@@ -190,6 +190,8 @@ pub(crate) trait Adapter {
     fn repeats_binds(&self, _: NicId) -> bool {
         false
     }
+    /// Has an untouched mapping of ours take its pages from the memory nearest to the adapter.
+    fn place(&self, _: NicId, _mapping: Span) {}
     /// The bytes that this process may pin, if that is limited.
     fn locked_memory_limit(&self) -> Option<usize>;
 

@@ -4,7 +4,7 @@ use std::ptr;
 
 use memmap2::{MmapMut, MmapRaw};
 
-use super::adapter::{Access, Adapter, Region, Segment};
+use super::adapter::{Adapter, Region, Segment};
 use super::pins::Pins;
 use crate::device::FRAME_SIZE;
 use crate::error::DeviceError;
@@ -65,8 +65,7 @@ impl BouncePool {
             .map_err(|error| DeviceError::io("map bounce buffers", &error))?;
         let memory = MmapRaw::from(memory);
         let span = Span::new(memory.as_ptr(), memory.len());
-        // SAFETY: no remote access is granted.
-        let region = unsafe { pins.register_lasting(adapter, span, Access::Local) }?;
+        let region = pins.register_own(adapter, &memory, false)?;
         self.total += count;
         self.free.reserve(self.total - self.free.len());
         let starts = (span.start..span.end()).step_by(FRAME_SIZE).rev();

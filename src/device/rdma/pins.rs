@@ -106,6 +106,20 @@ impl Pins {
         Ok(region)
     }
 
+    /// Registers a mapping of ours, near the adapter and for no remote access.
+    pub fn register_own(
+        &mut self,
+        adapter: &mut impl Adapter,
+        memory: &MmapRaw,
+        bindable: bool,
+    ) -> Result<Region, DeviceError> {
+        let span = Span::new(memory.as_ptr(), memory.len());
+        adapter.place(self.nic, span);
+        let access = if bindable { self.local_access } else { Access::Local };
+        // SAFETY: no remote access is granted.
+        unsafe { self.register_lasting(adapter, span, access) }
+    }
+
     pub fn deregister_lasting(&mut self, adapter: &mut impl Adapter, region: Region, len: usize) {
         adapter.deregister(region.id);
         self.lasting_bytes -= len;
@@ -116,10 +130,8 @@ impl Pins {
         adapter: &mut impl Adapter,
         memory: &Arc<MmapRaw>,
     ) -> Result<(), DeviceError> {
-        let span = Span::new(memory.as_ptr(), memory.len());
-        // SAFETY: no remote access is granted.
-        let region = unsafe { self.register_lasting(adapter, span, self.local_access) }?;
-        self.pools.insert(span.start, (memory.clone(), region));
+        let region = self.register_own(adapter, memory, true)?;
+        self.pools.insert(memory.as_ptr().addr(), (memory.clone(), region));
         Ok(())
     }
 

@@ -5,6 +5,7 @@ mod events;
 mod health;
 mod host;
 mod nic;
+mod numa;
 mod queue_pair;
 mod steering;
 mod work;
@@ -37,6 +38,9 @@ use super::{Greeting, LinkId, Loss};
 use crate::error::DeviceError;
 use crate::memory::Span;
 use crate::time::Time;
+
+/// Lets the adapter reorder its writes on the PCI bus. A kernel or driver that lacks it ignores it.
+const RELAXED_ORDERING: u32 = 1 << 20;
 
 /// Every pointer in here is live until the method that destroys its object removes it.
 pub(crate) struct Verbs {
@@ -184,6 +188,14 @@ impl Adapter for Verbs {
         self.nics[nic].is_softroce()
     }
 
+    fn place(&self, nic: NicId, mapping: Span) {
+        if let Some(node) = numa::node_of(&self.nics[nic].name)
+            && let Err(errno) = numa::prefer(node, mapping)
+        {
+            log::debug!("cannot place buffers on NUMA node {node}: {errno}");
+        }
+    }
+
     fn locked_memory_limit(&self) -> Option<usize> {
         self.locked_memory_limit
     }
@@ -324,11 +336,14 @@ impl Adapter for Verbs {
                 if atomic { flags | Flags::IBV_ACCESS_REMOTE_ATOMIC } else { flags }
             }
         };
+        // A completion is ordered behind its data, so only a region that is read with none needs more.
+        let order = if matches!(access, Access::Shared { .. }) { 0 } else { RELAXED_ORDERING };
         let start = ptr::with_exposed_provenance_mut(span.start);
         // SAFETY: the domain is live, the kernel checks the range, and the caller answers for
         // what the access allows.
         let mr = created(unsafe {
-            sys::ibv_reg_mr(self.nics[nic].domain(), start, span.len, flags.0 as i32)
+            let (domain, flags) = (self.nics[nic].domain(), flags.0 | order);
+            sys::ibv_reg_mr_iova2(domain, start, span.len, span.start as u64, flags)
         })?;
         // SAFETY: the region was just created.
         let (local_key, remote_key) = unsafe { (mr.as_ref().lkey, mr.as_ref().rkey) };

@@ -1,0 +1,48 @@
+//! Putting our own buffers in the memory that is nearest to their adapter.
+
+use nix::errno::Errno;
+use nix::libc;
+
+use crate::memory::Span;
+
+/// The adapter's NUMA node. A software device has none, and nor has one in a host with one node.
+pub(super) fn node_of(device: &str) -> Option<usize> {
+    let text = std::fs::read_to_string(format!("/sys/class/infiniband/{device}/device/numa_node"));
+    text.ok()?.trim().parse().ok()
+}
+
+/// Has the untouched pages of a mapping of ours come from `node`, while that has memory.
+pub(super) fn prefer(node: usize, mapping: Span) -> Result<(), Errno> {
+    let mut nodes = vec![0u64; node / 64 + 2];
+    nodes[node / 64] = 1 << (node % 64);
+    // SAFETY: the call reads only `nodes`, and changes no byte of the mapping.
+    let result = unsafe {
+        let (mask, bits) = (nodes.as_ptr(), 64 * nodes.len());
+        libc::syscall(
+            libc::SYS_mbind,
+            mapping.start,
+            mapping.len,
+            libc::MPOL_PREFERRED,
+            mask,
+            bits,
+            0,
+        )
+    };
+    Errno::result(result).map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mapping_gets_the_node_that_it_prefers_or_the_kernel_refuses() {
+        let memory = memmap2::MmapMut::map_anon(1 << 16).unwrap();
+        let outcome = prefer(0, Span::new(memory.as_ptr(), memory.len()));
+        let maps = std::fs::read_to_string("/proc/self/numa_maps").unwrap_or_default();
+        let has_policy = maps.contains(&format!("{:x} prefer:0", memory.as_ptr().addr()));
+        // Kernels without NUMA lack the call, and containers forbid it.
+        assert!(matches!(outcome, Ok(()) | Err(Errno::ENOSYS | Errno::EPERM)), "{outcome:?}");
+        assert_eq!(has_policy, outcome.is_ok());
+    }
+}
