@@ -108,6 +108,7 @@ fn main() -> std::process::ExitCode {
         (bad_input::VERBS_TESTS, nothing),
         (bad_input::ROOT_TESTS, root),
         (diagnosis::GUEST_TESTS, guest),
+        (transports::GUEST_TESTS, guest),
     ];
     for (tests, lack) in both.into_iter().chain(groups) {
         for &(name, test) in tests {

@@ -27,6 +27,8 @@ pub const VERBS_TESTS: DeviceTests = tests![
     one_server_names_each_clients_transport,
 ];
 
+pub const GUEST_TESTS: DeviceTests = tests![a_gid_index_chooses_the_address_at_both_ends];
+
 /// Whether processes of this user may read each other, as far as Yama and seccomp tell.
 pub fn can_read_each_other() -> bool {
     let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").ok();
@@ -133,6 +135,21 @@ fn auto_on_one_host_says_how_to_reach_the_device(device: &Device) {
         let note = format!("shared memory and not {unused}: use --transport verbs");
         assert!(matches!(&outcome.stderr[..], [line] if line.contains(&note)), "{outcome:#?}");
     }
+}
+
+fn a_gid_index_chooses_the_address_at_both_ends(device: &Device) {
+    let is_ipv6 = |index: &u8| {
+        let file = format!("/sys/class/infiniband/{}/ports/1/gids/{index}", device.name());
+        std::fs::read_to_string(file).is_ok_and(|gid| gid.starts_with("2001:0db8"))
+    };
+    let index = (0..16).find(is_ipv6).expect("a guest has an IPv6 address");
+    let server = device.serve(&format!("--once -i 1 -x {index}"));
+    assert!(matches!(server.hosts[..], [host] if host.is_ipv6()), "{}", server.greeting);
+    let arguments = format!("lat -n 3 -x {index} -S 5 -T 104 --json");
+    let settings = run(&mut server.client(&arguments)).succeeded().json()["settings"].take();
+    assert!(settings["service_level"] == "5" && settings["traffic_class"] == "104", "{settings}");
+    assert!(server.process.await_stderr("serving").contains("to [2001:db8::"));
+    server.process.finish().succeeded();
 }
 
 fn one_server_names_each_clients_transport(device: &Device) {
