@@ -26,6 +26,7 @@ mod cache;
 mod closing;
 mod connecting;
 mod credits;
+mod devices;
 mod failures;
 mod keys;
 mod layouts;
@@ -70,6 +71,7 @@ fn main() -> std::process::ExitCode {
         closing::CASES,
         connecting::CASES,
         credits::CASES,
+        devices::CASES,
         failures::CASES,
         keys::CASES,
         layouts::CASES,

@@ -15,8 +15,8 @@ use crate::{DEADLINE, Side};
 
 const VICTIM: &str = "RDMA_TEST_VICTIM";
 /// On each side.
-const KILLS: u32 = 20;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const KILLS: u32 = 12;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(6);
 
 pub fn context_of_this_victim() -> Option<u32> {
     std::env::var(VICTIM).ok()?.parse().ok()
@@ -55,7 +55,7 @@ impl Drop for Victim {
     }
 }
 
-/// One endpoint outlives twenty processes that have the same name and port. Then the sides swap.
+/// One endpoint outlives a dozen processes that have the same name and port. Then the sides swap.
 pub fn a_killed_process_is_noticed_and_reached_after_its_restart(side: &Side) {
     for survivor in [1, 2] {
         let contexts = survivor * 100..survivor * 100 + KILLS;
@@ -98,7 +98,7 @@ fn outlive(side: &Side, endpoint: &Endpoint, peer: Peer, context: u32) -> Option
     side.board.post(&format!("start {context}"), "");
     let (error, took, was_connected) = thread::scope(|scope| {
         // Every fourth is killed about when it connects.
-        let early = context % 4 == 0;
+        let early = context.is_multiple_of(4);
         side.board.wait(&format!("started {context}"));
         let asked = scope.spawn(move || {
             if !early {

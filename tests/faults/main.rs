@@ -50,7 +50,8 @@ macro_rules! rules {
 const RULES: &[(&str, Rule)] = rules![
     endurance::mixed_traffic_leaves_every_resource_flat,
     packets::one_percent_loss_loses_nothing,
-    packets::reordering_and_duplicates_change_nothing,
+    packets::reordering_loses_nothing,
+    packets::repeated_packets_never_corrupt,
     packets::unequal_mtus_fail_with_a_hint,
     outages::a_silent_outage_of_2_s_loses_nothing,
     outages::a_cable_pulled_for_2_s_loses_nothing,

@@ -29,6 +29,9 @@ fn main() {
         else {
             return Ok(Completion::ignored_with("RDMA_TEST_DEVICE names no device"));
         };
+        if !kernel::can_pin(128 << 20) {
+            return Ok(Completion::ignored_with("its 257 endpoints need `ulimit -l` of 128 MiB"));
+        }
         real::one_endpoint_serves_256_connections(&device);
         Ok(Completion::Completed)
     });

@@ -51,6 +51,12 @@ pub fn is_softroce(device: &str) -> bool {
     device.starts_with("rxe")
 }
 
+/// Whether this process may pin `bytes`.
+pub fn can_pin(bytes: u64) -> bool {
+    use nix::sys::resource::{Resource, getrlimit};
+    nix::unistd::geteuid().is_root() || getrlimit(Resource::RLIMIT_MEMLOCK).unwrap().0 >= bytes
+}
+
 /// How many objects of each kind the process `pid` holds, on any device.
 pub fn held_by(pid: u32) -> BTreeMap<&'static str, usize> {
     let count = |kind| {

@@ -192,6 +192,10 @@ pub(crate) trait Adapter {
     }
     /// Has an untouched mapping of ours take its pages from the memory nearest to the adapter.
     fn place(&self, _: NicId, _mapping: Span) {}
+    /// Whether a read may complete with success before all its bytes have come.
+    fn cuts_reads_short(&self, _: NicId) -> bool {
+        false
+    }
     /// The bytes that this process may pin, if that is limited.
     fn locked_memory_limit(&self) -> Option<usize>;
 

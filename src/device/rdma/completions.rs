@@ -62,7 +62,9 @@ impl<A: Adapter> Rdma<A> {
                 Held::Read { pin, token } => {
                     self.links[id].reads -= 1;
                     self.rails[nic].pins.release(&mut self.adapter, pin);
-                    self.events.push_back(Event::Done { link: id, token });
+                    if self.has_arrived(id) {
+                        self.events.push_back(Event::Done { link: id, token });
+                    }
                 }
                 Held::Write { pin, buffer, token } => {
                     let rail = &mut self.rails[nic];
@@ -73,12 +75,12 @@ impl<A: Adapter> Rdma<A> {
                 Held::Fetch { buffer, from, token } => {
                     self.links[id].reads -= 1;
                     let frame = Frame { nic, buffer, len: FRAME_SIZE.min(from.len) };
-                    self.events.push_back(Event::Fetched {
-                        link: id,
-                        token,
-                        address: from.address,
-                        frame,
-                    });
+                    if self.has_arrived(id) {
+                        let address = from.address;
+                        self.events.push_back(Event::Fetched { link: id, token, address, frame });
+                    } else {
+                        self.rails[nic].send_buffers.give(frame.buffer);
+                    }
                 }
                 Held::Probe { read } => {
                     self.links[id].reads -= usize::from(read);

@@ -3,6 +3,7 @@
 use nix::errno::Errno;
 
 use super::adapter::{Adapter, CmEvent, NicId, QueueSizes};
+use super::canary::Canaries;
 use super::link::{Held, Link};
 use super::pins::shortage;
 use super::rail::Rail;
@@ -66,6 +67,7 @@ impl<A: Adapter> Rdma<A> {
         let reads = MAX_READS.min(rail.limits.max_reads).min(peer_reads);
         let mut link = Link::new(id, nic, queue, sizes);
         (link.reserved, link.max_reads) = (reserved, reads.into());
+        link.canaries = self.adapter.cuts_reads_short(nic).then(|| Canaries::new(reads.into()));
         let inline = self.adapter.create_queue_pair(id, cq, sizes);
         link.inline_size = inline.unwrap_or(0).min(sizes.inline) as usize;
         self.pending.remove(id);

@@ -6,6 +6,7 @@ use slotmap::{Key, KeyData};
 
 use super::adapter::{NicId, QueueSizes, Segment, Verb, Work};
 use super::bounce::Bounce;
+use super::canary::Canaries;
 use super::fence::Fence;
 use super::liveness::Pulse;
 use super::pins::Pin;
@@ -49,6 +50,7 @@ pub(super) struct Link {
     pub lost: bool,
     pub pulse: Pulse,
     pub fence: Option<Fence>,
+    pub canaries: Option<Box<Canaries>>,
 
     depth: usize,
     /// The slots that may be filled: `depth`, or none while its port is down.
@@ -91,6 +93,7 @@ impl Link {
             lost: false,
             pulse: Pulse::default(),
             fence: None,
+            canaries: None,
             depth,
             room: depth,
             slots: VecDeque::with_capacity(depth),
@@ -136,6 +139,28 @@ impl Link {
 
     #[inline(always)]
     pub fn stage(&mut self, verb: Verb, held: Held) {
+        match verb {
+            Verb::Read { into, .. } | Verb::Atomic { into, .. } => {
+                self.stage_guarded(verb, into, held)
+            }
+            _ => self.stage_unguarded(verb, held),
+        }
+    }
+
+    /// Makes the newest staged work, which holds nothing, report the end of `held`.
+    pub fn hand_to_newest(&mut self, held: Held) {
+        if let Some((newest, _)) = self.slots.back_mut() {
+            *newest = held;
+        }
+        self.signal_last();
+    }
+
+    pub fn ends_with_fetch(&self) -> bool {
+        matches!(self.slots.back(), Some((Held::Fetch { .. }, _)))
+    }
+
+    #[inline(always)]
+    pub fn stage_unguarded(&mut self, verb: Verb, held: Held) {
         // A read is signalled by itself, so that the pipeline refills without waiting for the next.
         let urgent = matches!(held, Held::Read { .. } | Held::Fetch { .. });
         self.owes_signal |=

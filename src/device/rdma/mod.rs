@@ -4,6 +4,7 @@ pub(crate) mod adapter;
 
 mod bounce;
 mod cache;
+mod canary;
 mod completions;
 mod connections;
 mod fence;

@@ -196,6 +196,10 @@ impl Adapter for Verbs {
         }
     }
 
+    fn cuts_reads_short(&self, nic: NicId) -> bool {
+        self.nics[nic].is_softroce()
+    }
+
     fn locked_memory_limit(&self) -> Option<usize> {
         self.locked_memory_limit
     }
