@@ -26,6 +26,7 @@ mod message;
 mod protocol;
 mod route;
 mod settings;
+mod sync;
 #[cfg(feature = "__testing")]
 #[doc(hidden)]
 pub mod testing;

@@ -125,10 +125,6 @@ pub(crate) enum Event {
 }
 
 impl Event {
-    fn unless_on(mut self, link: LinkId) -> Option<Self> {
-        (*self.link_mut() != link).then_some(self)
-    }
-
     #[inline(always)]
     fn link_mut(&mut self) -> &mut LinkId {
         match self {

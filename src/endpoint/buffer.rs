@@ -24,6 +24,7 @@ impl<B: Source + Send + 'static> SendBuffer for B {}
 impl<B: Sink + Send + 'static> RecvBuffer for B {}
 
 /// Nobody else may implement these, since soundness rests on the bytes staying put.
+#[doc(hidden)]
 pub(super) mod sealed {
     use super::{Layout, Result};
 

@@ -69,7 +69,8 @@ impl Endpoint {
     }
 
     /// Waits until every earlier one-sided operation to `peer` has ended, and every put has reached
-    /// its adapter, ahead of anything that we send later. It fails if the connection has; an operation's own error goes to that operation.
+    /// its adapter, ahead of anything that we send later. It fails if the connection has; an
+    /// operation's own error goes to that operation.
     pub fn flush(&self, peer: Peer) -> Result<()> {
         self.shared.complete(|state| state.start_flush(peer)).map(drop)
     }

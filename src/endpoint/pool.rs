@@ -1,13 +1,14 @@
 //! Buffers that are registered once, ahead of the transfers that use them.
 
 use std::ops::{Deref, DerefMut};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use memmap2::{Advice, MmapMut, MmapRaw};
 
 use super::Endpoint;
 use crate::device::Device;
 use crate::error::{DeviceError, Error, Result};
+use crate::sync::hold;
 
 const CACHE_LINE: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
@@ -24,12 +25,6 @@ struct Slots {
     size: usize,
     /// The offsets of the buffers that nobody has.
     free: Mutex<Vec<usize>>,
-}
-
-impl Slots {
-    fn free(&self) -> MutexGuard<'_, Vec<usize>> {
-        self.free.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 impl Endpoint {
@@ -60,7 +55,7 @@ impl Endpoint {
 impl Pool {
     /// A buffer of the pool's size, or `None` if all are taken. It holds what its last user left.
     pub fn take(&self) -> Option<PoolBuffer> {
-        let offset = self.0.free().pop()?;
+        let offset = hold(&self.0.free).pop()?;
         Some(PoolBuffer { slots: self.0.clone(), offset, len: self.0.size })
     }
 }
@@ -115,7 +110,7 @@ impl DerefMut for PoolBuffer {
 
 impl Drop for PoolBuffer {
     fn drop(&mut self) {
-        self.slots.free().push(self.offset);
+        hold(&self.slots.free).push(self.offset);
     }
 }
 

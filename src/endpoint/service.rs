@@ -6,12 +6,13 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use nix::poll::{PollFd, PollFlags, ppoll};
-use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::eventfd::EventFd;
 use nix::sys::signal::SigSet;
 
 use super::shared::{AbortOnPanic, Shared, State};
 use crate::device::Device;
 use crate::error::DeviceError;
+use crate::sync::event_fd;
 use crate::time::Time;
 
 /// Who runs the service.
@@ -20,11 +21,6 @@ pub(super) enum Runner {
     Thread(EventFd),
     #[cfg(feature = "__testing")]
     Simulated(Arc<dyn Scheduler>),
-}
-
-pub(super) fn event_fd() -> Result<EventFd, DeviceError> {
-    EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
-        .map_err(|errno| DeviceError::system("create an eventfd", errno))
 }
 
 impl Runner {

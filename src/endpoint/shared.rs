@@ -2,7 +2,7 @@
 
 use std::ops::{Deref, DerefMut};
 use std::panic::catch_unwind;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex};
 use std::task::Waker;
 use std::time::Duration;
 
@@ -12,11 +12,12 @@ use slotmap::SlotMap;
 
 use super::active::Inbox;
 use super::counter::{CounterId, Tally};
-use super::service::{Runner, event_fd};
+use super::service::Runner;
 use crate::device::Paths;
 use crate::error::Result;
 use crate::fork::Origin;
 use crate::protocol::{Core, OpId};
+use crate::sync::{event_fd, hold};
 
 pub(crate) struct Shared {
     /// The standard mutex's checks for poisoning would be a tenth of a small send.
@@ -135,10 +136,6 @@ impl Shared {
         // One that panics has said so, and must not cost the others their wake-up.
         wakers.into_iter().for_each(|waker| _ = catch_unwind(|| waker.wake()));
     }
-}
-
-fn hold<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl State {

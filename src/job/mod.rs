@@ -116,7 +116,7 @@ impl Job {
         let Some(launcher) = self.launcher.as_ref().filter(|_| rank < self.size) else {
             return Err(Error::Argument("the job has no such rank: use one below `Job::size`"));
         };
-        let mut launcher = launcher.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut launcher = crate::sync::hold(launcher);
         // Another thread may have been first, and adding a peer again would hide its failure.
         if let Some(peer) = known() {
             return Ok(peer);

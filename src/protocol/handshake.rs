@@ -1,5 +1,5 @@
 //! Which of the connections between two endpoints survives. One of these per peer; it decides, and
-//! `connect.rs` acts.
+//! `dial.rs` and `listen.rs` act.
 
 /// One connection between a pair: which run of the peer, and which of their connections.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -76,6 +76,17 @@ impl<L: Copy + Eq> Handshake<L> {
             State::Active(..) | State::Idle => {}
         }
         Answer::Lack { epoch: request.epoch.max(self.epoch) }
+    }
+
+    /// Whether the LACK for `link` shows that our epoch counts connections with another run of the
+    /// peer. This run would take it as word that we have seen its own, so we ask again from zero.
+    pub fn must_ask_again(&mut self, link: L, incarnation: u64) -> bool {
+        let has_restarted = self.latest.is_some_and(|(last, _)| last.incarnation != incarnation);
+        let again = has_restarted && self.epoch > 0 && self.state == State::Dialing(link);
+        if again {
+            (self.state, self.epoch) = (State::Idle, 0);
+        }
+        again
     }
 
     /// An LACK came for `link`. Returns whether to answer CACK; an orphan gets CNAK.

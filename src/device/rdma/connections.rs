@@ -223,12 +223,15 @@ impl<A: Adapter> Rdma<A> {
     fn forget_events(&mut self, id: LinkId) {
         self.losses.retain(|(link, _)| *link != id);
         for _ in 0..self.events.len() {
-            match self.events.pop_front() {
-                Some(Event::Frame { link, frame }) if link == id => {
+            let Some(mut event) = self.events.pop_front() else { break };
+            let is_kept = *event.link_mut() != id;
+            match event {
+                _ if is_kept => self.events.push_back(event),
+                Event::Frame { frame, .. } => {
                     self.rails[frame.nic].give_receive_buffer(frame.buffer)
                 }
-                Some(Event::Fetched { link, frame, .. }) if link == id => self.release(frame),
-                event => self.events.extend(event.and_then(|event| event.unless_on(id))),
+                Event::Fetched { frame, .. } => self.release(frame),
+                _ => {}
             }
         }
     }

@@ -11,7 +11,7 @@ use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -24,6 +24,7 @@ use nix::unistd::{SysconfVar, sysconf};
 
 use crate::fork::Origin;
 use crate::memory::Span;
+use crate::sync::hold;
 
 const RING: usize = 1024;
 /// `UFFDIO_REGISTER_MODE_WP`. No page is ever write-protected, so no fault is reported.
@@ -193,7 +194,7 @@ impl Changes {
         let monitor = self.monitor;
         let pages =
             span.start / monitor.page * monitor.page..span.end().next_multiple_of(monitor.page);
-        let mut watched = monitor.watched.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut watched = hold(&monitor.watched);
         monitor
             .control(ioctl::UFFDIO_REGISTER, [pages.start as u64, pages.len() as u64, MODE, 0])
             .ok()?;
@@ -235,7 +236,7 @@ impl Drop for Watch {
     /// Stops watching the pages that no other watch covers, so that the kernel can merge their
     /// mapping with its neighbours again.
     fn drop(&mut self) {
-        let mut watched = self.monitor.watched.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut watched = hold(&self.monitor.watched);
         if let Some(own) = watched.iter().position(|pages| *pages == self.pages) {
             watched.swap_remove(own);
         }

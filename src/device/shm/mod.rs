@@ -19,8 +19,8 @@ use std::ptr;
 use std::time::Instant;
 
 use memmap2::{MmapMut, MmapRaw};
-use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
-use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
+use nix::sys::eventfd::EventFd;
 use slotmap::{SecondaryMap, SlotMap};
 
 use self::bell::Bell;
@@ -39,6 +39,7 @@ use crate::error::DeviceError;
 use crate::memory::Span;
 use crate::route::Route;
 use crate::settings::Settings;
+use crate::sync;
 use crate::time::Time;
 
 pub(crate) struct Shm {
@@ -153,9 +154,7 @@ impl Shm {
             if listen.ip().is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { listen.ip() };
 
         let failed = |errno| DeviceError::system("watch for local peers", errno);
-        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC).map_err(failed)?;
-        let alarm =
-            EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK).map_err(failed)?;
+        let (epoll, alarm) = (sync::epoll()?, sync::event_fd()?);
         let edge = EpollFlags::EPOLLIN | EpollFlags::EPOLLET;
         epoll.add(&listener, EpollEvent::new(edge, LISTENER)).map_err(failed)?;
         epoll.add(&alarm, EpollEvent::new(EpollFlags::EPOLLIN, ALARM)).map_err(failed)?;
@@ -205,7 +204,7 @@ impl Shm {
 
     /// A descriptor that is readable when [`Device::service`] has something to consume.
     pub fn wake_fd(&self) -> Result<OwnedFd, DeviceError> {
-        self.epoll.0.try_clone().map_err(|error| DeviceError::io("duplicate a descriptor", &error))
+        sync::wake_fd(&self.epoll)
     }
 }
 

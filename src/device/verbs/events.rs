@@ -7,15 +7,17 @@ use std::collections::VecDeque;
 use std::ffi::c_void;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::ptr::{self, NonNull};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use nix::errno::Errno;
-use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::eventfd::EventFd;
 use rdma_sys as sys;
 
 use super::check;
 use super::nic::Nic;
 use crate::device::rdma::adapter::NicId;
+use crate::error::DeviceError;
+use crate::sync::{event_fd, hold};
 
 // From `enum ibv_event_type`.
 const CQ_ERR: u32 = 0;
@@ -94,16 +96,12 @@ struct Notices {
 
 static INBOXES: Mutex<Vec<Weak<Inbox>>> = Mutex::new(Vec::new());
 
-fn hold<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Inbox {
-    pub fn new(nics: &[Nic]) -> Result<Arc<Self>, Errno> {
+    pub fn new(nics: &[Nic]) -> Result<Arc<Self>, DeviceError> {
         let inbox = Arc::new(Self {
             nics: nics.iter().map(|nic| (nic.name.clone(), nic.context.addr().get())).collect(),
             notices: Mutex::default(),
-            bell: EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?,
+            bell: event_fd()?,
         });
         let mut inboxes = hold(&INBOXES);
         inboxes.retain(|inbox| inbox.strong_count() > 0);

@@ -19,7 +19,7 @@ use std::time::Instant;
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
 use rdma_sys as sys;
 use slotmap::SlotMap;
 
@@ -37,6 +37,7 @@ use super::rdma::adapter::{
 use super::{Greeting, LinkId, Loss};
 use crate::error::DeviceError;
 use crate::memory::Span;
+use crate::sync;
 use crate::time::Time;
 
 /// Lets the adapter reorder its writes on the PCI bus. A kernel or driver that lacks it ignores it.
@@ -89,15 +90,12 @@ impl Verbs {
         if nics.is_empty() {
             return Err(DeviceError::NoDevice);
         }
-        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)
-            .map_err(|errno| DeviceError::system("create an epoll set", errno))?;
+        let epoll = sync::epoll()?;
         watch(&epoll, channel.fd())
             .map_err(|errno| DeviceError::system("watch the connection manager", errno))?;
-        let inbox = Inbox::new(&nics)
-            .and_then(|inbox| {
-                let mut fds = nics.iter().map(Nic::event_fd).chain([inbox.fd()]);
-                fds.try_for_each(|fd| watch(&epoll, fd)).map(|()| inbox)
-            })
+        let inbox = Inbox::new(&nics)?;
+        (nics.iter().map(Nic::event_fd).chain([inbox.fd()]))
+            .try_for_each(|fd| watch(&epoll, fd))
             .map_err(|errno| DeviceError::system("watch the devices' events", errno))?;
         Ok(Self {
             started: Instant::now(),
@@ -123,7 +121,7 @@ impl Verbs {
 
     /// A descriptor that is readable when [`Adapter::next_event`] has something to consume.
     pub fn wake_fd(&self) -> Result<OwnedFd, DeviceError> {
-        self.epoll.0.try_clone().map_err(|error| DeviceError::io("duplicate a descriptor", &error))
+        sync::wake_fd(&self.epoll)
     }
 }
 

@@ -57,3 +57,15 @@ fn a_peer_that_forgot_us_gets_the_next_epoch() {
     assert!(handshake.on_end('a'));
     assert_eq!(handshake.on_request(FIRST), Answer::Lack { epoch: 1 });
 }
+
+#[test]
+fn an_epoch_is_not_carried_to_a_restarted_peer() {
+    let mut handshake = active();
+    handshake.on_end('a');
+    handshake.dial('b');
+    assert!(!handshake.must_ask_again('b', FIRST.incarnation));
+    assert!(handshake.must_ask_again('b', 2));
+    assert_eq!(handshake.epoch(), 0);
+    handshake.dial('c');
+    assert!(!handshake.must_ask_again('c', 2));
+}

@@ -3,9 +3,15 @@
 
 mod frame;
 mod greeting;
+mod reader;
+mod record;
+mod writer;
 
-pub(crate) use self::frame::{Header, Record, Records, Writer};
+pub(crate) use self::frame::Header;
 pub(crate) use self::greeting::{Hello, Purpose, Unreadable};
+pub(crate) use self::reader::Records;
+pub(crate) use self::record::Record;
+pub(crate) use self::writer::Writer;
 
 /// The version of everything in this module.
 pub(crate) const VERSION: u8 = 1;

@@ -1,0 +1,168 @@
+//! Frames on a queue pair: filling a bounce buffer, posting it, and posting a receive buffer again.
+
+use super::Rdma;
+use super::adapter::{Adapter, Verb};
+use super::link::Held;
+use crate::device::{Busy, Device, FRAME_SIZE, Frame, Lane, LinkId, Loss};
+use crate::error::DeviceError;
+
+/// Send buffers that only control frames may take.
+const CONTROL_BUFFERS: usize = 2;
+
+impl<A: Adapter> Rdma<A> {
+    #[inline(always)]
+    pub(super) fn take_frame(&mut self, link: LinkId, lane: Lane) -> Result<(), Busy> {
+        self.abandon_frame();
+        let link = &mut self.links[link];
+        if !link.admits(lane, 1) {
+            return Err(Busy::Link);
+        }
+        let buffers = &mut self.rails[link.nic].send_buffers;
+        if lane == Lane::Data && buffers.available() <= CONTROL_BUFFERS {
+            return Err(Busy::Shared);
+        }
+        self.open_frame = Some((link.nic, buffers.take().ok_or(Busy::Shared)?));
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn open_bytes(&mut self) -> &mut [u8] {
+        let (_, buffer) = self.open_frame.as_ref().expect("a frame is open");
+        // SAFETY: the buffer is ours alone until it is sent, which takes another borrow of `self`.
+        unsafe { std::slice::from_raw_parts_mut(buffer.start(), FRAME_SIZE) }
+    }
+
+    #[inline(always)]
+    pub(super) fn abandon_frame(&mut self) {
+        if let Some((nic, buffer)) = self.open_frame.take() {
+            self.rails[nic].send_buffers.give(buffer);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn stage_frame(&mut self, link: LinkId, len: usize, confirm: bool) {
+        let (_, buffer) = self.open_frame.take().expect("a frame is open");
+        let link = &mut self.links[link];
+        let inline = len <= link.inline_size;
+        let verb = Verb::Send { from: buffer.segment(len), inline };
+        if inline {
+            self.counters.inline_frames += 1;
+            link.inlined.push(buffer);
+            link.stage(verb, Held::Frame { buffer: None, confirm });
+        } else {
+            link.stage(verb, Held::Frame { buffer: Some(buffer), confirm });
+        }
+    }
+
+    #[inline]
+    pub(super) fn post_staged(&mut self, id: LinkId) {
+        let link = &mut self.links[id];
+        let mut outcome = Ok(());
+        // Receives go first, because the frames may carry their credits.
+        if !link.staged_receives.is_empty() {
+            if !link.lost {
+                self.counters.receive_posts += 1;
+                // SAFETY: the link holds each buffer until its completion or its own destruction.
+                outcome = unsafe { self.adapter.post_receives(id, &link.staged_receives) };
+            }
+            link.staged_receives.clear();
+        }
+        if !link.staged.is_empty() {
+            link.seal();
+            if !link.lost && outcome.is_ok() {
+                self.counters.doorbells += 1;
+                self.counters.work_requests += link.staged.len() as u64;
+                self.counters.signalled_requests +=
+                    link.staged.iter().filter(|work| work.signalled).count() as u64;
+                // SAFETY: the link's slots hold each bounce buffer until its work completes, and
+                // the contract of `Device` keeps an operation's memory for as long.
+                outcome = unsafe { self.adapter.post(id, &link.staged) };
+            }
+            link.staged.clear();
+            while let Some(buffer) = link.inlined.pop() {
+                self.rails[link.nic].send_buffers.give(buffer);
+            }
+        }
+        if let Err(errno) = outcome {
+            self.on_post_failure(id, errno);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn post_frame(
+        &mut self,
+        id: LinkId,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> bool {
+        let link = &mut self.links[id];
+        // An inline frame is copied during the post, so it can borrow a buffer that stays free.
+        let free = (len <= link.inline_size && link.is_flushed())
+            .then(|| self.rails[link.nic].send_buffers.next())
+            .flatten();
+        let Some(buffer) = free else {
+            let Some(frame) = self.open_data_frame(id) else { return false };
+            fill(&mut frame[..len]);
+            self.send_and_flush(id, len);
+            return true;
+        };
+        if !link.admits(Lane::Data, 1) {
+            return false;
+        }
+        // SAFETY: nobody has the buffer, and nobody can take it while `self` is borrowed.
+        fill(&mut unsafe { std::slice::from_raw_parts_mut(buffer.start(), FRAME_SIZE) }[..len]);
+        let work = link.account(Verb::Send { from: buffer.segment(len), inline: true });
+        self.counters.inline_frames += 1;
+        self.counters.doorbells += 1;
+        self.counters.work_requests += 1;
+        self.counters.signalled_requests += u64::from(work.signalled);
+        // SAFETY: the work names no memory once this returns.
+        if let Err(errno) = unsafe { self.adapter.post(id, &[work]) } {
+            self.on_post_failure(id, errno);
+        }
+        true
+    }
+
+    #[inline(never)]
+    fn open_data_frame(&mut self, id: LinkId) -> Option<&mut [u8]> {
+        self.open_frame(id, Lane::Data).is_ok().then(|| self.frame())
+    }
+
+    #[inline(never)]
+    fn send_and_flush(&mut self, id: LinkId, len: usize) {
+        self.send_frame(id, len, false);
+        self.flush(id);
+    }
+
+    #[cold]
+    fn on_post_failure(&mut self, id: LinkId, errno: nix::errno::Errno) {
+        self.lose(id, Loss::Local(DeviceError::system("post work to a queue pair", errno)));
+    }
+
+    #[inline(always)]
+    pub(super) fn stage_again(&mut self, link: LinkId, frame: Frame) -> bool {
+        let (link, mut buffer) = (&mut self.links[link], frame.buffer);
+        if buffer.spare
+            && let Some(own) = link.resting.pop()
+        {
+            self.rails[frame.nic].give_receive_buffer(std::mem::replace(&mut buffer, own));
+        }
+        link.stage_receive(buffer);
+        true
+    }
+
+    pub(super) fn retire_frame(&mut self, link: LinkId, frame: Frame) {
+        let rail = &mut self.rails[frame.nic];
+        let Some(link) = self.links.get_mut(link) else {
+            return rail.give_receive_buffer(frame.buffer);
+        };
+        link.window -= 1;
+        link.reserved -= 1;
+        rail.queues.release(link.queue, 1);
+        if frame.buffer.spare {
+            rail.give_receive_buffer(frame.buffer)
+        } else {
+            link.resting.push(frame.buffer)
+        }
+    }
+}

@@ -1,0 +1,380 @@
+//! Where a message's bytes lie, and copying them in and out.
+
+use std::ptr;
+
+use super::Span;
+use crate::error::{Error, Result};
+
+/// `count` blocks of `block` bytes, `stride` bytes apart. Neither `count` nor `block` is zero.
+#[derive(Clone, Copy, Debug)]
+struct Run {
+    start: *mut u8,
+    block: usize,
+    stride: usize,
+    count: usize,
+}
+
+/// Where a message's bytes lie: one buffer, an IOV list, or strided blocks.
+#[derive(Debug)]
+pub struct Layout {
+    /// The first byte, if there are no `runs`. One buffer is the usual case, and needs no list.
+    start: *mut u8,
+    runs: Vec<Run>,
+    len: usize,
+    writable: bool,
+}
+
+impl Default for Layout {
+    fn default() -> Self {
+        Self { start: ptr::null_mut(), runs: Vec::new(), len: 0, writable: false }
+    }
+}
+
+// SAFETY: `push` makes its caller lend the memory to the layout alone, on whichever thread.
+unsafe impl Send for Layout {}
+
+/// One buffer to receive into: the commonest [`Layout`], in two words.
+#[derive(Debug)]
+pub(crate) struct Room {
+    start: *mut u8,
+    len: usize,
+}
+
+// SAFETY: `new` makes its caller lend the memory to the room alone, on whichever thread.
+unsafe impl Send for Room {}
+
+impl Room {
+    /// # Safety
+    /// Until the room is dropped, or the layout that took it is reset, the `len` bytes at `start`
+    /// stay writable and nobody else reads or writes them.
+    #[inline(always)]
+    pub unsafe fn new(start: *mut u8, len: usize) -> Self {
+        Self { start, len }
+    }
+
+    /// Copies `from` to the start, if it fits.
+    #[inline(always)]
+    pub fn fill(&self, from: &[u8]) -> bool {
+        let fits = from.len() <= self.len;
+        if fits {
+            // SAFETY: `new` was promised that these bytes are writable and read by nobody else.
+            unsafe { copy_short(from.as_ptr(), self.start, from.len()) }
+        }
+        fits
+    }
+}
+
+/// A place in a [`Layout`].
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Cursor {
+    run: usize,
+    block: usize,
+    offset: usize,
+    position: usize,
+}
+
+impl Cursor {
+    /// Bytes of the message before this place.
+    pub fn position(&self) -> usize {
+        self.position
+    }
+}
+
+impl Layout {
+    /// Forgets the memory and keeps the list's allocation.
+    #[inline(always)]
+    pub(crate) fn reset(&mut self, writable: bool) {
+        self.runs.clear();
+        self.len = 0;
+        self.writable = writable;
+    }
+
+    /// Stands for `room` and nothing else.
+    #[inline(always)]
+    pub(crate) fn take(&mut self, room: Room) {
+        self.reset(true);
+        (self.start, self.len) = (room.start, room.len);
+    }
+
+    /// Appends `len` bytes.
+    ///
+    /// # Safety
+    /// As for [`Layout::push_strided`].
+    #[inline(always)]
+    pub(crate) unsafe fn push(&mut self, start: *const u8, len: usize) -> Result<()> {
+        if self.len == 0 && len <= isize::MAX as usize {
+            (self.start, self.len) = (start.cast_mut(), len);
+            return Ok(());
+        }
+        // SAFETY: the caller's promise is the same one.
+        unsafe { self.push_strided(start, len, len, 1) }
+    }
+
+    /// Appends `count` blocks of `block` bytes, `stride` bytes apart.
+    ///
+    /// # Safety
+    /// Until the layout is reset or dropped, the blocks stay readable and nobody else writes them.
+    /// If the layout is writable, they stay writable and nobody else reads them either.
+    pub(crate) unsafe fn push_strided(
+        &mut self,
+        start: *const u8,
+        block: usize,
+        stride: usize,
+        count: usize,
+    ) -> Result<()> {
+        let (start, len) = (start.cast_mut(), block * count);
+        if len == 0 {
+            return Ok(());
+        }
+        if len > isize::MAX as usize - self.len {
+            return Err(Error::Argument(
+                "the pieces add up to more than a message can hold: check their lengths",
+            ));
+        }
+        if self.runs.is_empty() {
+            self.runs.extend(self.run(0));
+        }
+        self.len += len;
+        let (block, count) = if stride == block { (len, 1) } else { (block, count) };
+        self.runs.push(Run { start, block, stride, count });
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline(always)]
+    fn run(&self, index: usize) -> Option<Run> {
+        if !self.runs.is_empty() {
+            return self.runs.get(index).copied();
+        }
+        let Self { start, len, .. } = *self;
+        (index == 0 && len > 0).then_some(Run { start, block: len, stride: len, count: 1 })
+    }
+
+    fn runs_from(&self, index: usize) -> impl Iterator<Item = Run> {
+        (index..).map_while(|index| self.run(index))
+    }
+
+    /// The bytes from `at` to the end of its block; none at the end of the layout.
+    #[inline(always)]
+    fn rest_of_block(&self, at: &Cursor) -> (*mut u8, usize) {
+        match self.run(at.run) {
+            Some(run) if at.block < run.count && at.offset < run.block => {
+                (run.start.wrapping_add(at.block * run.stride + at.offset), run.block - at.offset)
+            }
+            _ => (ptr::null_mut(), 0),
+        }
+    }
+
+    /// The contiguous bytes that start at `at`.
+    pub(crate) fn span_at(&self, at: &Cursor) -> Span {
+        let (start, len) = self.rest_of_block(at);
+        Span::new(start, len)
+    }
+
+    /// Moves `at` on by `len` bytes, or to the end.
+    #[inline]
+    pub(crate) fn skip(&self, at: &mut Cursor, mut len: usize) {
+        while let Some(run) = self.run(at.run) {
+            if len < run.block - at.offset {
+                at.offset += len;
+                at.position += len;
+                return;
+            }
+            let left = (run.count - at.block) * run.block - at.offset;
+            if len < left {
+                let offset = at.offset + len;
+                at.block += offset / run.block;
+                at.offset = offset % run.block;
+                at.position += len;
+                return;
+            }
+            *at = Cursor { run: at.run + 1, block: 0, offset: 0, position: at.position + left };
+            len -= left;
+        }
+    }
+
+    /// The place `position` bytes into the message.
+    pub(crate) fn cursor_at(&self, position: usize) -> Cursor {
+        let mut at = Cursor::default();
+        self.skip(&mut at, position);
+        at
+    }
+
+    /// The bytes and the number of the blocks from `at` on that are all shorter than `limit`.
+    /// It looks no further once it has `enough` bytes.
+    pub(crate) fn short_blocks(&self, at: &Cursor, limit: usize, enough: usize) -> (usize, usize) {
+        let (mut bytes, mut blocks, mut from) = (0, 0, *at);
+        for run in self.runs_from(at.run).take_while(|run| run.block < limit) {
+            blocks += run.count - from.block;
+            bytes += (run.count - from.block) * run.block - from.offset;
+            from = Cursor::default();
+            if bytes >= enough {
+                break;
+            }
+        }
+        (bytes, blocks)
+    }
+
+    /// Calls `copy(block, done, len)` for each block in the next `len` bytes, and moves `at` on.
+    #[inline(always)]
+    fn walk(&self, at: &mut Cursor, len: usize, mut copy: impl FnMut(*mut u8, usize, usize)) {
+        let mut done = 0;
+        while done < len {
+            let (block, room) = self.rest_of_block(at);
+            if room == 0 {
+                break;
+            }
+            let step = room.min(len - done);
+            copy(block, done, step);
+            done += step;
+            at.offset += step;
+            if step == room {
+                (at.block, at.offset) = (at.block + 1, 0);
+                if self.runs.get(at.run).is_none_or(|run| at.block == run.count) {
+                    (at.run, at.block) = (at.run + 1, 0);
+                }
+            }
+        }
+        at.position += done;
+    }
+
+    /// Packs the bytes from `at` on into `into`.
+    #[inline(never)]
+    pub(crate) fn gather(&self, at: &mut Cursor, into: &mut [u8]) {
+        let target = into.as_mut_ptr();
+        // SAFETY: `walk` stays inside `into` and inside blocks that `push` promised are readable.
+        // `into` is exclusive, so it is none of them.
+        self.walk(at, into.len(), |block, done, len| unsafe {
+            ptr::copy_nonoverlapping(block, target.add(done), len)
+        });
+    }
+
+    /// Unpacks `from` at `at`. Bytes past the layout's end are dropped.
+    #[inline(never)]
+    pub(crate) fn scatter(&self, at: &mut Cursor, from: &[u8]) {
+        assert!(self.writable);
+        // SAFETY: `walk` stays inside `from` and inside blocks that `push` promised are writable
+        // and read by nobody else, so `from` is none of them.
+        self.walk(at, from.len(), |block, done, len| unsafe {
+            ptr::copy_nonoverlapping(from.as_ptr().add(done), block, len)
+        });
+    }
+
+    /// [`Layout::gather`] from the start.
+    #[inline(always)]
+    pub(crate) fn gather_all(&self, into: &mut [u8]) {
+        if !self.runs.is_empty() || into.len() != self.len {
+            return self.gather(&mut Cursor::default(), into);
+        }
+        // SAFETY: `push` promised that these bytes are readable, and `into` is exclusive.
+        unsafe { copy_short(self.start, into.as_mut_ptr(), into.len()) }
+    }
+
+    /// [`Layout::scatter`] at the start.
+    #[inline(always)]
+    pub(crate) fn scatter_all(&self, from: &[u8]) {
+        if !self.fill(from) {
+            self.scatter(&mut Cursor::default(), from);
+        }
+    }
+
+    /// Copies `from` to the start, if the layout is one buffer that it fits.
+    #[inline(always)]
+    pub(crate) fn fill(&self, from: &[u8]) -> bool {
+        self.runs.is_empty()
+            && self.writable
+            && Room { start: self.start, len: self.len }.fill(from)
+    }
+
+    /// `copy_from_slice`, quicker for a few bytes.
+    #[inline(always)]
+    pub(crate) fn copy(from: &[u8], into: &mut [u8]) {
+        assert!(from.len() == into.len());
+        // SAFETY: the slices are equally long, and one is exclusive.
+        unsafe { copy_short(from.as_ptr(), into.as_mut_ptr(), from.len()) }
+    }
+
+    /// Copies as much of `source` as fits.
+    pub(crate) fn copy_from(&self, source: &Layout) {
+        assert!(self.writable);
+        let mut to = Cursor::default();
+        source.walk(&mut Cursor::default(), self.len, |from, _, len| {
+            // SAFETY: each `walk` stays inside its own layout's blocks, and ours are writable.
+            self.walk(&mut to, len, |block, done, len| unsafe {
+                ptr::copy(from.add(done), block, len)
+            });
+        });
+    }
+
+    /// From the first byte to the last of each run, gaps included.
+    #[cfg(feature = "__testing")]
+    pub(crate) fn extents(&self) -> impl Iterator<Item = Span> {
+        self.runs_from(0).map(|run| Span::new(run.start, (run.count - 1) * run.stride + run.block))
+    }
+}
+
+/// A word or two are copied with no call.
+///
+/// # Safety
+/// As for [`ptr::copy_nonoverlapping`].
+#[inline(always)]
+unsafe fn copy_short(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: every copy stays within the first `len` bytes.
+    unsafe {
+        if (8..=16).contains(&len) {
+            ptr::copy_nonoverlapping(from, to, 8);
+            ptr::copy_nonoverlapping(from.add(len - 8), to.add(len - 8), 8);
+        } else {
+            ptr::copy_nonoverlapping(from, to, len);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn a_layout_is_its_blocks_in_order(
+            runs in prop::collection::vec((0..9usize, 0..4usize, 0..5usize), 0..6),
+            steps in prop::collection::vec((any::<bool>(), 0..20usize), 0..12),
+        ) {
+            let mut memory: Vec<u8> = vec![0; 400];
+            let (mut layout, mut places, mut start) = (Layout::default(), Vec::new(), 0);
+            layout.reset(true);
+            let base = memory.as_mut_ptr();
+            for (block, gap, count) in runs {
+                // SAFETY: the runs fit in `memory`, which is not used again until the layout's last use.
+                unsafe { layout.push_strided(base.add(start), block, block + gap, count) }.unwrap();
+                places.extend((0..count).flat_map(|index| (0..block).map(move |byte| start + index * (block + gap) + byte)));
+                start += count * (block + gap);
+            }
+            prop_assert_eq!(layout.len(), places.len());
+
+            let (mut at, mut position, mut expected) = (Cursor::default(), 0, vec![0; 400]);
+            for (number, (skips, len)) in steps.into_iter().enumerate() {
+                let end = places.len().min(position + len);
+                if skips {
+                    layout.skip(&mut at, len);
+                } else {
+                    let bytes: Vec<u8> = (0..len).map(|byte| (1 + number * 20 + byte) as u8).collect();
+                    layout.scatter(&mut at, &bytes);
+                    places[position..end].iter().zip(bytes).for_each(|(&place, byte)| expected[place] = byte);
+                }
+                position = end;
+                prop_assert_eq!(at.position(), position);
+            }
+            let mut packed = vec![0; places.len()];
+            layout.gather(&mut Cursor::default(), &mut packed);
+            prop_assert_eq!(packed, places.iter().map(|&place| expected[place]).collect::<Vec<_>>());
+            prop_assert_eq!(memory, expected);
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! The listener's side of a handshake: LACK or LNAK, and then the connector's CACK or CNAK.
+
+use super::Core;
+use super::connect::{ANSWER_TIME, Attempt};
+use super::handshake::{Answer, Session};
+use super::missed::MISSED;
+use super::peers::Unreached;
+use super::proof::Transcript;
+use super::wire::{Hello, Purpose, Record, Unreadable, Violation};
+use crate::address::Address;
+use crate::device::{Device, Greeting, LinkId, Loss};
+use crate::error::PeerError;
+
+impl<D: Device> Core<D> {
+    pub(super) fn on_request(&mut self, link: LinkId, request: &Greeting) {
+        let hello = match Hello::decode(request, self.version) {
+            Ok(hello @ Hello { purpose: Purpose::Connect | Purpose::Lookup, .. }) => hello,
+            Err(Unreadable::Version(theirs)) => {
+                log::warn!("a peer {}", PeerError::Version { ours: self.version, theirs });
+                return self.device.deny(link, &Hello::denial().encode(self.version));
+            }
+            Ok(_) | Err(Unreadable::Stranger) => {
+                log::info!("refused a connection that does not speak Verbline's protocol");
+                self.counters.protocol_errors += 1;
+                return self.device.close(link);
+            }
+        };
+        if !self.key.admits_request(request) {
+            log::warn!("refused a peer that does not share this endpoint's job key");
+            self.counters.protocol_errors += 1;
+            return self.device.deny(link, &Hello::denial().encode(self.version));
+        }
+        // A nonce is used once, so this is a recording. It must not take one place after another.
+        let is_repeated =
+            self.key.is_set() && self.attempts.values().any(|(_, said)| said.request == *request);
+        if self.callers >= self.settings.max_handshakes || is_repeated {
+            self.counters.handshakes_refused += 1;
+            return self.device.close(link);
+        }
+        let decision = match hello.purpose {
+            Purpose::Connect => self.answer(hello),
+            _ => (!self.closed).then_some((Purpose::Identity, 0, Attempt::Refused)),
+        };
+        let Some((purpose, epoch, attempt)) = decision else { return self.device.close(link) };
+        let answer = Hello { epoch, rail: self.device.rail(link), ..self.hello(purpose) };
+        let answer = self.key.seal_answer(request, answer.encode(self.version));
+        let said = Transcript { request: *request, answer };
+        let limit = match attempt {
+            Attempt::Refused | Attempt::Warned(_) => ANSWER_TIME,
+            _ => self.settings.connect_timeout.max(ANSWER_TIME),
+        };
+        self.track(link, attempt, said, limit);
+        if let Err(loss) = self.device.accept(link, &answer) {
+            if let Loss::Local(error) = &loss {
+                log::warn!("refused a connection: {error}");
+            }
+            self.on_attempt_lost(link, Unreached::Lost(loss));
+        }
+    }
+
+    /// Decides on a request to connect. `None` refuses it without a word.
+    fn answer(&mut self, hello: Hello) -> Option<(Purpose, u32, Attempt)> {
+        if hello.expects != Hello::digest(self.address.name()) || hello.name == self.address.name()
+        {
+            return Some((Purpose::Identity, 0, Attempt::Refused));
+        }
+        let mut session = Session { incarnation: hello.incarnation, epoch: hello.epoch };
+        // An unknown peer gets its record at CACK, so that a request alone leaves nothing behind.
+        match self.names.get(&hello.name) {
+            None if self.closed => return None,
+            None => {}
+            Some(&key) => {
+                let peer = &mut self.peers[key];
+                if peer.leaving && peer.waiting.is_empty() {
+                    return None;
+                }
+                if peer.has_missed(session) {
+                    self.counters.lnaks_sent += 1;
+                    return Some((Purpose::Lnak, MISSED, Attempt::Warned(key)));
+                }
+                self.counters.head_to_head += u64::from(peer.handshake.dialing().is_some());
+                let Answer::Lack { epoch } = peer.handshake.on_request(session) else {
+                    self.counters.lnaks_sent += 1;
+                    self.limit_attempt(key);
+                    return Some((Purpose::Lnak, 0, Attempt::Refused));
+                };
+                session.epoch = epoch;
+                self.stand_by(key);
+            }
+        }
+        self.answered += 1;
+        Some((
+            Purpose::Lack,
+            session.epoch,
+            Attempt::Accepted { name: hello.name, session, order: self.answered },
+        ))
+    }
+
+    /// Handles the first record on a link that we answered. Returns whether it became a connection.
+    #[cold]
+    pub(super) fn on_first_record(
+        &mut self,
+        link: LinkId,
+        record: Record<'_>,
+    ) -> Result<bool, Violation> {
+        let (rail, address, name, session, order) = match (record, self.attempts.get(link)) {
+            (Record::Cnak, Some(&(Attempt::Warned(key), _))) => {
+                self.on_missed_heard(key);
+                return Ok(false);
+            }
+            (Record::Cnak, _) => return Ok(false),
+            (
+                Record::Cack { rail, proof, address },
+                Some(&(Attempt::Accepted { name, session, order }, said)),
+            ) => {
+                if !self.key.admits_cack(&said, rail, address, &proof) {
+                    return Err("a CACK without proof of the job key");
+                }
+                (rail, address, name, session, order)
+            }
+            _ => return Err("a frame before the handshake ended"),
+        };
+        let address = Address::from_bytes(address)
+            .ok()
+            .filter(|address| address.name() == name)
+            .ok_or("a CACK with a bad address")?;
+        let key = self.find_or_add(&address);
+        // If it has missed messages since our LACK, the end of this connection will tell it so.
+        if !self.peers[key].handshake.admits(session, order) || self.peers[key].has_missed(session)
+        {
+            return Ok(false);
+        }
+        if let Some(old) = self.peers[key].handshake.active() {
+            self.end_connection(old, self.peers[key].error(PeerError::Replaced));
+        }
+        self.untrack(link);
+        let peer = &mut self.peers[key];
+        peer.handshake.activate(link, session, order);
+        peer.address = address;
+        peer.leaving |= self.closed;
+        self.open_connection(link, key, session, rail, None);
+        Ok(true)
+    }
+}

@@ -1,0 +1,150 @@
+//! The records that a frame can hold, and the numbers that stand for them.
+
+use crate::device::Remote;
+use crate::message::{Atomic, Label};
+
+/// `transfer` numbers a message of several records. Its sender picks the number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Record<'a> {
+    /// A whole message.
+    Eager {
+        label: Label,
+        payload: &'a [u8],
+    },
+    /// The start of a longer one. With `answer` this is RD_AVAIL, and an [`Record::Offered`] follows.
+    Start {
+        label: Label,
+        transfer: u32,
+        len: u64,
+        answer: bool,
+    },
+    /// The transfer's next bytes.
+    Data {
+        transfer: u32,
+        payload: &'a [u8],
+    },
+    /// Where to read the transfer's next bytes.
+    Window {
+        transfer: u32,
+        remote: Remote,
+    },
+    /// The sender offers no more until it is answered.
+    Offered {
+        transfer: u32,
+    },
+    /// Releases what was offered and asks for the bytes `from..to`, packed if `copy`.
+    RdReq {
+        transfer: u32,
+        from: u64,
+        to: u64,
+        copy: bool,
+    },
+    /// Ends the transfer. It is `declined` if no receive will ever take it.
+    RdAck {
+        transfer: u32,
+        declined: bool,
+    },
+    Cack {
+        rail: u8,
+        proof: [u8; 16],
+        address: &'a [u8],
+    },
+    Cnak,
+    Goodbye,
+    /// Asks for this many frames, so that their receive buffers can be retired.
+    Shrink {
+        frames: u16,
+    },
+    /// Asks the peer's processor for an atomic.
+    Atomic {
+        region: u64,
+        offset: u64,
+        atomic: Atomic,
+    },
+    /// Asks the peer's processor to store a piece of a put. The `last` one gets a reply.
+    Put {
+        region: u64,
+        offset: u64,
+        payload: &'a [u8],
+        last: bool,
+    },
+    /// Asks the peer's processor for a piece of a get.
+    Get {
+        region: u64,
+        offset: u64,
+        len: u16,
+    },
+    /// The reply to a [`Record::Get`], unless the region is gone.
+    Fetched {
+        payload: &'a [u8],
+    },
+    /// Asks only for a reply, which shows that every write before it has arrived.
+    Flush,
+    /// The word's earlier value, or nothing if the region is gone. Replies keep their requests' order.
+    Reply {
+        value: Option<u64>,
+    },
+}
+
+pub(super) mod kind {
+    pub const EAGER: u8 = 1;
+    pub const START: u8 = 2;
+    pub const DATA: u8 = 3;
+    pub const WINDOW: u8 = 4;
+    pub const OFFERED: u8 = 5;
+    pub const RD_REQ: u8 = 6;
+    pub const RD_ACK: u8 = 7;
+    pub const CACK: u8 = 8;
+    pub const CNAK: u8 = 9;
+    pub const GOODBYE: u8 = 10;
+    pub const SHRINK: u8 = 11;
+    pub const FETCH_ADD: u8 = 12;
+    pub const COMPARE_SWAP: u8 = 13;
+    pub const FLUSH: u8 = 14;
+    pub const REPLY: u8 = 15;
+    pub const PUT: u8 = 16;
+    pub const GET: u8 = 17;
+    pub const FETCHED: u8 = 18;
+}
+
+/// The record's one yes-or-no field.
+pub(super) const OPTION: u8 = 1;
+pub(super) const HAS_DATA: u8 = 2;
+pub(super) const ACTIVE: u8 = 4;
+
+/// Kind, flags, and the length of the body.
+pub(super) const PREFIX: usize = 4;
+/// That, a context and a tag.
+pub(super) const EAGER_HEAD: usize = PREFIX + 12;
+
+#[inline(always)]
+pub(super) fn flags(label: &Label) -> u8 {
+    u8::from(label.data.is_some()) * HAS_DATA + u8::from(label.context.active) * ACTIVE
+}
+
+impl Record<'_> {
+    /// No record is longer than this without its payload or address.
+    pub const MAX_FIXED: usize = 40;
+    pub const MAX_EAGER_OVERHEAD: usize = EAGER_HEAD + 8;
+    pub const DATA_OVERHEAD: usize = PREFIX + 4;
+
+    #[inline]
+    pub fn eager_overhead(label: &Label) -> usize {
+        EAGER_HEAD + if label.data.is_some() { 8 } else { 0 }
+    }
+
+    /// Makes all of `record` an EAGER record, and lends its payload to fill.
+    #[inline(always)]
+    pub fn write_eager(record: &mut [u8], label: Label) -> &mut [u8] {
+        let len = (record.len() - PREFIX) as u16;
+        let prefix = u32::from(kind::EAGER) | u32::from(flags(&label)) << 8 | u32::from(len) << 16;
+        let (head, rest) = record.split_at_mut(EAGER_HEAD);
+        head[..4].copy_from_slice(&prefix.to_le_bytes());
+        head[4..8].copy_from_slice(&label.context.id.to_le_bytes());
+        head[8..].copy_from_slice(&label.tag.to_le_bytes());
+        let Some(data) = label.data else { return rest };
+        let (word, payload) = rest.split_at_mut(8);
+        word.copy_from_slice(&data.to_le_bytes());
+        payload
+    }
+}

@@ -1,0 +1,124 @@
+//! Writing records into a frame.
+
+use zerocopy::little_endian::{U16, U32, U64};
+use zerocopy::{Immutable, IntoBytes};
+
+use super::record::{PREFIX, Record, flags, kind};
+use crate::message::{Atomic, Label};
+
+/// Appends records to a frame. The caller has checked that they fit.
+pub(crate) struct Writer<'a> {
+    pub frame: &'a mut [u8],
+    pub used: &'a mut usize,
+}
+
+impl<'a> Writer<'a> {
+    #[inline(always)]
+    fn put(&mut self, value: &(impl IntoBytes + Immutable + ?Sized)) {
+        let bytes = value.as_bytes();
+        self.frame[*self.used..][..bytes.len()].copy_from_slice(bytes);
+        *self.used += bytes.len();
+    }
+
+    #[inline(always)]
+    fn label(&mut self, label: Label) -> u8 {
+        self.put(&U32::new(label.context.id));
+        self.put(&U64::new(label.tag));
+        if let Some(data) = label.data {
+            self.put(&U64::new(data));
+        }
+        flags(&label)
+    }
+
+    #[inline]
+    pub fn write(self, record: Record<'_>) {
+        self.write_with_room(record, 0);
+    }
+
+    /// Writes `record` with `more` bytes of payload after any that it has, and lends those to fill.
+    #[inline(always)]
+    pub fn write_with_room(mut self, record: Record<'_>, more: usize) -> &'a mut [u8] {
+        let start = *self.used;
+        *self.used += PREFIX;
+        let (kind, flags) = match record {
+            Record::Eager { label, payload } => {
+                let flags = self.label(label);
+                self.put(payload);
+                (kind::EAGER, flags)
+            }
+            Record::Start { label, transfer, len, answer } => {
+                let flags = self.label(label);
+                self.put(&U32::new(transfer));
+                self.put(&U64::new(len));
+                (kind::START, flags | u8::from(answer))
+            }
+            Record::Data { transfer, payload } => {
+                self.put(&U32::new(transfer));
+                self.put(payload);
+                (kind::DATA, 0)
+            }
+            Record::Window { transfer, remote } => {
+                self.put(&[transfer, remote.key].map(U32::new));
+                self.put(&[remote.address, remote.len as u64].map(U64::new));
+                (kind::WINDOW, 0)
+            }
+            Record::Offered { transfer } => {
+                self.put(&U32::new(transfer));
+                (kind::OFFERED, 0)
+            }
+            Record::RdReq { transfer, from, to, copy } => {
+                self.put(&U32::new(transfer));
+                self.put(&[from, to].map(U64::new));
+                (kind::RD_REQ, copy.into())
+            }
+            Record::RdAck { transfer, declined } => {
+                self.put(&U32::new(transfer));
+                (kind::RD_ACK, declined.into())
+            }
+            Record::Cack { rail, proof, address } => {
+                self.put(&rail);
+                self.put(&proof);
+                self.put(address);
+                (kind::CACK, 0)
+            }
+            Record::Cnak => (kind::CNAK, 0),
+            Record::Goodbye => (kind::GOODBYE, 0),
+            Record::Shrink { frames } => {
+                self.put(&U16::new(frames));
+                (kind::SHRINK, 0)
+            }
+            Record::Atomic { region, offset, atomic: Atomic::FetchAdd(value) } => {
+                self.put(&[region, offset, value].map(U64::new));
+                (kind::FETCH_ADD, 0)
+            }
+            Record::Atomic { region, offset, atomic: Atomic::CompareSwap { expected, new } } => {
+                self.put(&[region, offset, expected, new].map(U64::new));
+                (kind::COMPARE_SWAP, 0)
+            }
+            Record::Put { region, offset, payload, last } => {
+                self.put(&[region, offset].map(U64::new));
+                self.put(payload);
+                (kind::PUT, last.into())
+            }
+            Record::Get { region, offset, len } => {
+                self.put(&[region, offset].map(U64::new));
+                self.put(&U16::new(len));
+                (kind::GET, 0)
+            }
+            Record::Fetched { payload } => {
+                self.put(payload);
+                (kind::FETCHED, 0)
+            }
+            Record::Flush => (kind::FLUSH, 0),
+            Record::Reply { value } => {
+                self.put(&U64::new(value.unwrap_or(0)));
+                (kind::REPLY, value.is_some().into())
+            }
+        };
+        let room = *self.used..*self.used + more;
+        *self.used = room.end;
+        let [low, high] = ((room.end - start - PREFIX) as u16).to_le_bytes();
+        self.frame[start..start + PREFIX].copy_from_slice(&[kind, flags, low, high]);
+        &mut self.frame[room]
+    }
+}
