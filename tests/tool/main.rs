@@ -12,6 +12,7 @@ mod flags;
 mod guest;
 #[path = "../support/kernel.rs"]
 mod kernel;
+mod manual;
 mod measuring;
 mod process;
 mod relay;
@@ -50,7 +51,9 @@ fn main() -> std::process::ExitCode {
     arguments.test_threads.get_or_insert(6);
 
     let mut trials = Vec::new();
-    for (group, tests) in [("flags", flags::TESTS), ("results", results::TESTS)] {
+    for (group, tests) in
+        [("flags", flags::TESTS), ("manual", manual::TESTS), ("results", results::TESTS)]
+    {
         for &(name, test) in tests {
             trials.push(Trial::test(format!("{group}::{name}"), move || {
                 test();

@@ -4,11 +4,13 @@
 mod adapters;
 mod client;
 mod compare;
+mod completions;
 mod cpu;
 mod doctor;
 mod flags;
 mod link;
 mod loopback;
+mod manual;
 mod matrix;
 mod measure;
 mod mpi;
@@ -52,6 +54,8 @@ fn main() -> ExitCode {
         Ok(Task::Compare(command)) => compare::run(&command),
         Ok(Task::Doctor(examination)) => doctor::run(&examination),
         Ok(Task::Selftest(command)) => selftest::run(&command),
+        Ok(Task::Manual) => manual::print().map(|()| 0),
+        Ok(Task::Completions(shell)) => completions::print(shell).map(|()| 0),
         Ok(Task::Mpi(command)) => return mpi::run(&command),
         Err(error) => return refuse(&error),
     };

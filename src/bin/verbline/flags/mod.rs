@@ -10,13 +10,14 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use clap::error::ErrorKind;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 pub use self::examination::Examination;
 pub use self::fabric::Fabric;
 use self::measure::{Flags, StreamFlags};
 pub use self::measure::{Invocation, Role, Target};
 pub use self::output::Output;
+use crate::completions::Shell;
 use crate::plan::{MAX_DURATION, Test};
 use crate::{compare, matrix, mpi, selftest};
 
@@ -56,6 +57,13 @@ enum Command {
     Selftest(selftest::Command),
     #[command(flatten)]
     Mpi(mpi::Command),
+    /// Print the man page: `verbline manual | man -l -`
+    Manual,
+    /// Print a shell's completions: `source <(verbline completions bash)`
+    Completions {
+        /// The shell that will read them
+        shell: Shell,
+    },
 }
 
 /// What the command line asks for.
@@ -66,6 +74,13 @@ pub enum Task {
     Doctor(Examination),
     Selftest(selftest::Command),
     Mpi(mpi::Command),
+    Manual,
+    Completions(Shell),
+}
+
+/// Every subcommand and flag, with its help.
+pub fn grammar() -> clap::Command {
+    CommandLine::command()
 }
 
 pub fn parse(arguments: &[OsString]) -> Result<Task, clap::Error> {
@@ -84,6 +99,8 @@ pub fn parse(arguments: &[OsString]) -> Result<Task, clap::Error> {
             command.examination.settle().map(|()| Task::Selftest(command))
         }
         Command::Mpi(command) => Ok(Task::Mpi(command)),
+        Command::Manual => Ok(Task::Manual),
+        Command::Completions { shell } => Ok(Task::Completions(shell)),
     };
     task.map_err(refusal)
 }
