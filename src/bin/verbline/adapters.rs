@@ -8,6 +8,9 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::ifaddrs::getifaddrs;
 use serde::Serialize;
 
+use crate::output::list;
+use crate::sysfs::{entries, read};
+
 #[derive(Serialize)]
 pub struct Adapter {
     pub name: String,
@@ -37,21 +40,6 @@ pub struct Gid {
     pub value: Ipv6Addr,
     /// `RoCE v2` or `IB/RoCE v1`.
     pub kind: String,
-}
-
-/// A file's text, unless it is empty or cannot be read.
-pub fn read(path: impl AsRef<Path>) -> Option<String> {
-    Some(fs::read_to_string(path).ok()?.trim().to_owned()).filter(|text| !text.is_empty())
-}
-
-/// The entries of a directory whose names can be read as a `T`, in order.
-pub fn entries<T: std::str::FromStr + Ord>(directory: impl AsRef<Path>) -> Vec<(T, PathBuf)> {
-    let named =
-        |entry: fs::DirEntry| Some((entry.file_name().to_str()?.parse().ok()?, entry.path()));
-    let mut found: Vec<_> =
-        fs::read_dir(directory).into_iter().flatten().flatten().filter_map(named).collect();
-    found.sort();
-    found
 }
 
 pub fn all() -> Vec<Adapter> {
@@ -135,12 +123,16 @@ impl Port {
     }
 
     /// The GIDs by which the connection manager can route, which is by IP address.
-    pub fn routable_gids(&self) -> impl Iterator<Item = (&Gid, IpAddr)> {
+    fn routable_gids(&self) -> impl Iterator<Item = (&Gid, IpAddr)> {
         let has_v2 = self.gids.iter().any(|gid| gid.kind == "RoCE v2");
         let usable = move |gid: &&Gid| {
             !gid.value.is_unicast_link_local() && (gid.kind == "RoCE v2" || !has_v2)
         };
         self.gids.iter().filter(usable).map(|gid| (gid, gid.value.to_canonical()))
+    }
+
+    pub fn list_routable_gids(&self) -> String {
+        list(self.routable_gids().map(|(gid, ip)| format!("{} ({ip})", gid.index)))
     }
 
     pub fn mtu(&self) -> Option<u32> {
@@ -160,12 +152,12 @@ pub fn source(
     let Some(Adapter { name, ports, .. }) =
         adapters.iter().find(|adapter| device.is_none_or(|name| name == adapter.name))
     else {
-        let names = list(adapters.iter().map(|adapter| adapter.name.clone()));
+        let names = list(adapters.iter().map(|adapter| &adapter.name));
         bail!("no RDMA device is named `{}`: use one of {names}", device.unwrap_or_default());
     };
     let number = port.unwrap_or(1);
     let port = ports.iter().find(|port| port.number == number).with_context(|| {
-        let numbers = list(ports.iter().map(|port| port.number.to_string()));
+        let numbers = list(ports.iter().map(|port| port.number));
         format!("{name} has no port {number}: give -i one of {numbers}")
     })?;
     let place = format!("port {number} of {name}");
@@ -182,17 +174,12 @@ pub fn source(
         Some(index) => {
             let found = port.routable_gids().find(|(gid, _)| gid.index == index);
             found.map(|(_, address)| address).with_context(|| {
-                let usable = port.routable_gids().map(|(gid, ip)| format!("{} ({ip})", gid.index));
                 format!(
                     "GID {index} of {place} is empty, link-local or RoCE v1: give -x one of {}",
-                    list(usable)
+                    port.list_routable_gids()
                 )
             })?
         }
     };
     Ok((name.clone(), address))
-}
-
-pub fn list(items: impl IntoIterator<Item = String>) -> String {
-    items.into_iter().collect::<Vec<_>>().join(", ")
 }

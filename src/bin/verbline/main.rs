@@ -2,6 +2,7 @@
 //! API alone. `docs/tool.md` is its manual.
 
 mod adapters;
+mod check;
 mod client;
 mod compare;
 mod completions;
@@ -23,6 +24,7 @@ mod server;
 mod size;
 mod station;
 mod statistics;
+mod sysfs;
 mod tally;
 mod terminal;
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::link::Link;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Tally(BTreeMap<String, u64>);
 
 impl Tally {

@@ -1,5 +1,6 @@
 //! `verbline compare`: the change between two saved results, size by size, beside its noise.
 
+mod report;
 mod saved;
 
 use std::path::PathBuf;
@@ -10,10 +11,8 @@ use serde::Serialize;
 use serde_json::json;
 
 use self::saved::{Figure, Saved};
-use crate::adapters::list;
 use crate::flags::{Output, percent};
-use crate::output::{self, csv_line, figure, print};
-use crate::plot::{self, Curve, Panel};
+use crate::output::{self, list, print};
 use crate::{say, size};
 
 const REGRESSED: u8 = 3;
@@ -60,9 +59,6 @@ struct Change {
     regressed: bool,
 }
 
-const COLUMNS: [&str; 8] =
-    ["size", "before", "after", "unit", "change_percent", "noise_percent", "verdict", "regressed"];
-
 pub fn run(command: &Command) -> Result<u8> {
     let Command { output, .. } = command;
     let outcome = command.compare();
@@ -73,16 +69,12 @@ pub fn run(command: &Command) -> Result<u8> {
     }
     let (saved, changes) = outcome?;
     if output.csv {
-        print(&format!("label,{}", COLUMNS.join(",")))?;
-        for change in changes.iter().map(|change| json!(change)) {
-            let cells = COLUMNS.map(|name| change[name].clone());
-            print(&csv_line([json!(output.label)].into_iter().chain(cells)))?;
-        }
+        print(&report::csv(&changes, output))?;
     } else if !output.json {
-        print(&table(&saved, &changes))?;
+        print(&report::table(&saved, &changes))?;
     }
     if let Some(path) = &output.plot {
-        output::write_file(path, &draw(&saved, &changes, output))?;
+        output::write_file(path, &report::picture(&saved, &changes, output))?;
     }
     let regressed = changes.iter().filter(|change| change.regressed);
     let sizes = list(regressed.map(|change| size::show(change.size)));
@@ -170,49 +162,4 @@ impl Command {
         let changes = shared.into_iter().map(change).collect();
         Ok((saved, changes))
     }
-}
-
-fn table(saved: &[Saved; 2], changes: &[Change]) -> String {
-    let line = |cells: [&str; 6]| {
-        let [size, a, b, change, noise, verdict] = cells;
-        format!("{size:>11} {a:>15} {b:>15} {change:>9} {noise:>9}  {verdict}")
-            .trim_end()
-            .to_owned()
-    };
-    let mut lines = Vec::new();
-    for (letter, Saved { name, runs, .. }) in ["A", "B"].iter().zip(saved) {
-        lines.push(format!("{letter}  {name}, {runs} run{}", if *runs == 1 { "" } else { "s" }));
-    }
-    let [a, b] = ["A", "B"].map(|letter| format!("{letter} ({})", changes[0].unit));
-    lines.extend([String::new(), line(["size (B)", &a, &b, "change", "noise", ""])]);
-    lines.extend(changes.iter().map(|change| {
-        line([
-            &change.size.to_string(),
-            &figure(change.before),
-            &figure(change.after),
-            &format!("{:+.1}%", change.change_percent),
-            &change.noise_percent.map_or("unknown".into(), |noise| format!("{noise:.1}%")),
-            if change.regressed { "REGRESSED" } else { change.verdict },
-        ])
-    }));
-    lines.join("\n")
-}
-
-fn draw([a, b]: &[Saved; 2], changes: &[Change], output: &Output) -> String {
-    let curve = |saved: &Saved, value: fn(&Change) -> f64| Curve {
-        name: saved.name.clone(),
-        points: changes.iter().map(|change| (change.size, value(change))).collect(),
-    };
-    let unit = changes[0].unit;
-    let panel = Panel {
-        title: if unit == "us" {
-            "Median latency, µs".into()
-        } else {
-            format!("Bandwidth, {unit}")
-        },
-        logarithmic: unit == "us",
-        curves: vec![curve(a, |change| change.before), curve(b, |change| change.after)],
-    };
-    let title = output.label.as_deref().unwrap_or("Verbline: two results compared");
-    plot::curves([title, &format!("{} and {}", a.name, b.name)], &[panel])
 }

@@ -3,15 +3,17 @@
 use std::fs::{self, File};
 use std::io::ErrorKind;
 
-use super::Check;
-use crate::adapters::{Adapter, Port, entries, list, read};
+use crate::adapters::{Adapter, Port};
+use crate::check::Check;
 use crate::flags::Fabric;
+use crate::output::list;
+use crate::sysfs::{entries, read};
 
 /// What RoCE's headers take of an Ethernet frame, as the kernel reckons it.
 const HEADERS: u32 = 96;
 
 pub fn check(adapters: &[Adapter], fabric: &Fabric) -> Vec<Check> {
-    let names = list(adapters.iter().map(|adapter| adapter.name.clone()));
+    let names = list(adapters.iter().map(|adapter| &adapter.name));
     let wanted = fabric.device_name();
     let is_wanted = |adapter: &&Adapter| wanted.as_ref().is_none_or(|name| *name == adapter.name);
     let chosen: Vec<_> = adapters.iter().filter(is_wanted).collect();
@@ -127,16 +129,12 @@ fn gids(place: &str, port: &Port, interface: &str) -> Check {
         let cure = format!("`{first}sudo ip address add ADDRESS/PREFIX dev {interface}`");
         return Check::failed(NAME, format!("{place} has no IP address to connect by"), cure);
     }
-    let routable = port.routable_gids().map(|(gid, ip)| format!("{} ({ip})", gid.index));
-    match list(routable) {
+    match port.list_routable_gids() {
         gids if !gids.is_empty() && !port.is_infiniband() => {
             Check::ok(NAME, format!("{place} has {gids}"))
         }
         // InfiniBand's and iWARP's GIDs are not IP addresses.
-        _ => Check::ok(
-            NAME,
-            format!("{place} is reached at {}", list(addresses.iter().map(ToString::to_string))),
-        ),
+        _ => Check::ok(NAME, format!("{place} is reached at {}", list(addresses))),
     }
 }
 

@@ -6,9 +6,9 @@ use nix::errno::Errno;
 use nix::libc;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
-use super::Check;
-use crate::adapters::read;
+use crate::check::Check;
 use crate::size;
+use crate::sysfs::read;
 
 /// An endpoint and one connection, and the same with large messages sent in place.
 const LEAST_LOCKED: u64 = 1 << 20;

@@ -5,8 +5,8 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result, ensure};
 use verbline::{Builder, Endpoint, Exposure, PeerError, Route, Transport};
 
-use super::{Check, Checks};
 use crate::adapters::{self, Adapter};
+use crate::check::{Check, Checks};
 use crate::client::{converse, finish};
 use crate::cpu::Cpus;
 use crate::flags::{DEFAULT_PORT, Examination};

@@ -41,6 +41,7 @@ impl Loaded {
     /// # Safety
     /// `F` is a pointer to a function of this name's signature.
     pub unsafe fn function<F: Copy>(&self, name: &CStr) -> Result<F> {
+        const { assert!(size_of::<F>() == size_of::<*mut c_void>()) };
         // SAFETY: the handle is never closed, and the name is a C string.
         let address = unsafe { libc::dlsym(self.0, name.as_ptr()) };
         if address.is_null() {
@@ -59,6 +60,7 @@ pub fn ask(
     question: impl FnOnce(&Loaded) -> Result<String>,
 ) -> Result<String> {
     let (mut reader, mut writer) = io::pipe().context("cannot make a pipe")?;
+    debug_assert!(crate::sysfs::entries::<u32>("/proc/self/task").len() <= 1);
     // SAFETY: no other thread exists, so the child inherits no held lock.
     let ForkResult::Parent { child } = unsafe { fork() }.context("cannot start a process")? else {
         if let Ok(null) = File::options().write(true).open("/dev/null") {

@@ -56,7 +56,7 @@ impl<'a> From<&'a Setup> for Run<'a> {
             iov: setup.plan.pieces,
             cpus: &setup.cpus,
             protocol: setup.plan.protocol,
-            exposure: setup.route.exposure.map_or("none".into(), |exposure| exposure.to_string()),
+            exposure: setup.exposure(),
             single_copy: setup.single_copy(),
             memory: setup.client_memory,
             server_memory: setup.server_memory,

@@ -31,6 +31,10 @@ pub struct Setup {
 }
 
 impl Setup {
+    pub fn exposure(&self) -> String {
+        self.route.exposure.map_or("none".into(), |exposure| exposure.to_string())
+    }
+
     /// On shared memory, whether large messages are copied once and not twice.
     pub fn single_copy(&self) -> Option<bool> {
         // Puts and gets always go through the rings.

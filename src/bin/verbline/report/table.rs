@@ -37,7 +37,7 @@ pub fn banner(setup: &Setup, output: &Output) -> String {
             "{} on {}, exposure {}, inline up to {} B, {} reads in flight",
             route.transport,
             route.device,
-            route.exposure.map_or("none".into(), |exposure| exposure.to_string()),
+            setup.exposure(),
             route.inline_size,
             route.reads_in_flight
         ),

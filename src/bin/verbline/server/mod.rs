@@ -19,6 +19,7 @@ use self::bounds::Seats;
 use self::visit::{Host, Visit};
 use crate::cpu::Cpus;
 use crate::flags::{DEFAULT_PORT, Fabric, Invocation};
+use crate::output::list;
 use crate::say;
 use crate::station::Station;
 
@@ -61,9 +62,9 @@ fn listening(endpoint: &Endpoint) -> String {
             "listening on port {port} over shared memory only: no other host or user can connect"
         );
     }
-    let hosts: Vec<_> = address.sockets().iter().map(|socket| socket.ip().to_string()).collect();
+    let hosts = list(address.sockets().iter().map(|socket| socket.ip()));
     let local = if transports.contains(&"shm") { ", and over shared memory" } else { "" };
-    format!("listening on port {port} of {} over verbs{local}", hosts.join(", "))
+    format!("listening on port {port} of {hosts} over verbs{local}")
 }
 
 /// Sleeps until a peer speaks.

@@ -1,142 +1,27 @@
-//! The conversation between a client and a server, which runs over Verbline itself.
-//!
-//! ```text
-//! client                    server
-//! Hello(plan)        ->                 at the server's door
-//!                    <-     Admitted
-//! the ticket         ->                 on each new connection
-//!                    <-     Accepted    from here on, on the first connection
-//! Next               ->                 once for each size
-//!                    <-     Ready
-//!          the measurement
-//!                    <-     Done
-//! Finish             ->
-//!                    <-     Counted
-//! ```
-//!
-//! Either side may say `Failed` at any point, and leave.
+//! One side's view of the other, on which no wait is endless.
 
-use std::net::SocketAddr;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+mod message;
+mod watch;
+
+use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow, bail, ensure};
-use serde::{Deserialize, Serialize};
-use verbline::{
-    Address, Claim, Endpoint, Envelope, Filter, Name, Peer, Protocol, Request, Route, Status,
-};
+use verbline::{Claim, Endpoint, Envelope, Filter, Peer, Protocol, Request, Route, Status};
 
-use crate::plan::{Memory, Plan, Side};
+pub use self::message::{Message, Place, tag};
+pub use self::watch::Watch;
+use crate::plan::Side;
 use crate::station::Station;
-use crate::tally::Tally;
 
-/// The kinds of message. A change to the conversation changes these numbers, so that two versions
-/// of the tool refuse each other.
-pub mod tag {
-    const BASE: u64 = u64::from_be_bytes(*b"vltool3\0");
-    /// A [`Message`](super::Message), as JSON.
-    pub const CONTROL: u64 = BASE;
-    /// What is measured. The client's last one, and a stream's, has a data word that counts them.
-    pub const PAYLOAD: u64 = BASE + 1;
-    /// The receiver has the whole stream. The data word counts its messages.
-    pub const RECEIPT: u64 = BASE + 2;
-    /// The client's clock is running, so the server may send.
-    pub const START: u64 = BASE + 3;
-}
-
-const MAX_CONTROL_LEN: usize = 8192;
 /// The rate in bytes per second below which a transfer cannot be told from a silent peer.
 const SLOWEST_RATE: u64 = 1 << 20;
 /// How long a wait goes without a look at its [`Watch`].
 const SLICE: Duration = Duration::from_millis(250);
 
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Message {
-    Hello(Plan),
-    /// A place for each connection. If there is one fewer, the first stays at the door.
-    Admitted {
-        places: Vec<Place>,
-        /// The tag by which the client is known there.
-        ticket: u64,
-    },
-    Accepted {
-        memory: Memory,
-    },
-    Next,
-    /// In place of `Next`, for a self-test.
-    Mirror,
-    Ready,
-    /// In place of `Ready`, for a one-sided operation: the key of a region with this many slots.
-    Exposed {
-        key: Vec<u8>,
-        slots: u64,
-    },
-    /// The client has started this many one-sided operations.
-    Accessed {
-        count: u64,
-        last: bool,
-    },
-    Done {
-        cpu_percent: f64,
-    },
-    Finish,
-    Counted(Tally),
-    Failed(String),
-}
-
-/// An endpoint on the server's host.
-#[derive(Serialize, Deserialize)]
-pub struct Place {
-    group: u64,
-    port: u16,
-}
-
-impl Place {
-    pub fn of(endpoint: &Endpoint) -> Self {
-        let address = endpoint.address();
-        Self { group: address.name().group(), port: address.sockets()[0].port() }
-    }
-
-    pub fn on(&self, mut host: SocketAddr) -> Address {
-        host.set_port(self.port);
-        Address::new(Name::new(self.group, 0), host)
-    }
-}
-
-/// What ends every wait of one run, on whichever thread: its deadline, or a failure elsewhere in it.
-pub struct Watch {
-    /// When it began, and how long it may take.
-    limit: Option<(Instant, Duration)>,
-    stopped: AtomicBool,
-}
-
-impl Watch {
-    pub fn new(limit: Option<Duration>) -> Self {
-        Self { limit: limit.map(|limit| (Instant::now(), limit)), stopped: AtomicBool::new(false) }
-    }
-
-    pub fn stop(&self) {
-        self.stopped.store(true, Relaxed);
-    }
-
-    pub fn check(&self) -> Result<()> {
-        ensure!(!self.stopped.load(Relaxed), "another connection of this run failed");
-        if let Some((start, limit)) = self.limit {
-            ensure!(
-                start.elapsed() < limit,
-                "the run has taken the {limit:?} that a client gets: shorten it, or raise the server's --max-duration"
-            );
-        }
-        Ok(())
-    }
-}
-
 pub fn is_shared_memory(route: &Route) -> bool {
     route.transport == "shm"
 }
 
-/// One side's view of the other. No wait on it is endless.
 #[derive(Clone, Copy)]
 pub struct Link<'a> {
     pub station: &'a Station,
@@ -166,8 +51,7 @@ impl<'a> Link<'a> {
 
     pub fn send(&self, message: &Message) -> Result<()> {
         let envelope = Envelope::new(tag::CONTROL).protocol(Protocol::Eager);
-        self.complete(self.endpoint().isend(self.peer, envelope, serde_json::to_vec(message)?))
-            .map(drop)
+        self.complete(self.endpoint().isend(self.peer, envelope, message.encode())).map(drop)
     }
 
     /// The peer's next message, unless that says that it failed.
@@ -180,13 +64,13 @@ impl<'a> Link<'a> {
     }
 
     fn read(&self) -> Result<Message> {
-        self.decode(self.endpoint().irecv(self.filter(tag::CONTROL), vec![0; MAX_CONTROL_LEN]))
+        self.decode(self.endpoint().irecv(self.filter(tag::CONTROL), vec![0; Message::MAX_LEN]))
     }
 
     /// The first words of a peer, which may be anything.
     pub fn read_claimed(&self, words: Claim) -> Result<Message> {
         let Status { tag, len, .. } = words.status();
-        ensure!(tag == tag::CONTROL && len <= MAX_CONTROL_LEN, self.confused());
+        ensure!(tag == tag::CONTROL && len <= Message::MAX_LEN, self.confused());
         self.decode(words.irecv(vec![0; len]))
     }
 
@@ -194,7 +78,7 @@ impl<'a> Link<'a> {
         self.await_done(&request)?;
         match request.wait() {
             (Ok(status), text) => {
-                serde_json::from_slice(&text[..status.len]).map_err(|_| self.confused())
+                Message::decode(&text[..status.len]).ok_or_else(|| self.confused())
             }
             (Err(verbline::Error::Truncated { .. }), _) => Err(self.confused()),
             (Err(error), _) => Err(error.into()),
@@ -271,7 +155,7 @@ impl<'a> Link<'a> {
             return self.peer_failed(&reason);
         }
         // A peer that has gone cannot be told.
-        let _ = brief.send(&Message::Failed(format!("{error:#}")));
+        let _ = brief.send(&Message::failed(&format!("{error:#}")));
         error
     }
 

@@ -1,0 +1,110 @@
+//! The conversation between a client and a server, which runs over Verbline itself.
+//!
+//! ```text
+//! client                    server
+//! Hello(plan)        ->                 at the server's door
+//!                    <-     Admitted
+//! the ticket         ->                 on each new connection
+//!                    <-     Accepted    from here on, on the first connection
+//! Next               ->                 once for each size
+//!                    <-     Ready
+//!          the measurement
+//!                    <-     Done
+//! Finish             ->
+//!                    <-     Counted
+//! ```
+//!
+//! Either side may say `Failed` at any point, and leave.
+
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+use verbline::{Address, Endpoint, Name};
+
+use crate::plan::{Memory, Plan};
+use crate::tally::Tally;
+
+/// The kinds of message. A change to the conversation changes these numbers, so that two versions
+/// of the tool refuse each other.
+pub mod tag {
+    const BASE: u64 = u64::from_be_bytes(*b"vltool3\0");
+    /// A [`Message`](super::Message), as JSON.
+    pub const CONTROL: u64 = BASE;
+    /// What is measured. The client's last one, and a stream's, has a data word that counts them.
+    pub const PAYLOAD: u64 = BASE + 1;
+    /// The receiver has the whole stream. The data word counts its messages.
+    pub const RECEIPT: u64 = BASE + 2;
+    /// The client's clock is running, so the server may send.
+    pub const START: u64 = BASE + 3;
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Message {
+    Hello(Plan),
+    /// A place for each connection. If there is one fewer, the first stays at the door.
+    Admitted {
+        places: Vec<Place>,
+        /// The tag by which the client is known there.
+        ticket: u64,
+    },
+    Accepted {
+        memory: Memory,
+    },
+    Next,
+    /// In place of `Next`, for a self-test.
+    Mirror,
+    Ready,
+    /// In place of `Ready`, for a one-sided operation: the key of a region with this many slots.
+    Exposed {
+        key: Vec<u8>,
+        slots: u64,
+    },
+    /// The client has started this many one-sided operations.
+    Accessed {
+        count: u64,
+        last: bool,
+    },
+    Done {
+        cpu_percent: f64,
+    },
+    Finish,
+    Counted(Tally),
+    Failed(String),
+}
+
+impl Message {
+    pub const MAX_LEN: usize = 8192;
+
+    /// Cuts the reason so that it fits, even if JSON spends six bytes on each character.
+    pub fn failed(reason: &str) -> Self {
+        Self::Failed(reason.chars().take(Self::MAX_LEN / 8).collect())
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        serde_json::to_vec(self).expect("every key is text")
+    }
+
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        serde_json::from_slice(bytes).ok()
+    }
+}
+
+/// An endpoint on the server's host.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Place {
+    group: u64,
+    port: u16,
+}
+
+impl Place {
+    pub fn of(endpoint: &Endpoint) -> Self {
+        let address = endpoint.address();
+        Self { group: address.name().group(), port: address.sockets()[0].port() }
+    }
+
+    pub fn on(&self, mut host: SocketAddr) -> Address {
+        host.set_port(self.port);
+        Address::new(Name::new(self.group, 0), host)
+    }
+}

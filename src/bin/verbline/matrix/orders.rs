@@ -1,0 +1,46 @@
+//! What rank 0 tells the other ranks, and what they answer.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use verbline::{Filter, Job};
+
+use super::traffic::{Finding, Load, Part, Step};
+
+/// The tag of orders and their answers. Steps count up from it.
+pub const TALK: u64 = 0;
+
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    Play { tag: u64, load: Load, part: Part },
+    Leave,
+}
+
+pub type Answer = Result<Finding, String>;
+
+/// The send goes on unobserved. If it fails, so does the wait for its answer.
+pub fn tell(job: &Job, rank: u32, words: &impl Serialize) -> Result<()> {
+    drop(job.endpoint().isend(job.peer(rank)?, TALK, serde_json::to_vec(words)?));
+    Ok(())
+}
+
+pub fn hear<T: DeserializeOwned>(job: &Job, rank: u32, patience: Option<Duration>) -> Result<T> {
+    let claim = job.endpoint().claim(Filter::new(TALK).source(job.peer(rank)?), patience)?;
+    let claim = claim.context("it is silent: check whether it is stopped, or raise --timeout")?;
+    serde_json::from_slice(&claim.recv_vec()?.1).map_err(|_| {
+        anyhow!("it says what this tool does not expect: run one `verbline` release on all hosts")
+    })
+}
+
+pub fn play(job: &Job, tag: u64, load: Load, part: &Part) -> Answer {
+    Step { job, tag, load }.play(part).map_err(|error| format!("{error:#}"))
+}
+
+pub fn obey(job: &Job) -> Result<()> {
+    while let Order::Play { tag, load, part } = hear(job, 0, None).context("lost rank 0")? {
+        tell(job, 0, &play(job, tag, load, &part))?;
+    }
+    Ok(())
+}
