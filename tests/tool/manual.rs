@@ -41,7 +41,6 @@ fn flags_of(subcommand: &str) -> BTreeSet<String> {
 fn the_man_page_has_a_section_with_the_flags_of_each_subcommand() {
     let page = printed("manual").replace("\\-", "-");
     assert_eq!(page.matches("\n.TH VERBLINE 1 ").count(), 1, "{page}");
-    assert!(!page.contains("loopback-server"), "a hidden flag is shown");
     for name in subcommands() {
         let heading = format!("\"VERBLINE {}\"", name.to_uppercase());
         let section = page.split("\n.SH ").find(|section| section.starts_with(&heading));
@@ -73,7 +72,7 @@ fn bash_completes_subcommands_flags_and_values() {
         _verbline verbline "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"
         echo "${COMPREPLY[*]}""#;
     for (typed, offered) in
-        [("doc", "doctor"), ("bw --veri", "--verify"), ("matrix --transport v", "verbs")]
+        [("doc", "doctor"), ("bw --loop", "--loopback"), ("matrix --transport v", "verbs")]
     {
         let outcome = run(Command::new("bash").args(["-c", script, TOOL]).args(typed.split(' ')));
         assert_eq!(outcome.succeeded().stdout, [offered]);

@@ -18,6 +18,8 @@ use crate::flags::Invocation;
 use crate::server::{self, Bounds};
 use crate::station::Station;
 
+/// The child's subcommand, which takes the flags of `bw`.
+pub const WORD: &str = "__loopback-server";
 /// How long the child gets to close its endpoint by itself.
 const GRACE: Duration = Duration::from_secs(2);
 
@@ -32,7 +34,7 @@ impl LocalServer {
         let mut command = Command::new(
             std::env::current_exe().context("cannot find this program, to start a server")?,
         );
-        command.args(["bw", "--loopback-server"]).stdin(Stdio::null()).stdout(Stdio::piped());
+        command.arg(WORD).stdin(Stdio::null()).stdout(Stdio::piped());
         command.arg(format!("--timeout={}", invocation.timeout.as_secs_f64()));
         command.args(invocation.fabric.arguments());
         if !invocation.cpus.list().is_empty() {

@@ -19,6 +19,8 @@ mod output;
 mod plan;
 mod plot;
 mod report;
+#[cfg(test)]
+mod seeded;
 mod selftest;
 mod server;
 mod size;
@@ -48,10 +50,10 @@ fn main() -> ExitCode {
     let outcome = match flags::parse(&std::env::args_os().collect::<Vec<_>>()) {
         Ok(Task::Measure(invocation)) => match &invocation.role {
             &Role::Server { once, bounds } => server::run(&invocation, once, bounds),
-            Role::LoopbackServer => loopback::serve(&invocation),
             Role::Client(target) => measure(&invocation, target),
         }
         .map(|()| 0),
+        Ok(Task::LoopbackServer(invocation)) => loopback::serve(&invocation).map(|()| 0),
         Ok(Task::Matrix(command)) => matrix::run(&command).map(|()| 0),
         Ok(Task::Compare(command)) => compare::run(&command),
         Ok(Task::Doctor(examination)) => doctor::run(&examination),

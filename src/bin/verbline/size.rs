@@ -39,7 +39,10 @@ pub fn show(size: usize) -> String {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::seeded;
 
     #[test]
     fn every_spelling_of_a_size_is_binary() {
@@ -55,5 +58,25 @@ mod tests {
         for size in [0, 1, 1023, 1024, 1025, 1536 << 10, MAX_SIZE] {
             assert_eq!(parse(&show(size)), Ok(size));
         }
+    }
+
+    #[test]
+    fn a_size_is_its_exact_product_or_is_refused() {
+        let count = (any::<u64>(), 0..64_u32).prop_map(|(count, shift)| count >> shift);
+        let unit = "(?i-u:b|[kmg](b|ib)?)?";
+        proptest!(seeded::config(), |(count in count, gap in " ?", unit in unit)| {
+            let letter = unit.to_ascii_lowercase().chars().next().unwrap_or('b');
+            let exact = u128::from(count) << (10 * "bkmg".find(letter).unwrap());
+            let (text, exact) = (format!("{count}{gap}{unit}"), usize::try_from(exact).ok());
+            prop_assert_eq!(parse(&text).ok(), exact.filter(|&size| size <= MAX_SIZE));
+            prop_assert_eq!(parse_memory(&text).ok(), exact.filter(|&size| size > 0));
+        });
+    }
+
+    #[test]
+    fn a_size_with_a_stray_character_is_refused() {
+        proptest!(seeded::config(), |(text in "[0-9]{0,3}[-+.,_xeté٣\0][0-9]{0,3}(k|MiB)?")| {
+            prop_assert!(parse(&text).is_err() && parse_memory(&text).is_err());
+        });
     }
 }

@@ -84,7 +84,7 @@ impl Saved {
                 })?;
                 let (values, noises) = samples.entry(size as usize).or_default();
                 values.push(number(field, |value| (1e-12..1e15).contains(value))?);
-                noises.extend(row["noise_percent"].as_f64().filter(|noise| *noise >= 0.0));
+                noises.extend(row["noise_percent"].as_f64().filter(|it| (0.0..1e15).contains(it)));
             }
         }
         let figure = |(size, (values, noises)): (usize, (Vec<f64>, Vec<f64>))| {
@@ -130,4 +130,74 @@ fn decode(bytes: &[u8]) -> Result<String> {
     };
     // Files that were joined have a mark each.
     Ok(text.context("it is not text in UTF-8 or UTF-16: save it as UTF-8")?.replace('\u{feff}', ""))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use proptest::collection::btree_map;
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+    use crate::seeded;
+
+    fn read(bytes: &[u8]) -> Result<Saved> {
+        Saved::parse(&decode(bytes)?, Path::new("a.json"))
+    }
+
+    fn result(test: &str, label: &str, figures: impl IntoIterator<Item = (usize, f64)>) -> Value {
+        let row = |(size, figure)| match test {
+            "bw" => json!({"size": size, "messages_per_s": figure, "noise_percent": 2}),
+            _ => json!({"size": size, "latency_us": {"median": figure}, "noise_percent": 2}),
+        };
+        let rows: Value = figures.into_iter().map(row).collect();
+        json!({"format": FORMAT, "test": test, "op": "send", "label": label, "results": rows})
+    }
+
+    #[test]
+    fn a_result_reads_the_same_in_every_layout_and_encoding() {
+        let figures =
+            btree_map(0..=MAX_SIZE, (1..u32::MAX).prop_map(|it| f64::from(it) / 8.0), 1..6);
+        let run = ("bw|lat", "[ -~é€𝄞]{1,9}", figures);
+        let form = ("\r?\n?[ \t]{0,2}", 1..4_usize, 0..4);
+        proptest!(seeded::config(), |((test, label, figures) in run, (newline, runs, encoding) in form)| {
+            let text = format!("{:#}\n", result(&test, &label, figures.clone())).replace('\n', &newline);
+            let marked = format!("\u{feff}{text}");
+            let bytes: Vec<u8> = match encoding {
+                0 => text.into(),
+                1 => marked.into(),
+                2 => marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+                _ => marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+            };
+            let saved = read(&bytes.repeat(runs)).unwrap();
+            let found: BTreeMap<_, _> = saved.sizes.iter().map(|(&size, it)| (size, it.value)).collect();
+            prop_assert_eq!((saved.name, saved.runs, found), (label, runs, figures));
+        });
+    }
+
+    #[test]
+    fn a_damaged_result_gives_figures_that_can_be_compared_or_names_a_cure() {
+        let results = ["bw", "lat"].map(|test| result(test, "a", [(8, 5.0), (8, 6.0), (64, 7.0)]));
+        let (taken, refused) = (Cell::new(0), Cell::new(0));
+        proptest!(seeded::config(), |(bytes in seeded::damaged(results.into()))| match read(&bytes) {
+            Ok(saved) => {
+                taken.set(taken.get() + 1);
+                prop_assert!(!saved.sizes.is_empty() && !saved.name.contains(char::is_control));
+                for (size, Figure { value, noise_percent }) in saved.sizes {
+                    prop_assert!(size <= MAX_SIZE && value > 0.0 && (value * value).is_normal());
+                    // Two results' noises are added.
+                    let noise = 2.0 * noise_percent.unwrap_or(0.0);
+                    prop_assert!(noise >= 0.0 && noise.is_finite());
+                }
+            }
+            Err(error) => {
+                refused.set(refused.get() + 1);
+                let text = error.to_string();
+                prop_assert!([CURE, ": use ", ": save "].iter().any(|cure| text.contains(cure)), "{text}");
+            }
+        });
+        assert!(taken.get() > 50 && refused.get() > 50, "{taken:?} and {refused:?}");
+    }
 }

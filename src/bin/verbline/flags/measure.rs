@@ -22,9 +22,6 @@ pub struct Flags {
     /// Start a server on this host and measure against it
     #[arg(long, conflicts_with = "host")]
     loopback: bool,
-    /// Be the process that --loopback starts
-    #[arg(long, hide = true, conflicts_with_all = ["host", "loopback"])]
-    loopback_server: bool,
     #[command(flatten)]
     fabric: Fabric,
     /// The port to listen on or connect to [default: 18515]
@@ -120,7 +117,6 @@ fn iterations(text: &str) -> Result<u64, &'static str> {
 
 pub enum Role {
     Server { once: bool, bounds: Bounds },
-    LoopbackServer,
     Client(Target),
 }
 
@@ -144,8 +140,7 @@ pub struct Invocation {
 
 impl Invocation {
     pub fn new(test: Test, flags: Flags, stream: StreamFlags) -> Result<Self, &'static str> {
-        let Flags { host, loopback, loopback_server, fabric, port, timeout, cpus, server, client } =
-            flags;
+        let Flags { host, loopback, fabric, port, timeout, cpus, server, client } = flags;
         let (host, port) = host_and_port(host, port)?;
         fabric.check()?;
         if client.op.is_some_and(|op| op != Op::Send)
@@ -164,7 +159,6 @@ impl Invocation {
         let role = match host {
             Some(host) => Role::Client(Target::Host(host)),
             None if loopback => Role::Client(Target::Loopback),
-            None if loopback_server => Role::LoopbackServer,
             None => Role::Server {
                 once: server.once,
                 bounds: Bounds {

@@ -19,7 +19,7 @@ pub use self::measure::{Invocation, Role, Target};
 pub use self::output::Output;
 use crate::completions::Shell;
 use crate::plan::{MAX_DURATION, Test};
-use crate::{compare, matrix, mpi, selftest};
+use crate::{compare, loopback, matrix, mpi, selftest};
 
 pub const DEFAULT_PORT: u16 = 18515;
 
@@ -69,6 +69,7 @@ enum Command {
 /// What the command line asks for.
 pub enum Task {
     Measure(Box<Invocation>),
+    LoopbackServer(Box<Invocation>),
     Matrix(matrix::Command),
     Compare(compare::Command),
     Doctor(Examination),
@@ -84,6 +85,15 @@ pub fn grammar() -> clap::Command {
 }
 
 pub fn parse(arguments: &[OsString]) -> Result<Task, clap::Error> {
+    // It is outside the grammar, since completions would offer even a hidden word.
+    if let [program, word, rest @ ..] = arguments
+        && word == loopback::WORD
+    {
+        return parse(&[&[program.clone(), "bw".into()], rest].concat()).map(|task| match task {
+            Task::Measure(invocation) => Task::LoopbackServer(invocation),
+            other => other,
+        });
+    }
     let line = CommandLine::try_parse_from(arguments)
         .map_err(|error| perftest::advice(&error, arguments).map_or(error, refusal))?;
     let measure = |test, flags, stream| {

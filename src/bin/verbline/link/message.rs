@@ -108,3 +108,58 @@ impl Place {
         Address::new(Name::new(self.group, 0), host)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+    use crate::plan::MAX_CONNECTIONS;
+    use crate::seeded;
+
+    /// The longest of each kind.
+    fn messages() -> Vec<Message> {
+        let places = (0..MAX_CONNECTIONS).map(|_| Place { group: u64::MAX, port: u16::MAX });
+        let counters = verbline::Counters::default();
+        let counters = counters.iter().map(|(name, _)| (name, u64::MAX)).collect();
+        vec![
+            Message::Hello(Plan::round_trips(vec![usize::MAX; 64])),
+            Message::Admitted { places: places.collect(), ticket: u64::MAX },
+            Message::Accepted { memory: Memory::Pool },
+            Message::Next,
+            Message::Mirror,
+            Message::Ready,
+            Message::Exposed { key: vec![u8::MAX; 35 + 5 * 255], slots: u64::MAX },
+            Message::Accessed { count: u64::MAX, last: true },
+            Message::Done { cpu_percent: 99.5 },
+            Message::Finish,
+            Message::Counted(serde_json::from_value(counters).unwrap()),
+            Message::failed(&"\0".repeat(Message::MAX_LEN)),
+        ]
+    }
+
+    #[test]
+    fn the_longest_message_of_each_kind_fits_and_reads_back() {
+        for message in messages() {
+            let bytes = message.encode();
+            assert!(bytes.len() <= Message::MAX_LEN, "{message:?}");
+            assert_eq!(format!("{:?}", Message::decode(&bytes).unwrap()), format!("{message:?}"));
+        }
+    }
+
+    #[test]
+    fn a_damaged_message_is_refused_or_can_be_acted_on() {
+        let host = SocketAddr::from(([192, 0, 2, 1], 1));
+        let documents = messages().iter().map(|message| json!(message)).collect();
+        proptest!(seeded::config(), |(bytes in seeded::damaged(documents))| {
+            let Some(message) = Message::decode(&bytes) else { return Ok(()) };
+            prop_assert!(Message::decode(&message.encode()).is_some());
+            if let Message::Admitted { places, .. } = message {
+                // A server chooses the port, and never another host.
+                let is_there = |place: &Place| place.on(host).sockets()[0].ip() == host.ip();
+                prop_assert!(places.iter().all(is_there));
+            }
+        });
+    }
+}

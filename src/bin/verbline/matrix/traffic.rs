@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use verbline::{Envelope, Filter, Job, Peer, Request, Status};
 
+use crate::plan::{MAX_DURATION, MAX_SIZE};
 use crate::statistics::median;
 
 /// The buffers for each direction, however many ranks there are.
@@ -27,6 +28,11 @@ pub struct Load {
 }
 
 impl Load {
+    /// Whether rank 0's flags could have given it.
+    pub fn is_valid(&self) -> bool {
+        (1..=MAX_SIZE).contains(&self.size) && self.time.max(self.patience) <= MAX_DURATION
+    }
+
     fn depth(&self) -> usize {
         (WINDOW / self.size).clamp(2, 64)
     }

@@ -100,3 +100,46 @@ impl Drop for Seat<'_> {
         load.threads -= self.threads;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+    use crate::link::Message;
+    use crate::plan::{MAX_CONNECTIONS, MAX_DEPTH, MAX_PIECES, MAX_SIZE, Op, Test};
+    use crate::seeded;
+
+    #[test]
+    fn a_damaged_plan_is_admitted_only_within_every_bound() {
+        let (memory, time) = (1 << 30, Duration::from_secs(60));
+        let seats = Seats::new(Bounds { clients: 1, memory, duration: Some(time) });
+        let small = Plan { seed: 1, ..Plan::round_trips(vec![8, 1 << 20]) };
+        let limit = Limit::Duration(Duration::from_secs(1));
+        let stream =
+            Plan { test: Test::Bw, limit, depth: Some(8), connections: 2, ..small.clone() };
+        let plans = [small, Plan { op: Op::Put, ..stream.clone() }, stream];
+        let hellos = plans.map(|plan| json!(Message::Hello(plan)));
+        let (admitted, refused) = (Cell::new(0), Cell::new(0));
+        proptest!(seeded::config(), |(bytes in seeded::damaged(hellos.into()))| {
+            let Some(Message::Hello(plan)) = Message::decode(&bytes) else { return Ok(()) };
+            let is_admitted = seats.take(&plan).is_ok();
+            let count = if is_admitted { &admitted } else { &refused };
+            count.set(count.get() + 1);
+            let Load { clients, memory: held, threads } = *seats.load();
+            prop_assert_eq!((clients, held, threads), (0, 0, 0));
+            if is_admitted {
+                prop_assert!(!plan.sizes.is_empty() && plan.largest_size() <= MAX_SIZE);
+                prop_assert!(plan.largest_size() * plan.connections <= memory);
+                prop_assert!(0 < plan.threads && plan.threads <= plan.connections);
+                prop_assert!(plan.connections <= MAX_CONNECTIONS && plan.pieces <= MAX_PIECES);
+                prop_assert!(plan.depth.is_none_or(|depth| 0 < depth && depth <= MAX_DEPTH));
+                prop_assert!(!plan.limit.allows_more(u64::MAX, time));
+            }
+        });
+        assert!(admitted.get() > 50 && refused.get() > 50, "{admitted:?} and {refused:?}");
+    }
+}
