@@ -81,6 +81,8 @@ fn a_bad_flag_gets_one_line_that_names_it() {
         ("bw host -aF", &["perftest's -F", "drop it"]),
         ("lat host -I 64", &["VERBLINE_INLINE_SIZE"]),
         ("bw host --mtu=4096", &["ip link set"]),
+        ("bw host --limit_bw=90", &["verbline compare"]),
+        ("lat -V", &["verbline --version"]),
         ("ib_write_bw host", &["verbline bw --op put"]),
     ];
     for (arguments, phrases) in cases {

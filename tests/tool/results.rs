@@ -16,6 +16,7 @@ pub const SHM_TESTS: DeviceTests = tests![
 pub const TESTS: HostTests = tests![
     a_regression_must_pass_both_the_noise_and_the_limit,
     several_runs_in_a_file_give_their_median_and_spread,
+    a_verdict_that_rests_on_no_noise_gets_a_note,
     a_file_that_an_editor_saved_reads_the_same,
     a_file_that_cannot_be_read_gets_its_cause,
 ];
@@ -100,6 +101,14 @@ fn several_runs_in_a_file_give_their_median_and_spread() {
     let outcome = compare(runs, result("bw", &[88.0]), "--max-regression 5").succeeded();
     let row: Vec<_> = outcome.stdout[4].split_whitespace().collect();
     assert_eq!(row, ["1048576", "100.00", "88.00", "-12.0%", "16.8%", "same"]);
+}
+
+fn a_verdict_that_rests_on_no_noise_gets_a_note() {
+    let short =
+        |figures| result("bw", figures).replace("noise_percent\": 2", "noise_percent\": null");
+    let outcome = compare(short(&[100.0, 100.0]), short(&[100.0, 99.0]), "").succeeded();
+    assert_eq!(verdicts(&outcome), ["same", "worse"]);
+    assert!(outcome.stderr.concat().contains("their noise at 2 MiB, so"), "{outcome:#?}");
 }
 
 fn a_file_that_an_editor_saved_reads_the_same() {

@@ -18,8 +18,11 @@ pub const SHM_TESTS: DeviceTests = tests![
     a_single_copy_is_reported_only_where_it_happens,
     shared_memory_needs_no_locked_memory,
 ];
-pub const NO_DEVICE_TESTS: DeviceTests =
-    tests![with_no_device_a_sweep_runs_on_shared_memory, forcing_absent_verbs_is_one_line];
+pub const NO_DEVICE_TESTS: DeviceTests = tests![
+    with_no_device_a_sweep_runs_on_shared_memory,
+    forcing_absent_verbs_is_one_line,
+    a_service_level_that_no_device_takes_gets_a_note
+];
 pub const VERBS_TESTS: DeviceTests = tests![
     the_flag_beats_the_variable_in_both_processes,
     the_variable_chooses_when_there_is_no_flag,
@@ -125,6 +128,11 @@ fn forcing_absent_verbs_is_one_line(_: &Device) {
     let document =
         run(&mut tool("bw --loopback --transport verbs --json")).failed(1, &phrases).json();
     assert_eq!((&document["results"], &document["transport"]), (&json!([]), &json!(null)));
+}
+
+fn a_service_level_that_no_device_takes_gets_a_note(_: &Device) {
+    let outcome = run(&mut tool("bw --loopback -s 8 -n 5 -S 3")).succeeded();
+    assert!(outcome.stderr.concat().contains("measures shared memory"), "{outcome:#?}");
 }
 
 fn auto_on_one_host_says_how_to_reach_the_device(device: &Device) {

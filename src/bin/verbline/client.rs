@@ -109,7 +109,7 @@ fn lead(
         .route(link.peer)
         .context("the server left before the first measurement: check its log")?;
     let (local, device) = (is_shared_memory(&route), invocation.fabric.device.as_deref());
-    if local && (device.is_some() || endpoint.transports().contains(&"verbs")) {
+    if local && (invocation.fabric.has_verbs_flags() || endpoint.transports().contains(&"verbs")) {
         say(format_args!(
             "note: the server is on this host, so this measures shared memory and not {}: use --transport verbs for that",
             device.unwrap_or("an RDMA device")

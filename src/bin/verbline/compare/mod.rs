@@ -159,7 +159,14 @@ impl Command {
             let (before, after) = (before.value * scale, after.value * scale);
             Change { size, before, after, unit, change_percent, noise_percent, verdict, regressed }
         };
-        let changes = shared.into_iter().map(change).collect();
+        let changes: Vec<_> = shared.into_iter().map(change).collect();
+        let unsure = changes.iter().filter(|it| it.noise_percent.is_none() && it.verdict != "same");
+        let unsure = list(unsure.map(|change| size::show(change.size)));
+        if !unsure.is_empty() {
+            say(format_args!(
+                "note: the runs were too short to show their noise at {unsure}, so any change there counts: use a longer -D, or several runs in each file"
+            ));
+        }
         Ok((saved, changes))
     }
 }

@@ -51,13 +51,16 @@ impl From<Transport> for verbline::Transport {
 
 impl Fabric {
     pub fn check(&self) -> Result<(), &'static str> {
-        let for_verbs = Self { transport: None, ..self.clone() }.arguments();
-        if self.transport == Some(Transport::Shm) && !for_verbs.is_empty() {
+        if self.transport == Some(Transport::Shm) && self.has_verbs_flags() {
             return Err(
                 "--transport shm uses no RDMA device: drop -d, -i, -x, -S and -T, or use --transport verbs",
             );
         }
         Ok(())
+    }
+
+    pub fn has_verbs_flags(&self) -> bool {
+        !Self { transport: None, ..self.clone() }.arguments().is_empty()
     }
 
     /// Whether the flag, or else the environment, says so.

@@ -7,7 +7,7 @@ use clap::Args;
 #[derive(Args, Clone, Default, PartialEq)]
 pub struct Output {
     /// Show bandwidth in Gbit/s (10^9 bits) and not MiB/s (2^20 bytes)
-    #[arg(long = "report_gbits", alias = "report-gbits")]
+    #[arg(long = "report_gbits")]
     pub gigabits: bool,
     /// Print one JSON document and no table
     #[arg(long)]
