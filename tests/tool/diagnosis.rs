@@ -16,7 +16,6 @@ pub const SHM_TESTS: DeviceTests = tests![
     the_doctor_reaches_a_server_or_says_to_start_one,
     the_doctor_blames_the_mtu_if_only_large_messages_are_lost,
     a_selftest_names_the_rule_whose_bytes_were_damaged,
-    a_matrix_of_one_says_how_to_start_more,
 ];
 pub const NO_DEVICE_TESTS: DeviceTests = tests![with_no_device_the_cure_is_softroce];
 pub const GUEST_TESTS: DeviceTests = tests![
@@ -91,13 +90,6 @@ fn a_selftest_names_the_rule_whose_bytes_were_damaged(device: &Device) {
     assert_check(&outcome, "zero-copy", "failed", "byte 65536 of 65537");
     let report = fs::read_to_string(scratch.0.join("r.txt")).unwrap();
     assert!(report.contains("FAILED   zero-copy") && report.contains("frames_sent"), "{report}");
-}
-
-fn a_matrix_of_one_says_how_to_start_more(device: &Device) {
-    assert_eq!(
-        device.run("matrix --json").failed(1, &["mpiexec -n", "srun"]).json()["test"],
-        "matrix"
-    );
 }
 
 fn with_no_device_the_cure_is_softroce(_: &Device) {

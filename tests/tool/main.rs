@@ -12,12 +12,15 @@ mod flags;
 mod guest;
 #[path = "../support/kernel.rs"]
 mod kernel;
+mod launcher;
 mod manual;
+mod matrix;
 mod measuring;
 mod process;
 mod relay;
 mod reporting;
 mod results;
+mod samples;
 mod serving;
 mod transports;
 mod watching;
@@ -51,9 +54,12 @@ fn main() -> std::process::ExitCode {
     arguments.test_threads.get_or_insert(6);
 
     let mut trials = Vec::new();
-    for (group, tests) in
-        [("flags", flags::TESTS), ("manual", manual::TESTS), ("results", results::TESTS)]
-    {
+    for (group, tests) in [
+        ("flags", flags::TESTS),
+        ("manual", manual::TESTS),
+        ("results", results::TESTS),
+        ("samples", samples::TESTS),
+    ] {
         for &(name, test) in tests {
             trials.push(Trial::test(format!("{group}::{name}"), move || {
                 test();
@@ -86,6 +92,7 @@ fn main() -> std::process::ExitCode {
         (diagnosis::SHM_TESTS, nothing),
         (diagnosis::NO_DEVICE_TESTS, bare),
         (results::SHM_TESTS, nothing),
+        (matrix::SHM_TESTS, nothing),
         (measuring::SHM_TESTS, nothing),
         (watching::SHM_TESTS, nothing),
         (reporting::SHM_TESTS, nothing),

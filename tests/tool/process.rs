@@ -168,8 +168,11 @@ impl Process {
     }
 
     pub fn start_with(command: &mut Command, stdout: Stdio) -> Self {
-        let mut child =
-            command.stdin(Stdio::null()).stdout(stdout).stderr(Stdio::piped()).spawn().unwrap();
+        Self::start_between(command, Stdio::null(), stdout)
+    }
+
+    pub fn start_between(command: &mut Command, stdin: Stdio, stdout: Stdio) -> Self {
+        let mut child = command.stdin(stdin).stdout(stdout).stderr(Stdio::piped()).spawn().unwrap();
         Self { stdout: lines_of(child.stdout.take()), stderr: lines_of(child.stderr.take()), child }
     }
 
