@@ -15,7 +15,7 @@ use crate::sys::*;
 pub const NAME: &CStr = c"verbline";
 
 const TWO_SIDED: u64 = FI_MSG | FI_TAGGED;
-pub const ONE_SIDED: u64 = FI_RMA | FI_ATOMIC;
+const ONE_SIDED: u64 = FI_RMA | FI_ATOMIC;
 const ACCESSES: u64 = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
 const REACH: u64 = FI_LOCAL_COMM | FI_REMOTE_COMM;
 const TX_CAPS: u64 = TWO_SIDED | ONE_SIDED | FI_SEND | FI_READ | FI_WRITE;
@@ -113,7 +113,7 @@ impl Hints {
             (tx.inject_size <= INJECT_LIMIT && ep.max_msg_size <= MAX_MESSAGE, "message size"),
             (tx.rma_iov_limit <= 1 && domain.mr_iov_limit <= 1, "remote IOV limit"),
             (contexts.iter().all(|&count| count <= 1), "scalable endpoint"),
-            (domain.max_ep_stx_ctx + domain.max_ep_srx_ctx == 0, "shared context"),
+            (domain.max_ep_stx_ctx | domain.max_ep_srx_ctx == 0, "shared context"),
             (domain.data_progress != FI_PROGRESS_AUTO, "automatic progress"),
             (domain.cq_data_size <= 8, "CQ data size"),
             (ep.auth_key_size == 0 && domain.auth_key_size == 0, "authorization key"),

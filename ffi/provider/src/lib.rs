@@ -1,7 +1,7 @@
 //! A libfabric provider named `verbline`. `docs/provider.md` says what it offers.
 //!
 //! `objects` are what libfabric opens and closes, `calls` are an endpoint's data transfer tables,
-//! and `engine` turns those calls into Verbline's.
+//! and `engine` turns those calls into Verbline's. `wire` is what providers say to each other.
 
 #[macro_use]
 mod boundary;
@@ -9,9 +9,12 @@ mod calls;
 mod engine;
 mod failure;
 mod info;
+mod logger;
 mod objects;
+mod registry;
 mod settings;
 mod sys;
+mod wire;
 
 use std::ptr;
 
@@ -49,5 +52,9 @@ extern "C" fn cleanup() {}
 /// What libfabric calls when it has loaded the library.
 #[unsafe(no_mangle)]
 pub extern "C" fn fi_prov_ini() -> *mut fi_provider {
-    std::panic::catch_unwind(settings::declare).map_or(ptr::null_mut(), |()| provider())
+    let start = || {
+        logger::install();
+        settings::declare();
+    };
+    std::panic::catch_unwind(start).map_or(ptr::null_mut(), |()| provider())
 }

@@ -11,11 +11,11 @@ use verbline::{Atomic, Peer, Status};
 
 use super::jobs::{Job, Work};
 use super::reports::Receipt;
-use super::{Engine, control, word};
+use super::{Engine, word};
 use crate::boundary::Result;
 use crate::failure::Failure;
-use crate::objects::mr::Grant;
 use crate::sys::*;
+use crate::wire::{self, Grant};
 
 /// Owners do not say when a key dies, so at this many the cache starts afresh.
 const CACHED_GRANTS: usize = 16384;
@@ -162,7 +162,7 @@ impl Engine {
                 match action {
                     // SAFETY: no memory is named.
                     Action::Write(Some(data)) => unsafe {
-                        self.core.post_send(peer, control::written(0, data), &[], user)
+                        self.core.post_send(peer, wire::written(0, data), &[], user)
                     },
                     _ => self.core.post_flush(peer, user),
                 }
@@ -188,7 +188,7 @@ impl Engine {
                     Action::Write(None) => self.core.post_put(peer, target, &pending.iovs, user),
                     Action::Write(Some(data)) => self.core.post_put(
                         peer,
-                        target.notify(control::written(pending.len, data)),
+                        target.notify(wire::written(pending.len, data)),
                         &pending.iovs,
                         user,
                     ),

@@ -35,12 +35,6 @@ use crate::objects::Object;
 use crate::objects::domain::Domain;
 use crate::sys::*;
 
-/// The core's contexts, which keep the kinds of message apart.
-const TAGGED: u32 = 0;
-const UNTAGGED: u32 = 1;
-const CONTROL: u32 = 2;
-const GRANTS: u32 = 3;
-
 /// Completions taken from the core at once, and how often one call goes back for more.
 const BATCH: usize = 256;
 const ROUNDS: usize = 32;

@@ -11,9 +11,10 @@ use verbline::raw::IoVec;
 use verbline::{Error, Filter, Status};
 
 use super::reports::Receipt;
-use super::{Engine, UNTAGGED, word};
+use super::{Engine, word};
 use crate::boundary::Result;
 use crate::sys::*;
+use crate::wire::UNTAGGED;
 
 pub struct Untagged {
     /// The first, if there is one, is a multi-receive buffer whose receive is posted.

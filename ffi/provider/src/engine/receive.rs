@@ -7,10 +7,11 @@ use verbline::raw::IoVec;
 use verbline::{Error, Filter, Status};
 
 use super::reports::Receipt;
-use super::{Engine, TAGGED, word};
+use super::{Engine, word};
 use crate::boundary::Result;
 use crate::failure::{Failure, is_goodbye};
 use crate::sys::*;
+use crate::wire::TAGGED;
 
 const KIND: u64 = FI_TAGGED | FI_RECV;
 const NO_MESSAGE: Failure = Failure::new(FI_ENOMSG, "no message matches");

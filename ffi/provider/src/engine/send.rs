@@ -7,10 +7,11 @@ use verbline::{Envelope, Peer};
 
 use super::jobs::{Job, Work};
 use super::reports::Receipt;
-use super::{Engine, TAGGED, UNTAGGED, control, word};
+use super::{Engine, word};
 use crate::boundary::{Result, list};
 use crate::failure::Failure;
 use crate::sys::*;
+use crate::wire::{self, TAGGED, UNTAGGED};
 
 const CONFIRMED: u64 = FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE;
 
@@ -95,7 +96,7 @@ impl Engine {
             if confirmed {
                 self.core.post_send(
                     peer,
-                    control::confirmation(),
+                    wire::confirmation(),
                     &[],
                     word::of(word::CONFIRMATION, index),
                 );

@@ -4,10 +4,10 @@ use std::ffi::{c_int, c_void};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::fabric::Fabric;
-use super::mr::{self, Registry};
-use super::{Class, Object, av, base_ops, counter, cq, endpoint, header, table};
+use super::{Class, Object, av, base_ops, counter, cq, endpoint, header, mr, table};
 use crate::boundary::{given, nosys};
 use crate::calls::atomic;
+use crate::registry::Registry;
 use crate::sys::*;
 
 pub struct Domain {

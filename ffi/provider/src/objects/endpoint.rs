@@ -9,7 +9,7 @@ use super::counter::{self, Counter};
 use super::cq::{self, Cq};
 use super::domain::Domain;
 use super::{Class, Object, base_ops, eq, header, table};
-use crate::boundary::{Result, copy_out, given, given_mut, nosys, only_flags};
+use crate::boundary::{Result, copy_out, given, given_mut, list, nosys, only_flags};
 use crate::engine::Engine;
 use crate::failure::refuse;
 use crate::sys::*;
@@ -201,7 +201,7 @@ entry_points! {
 
     fn set_option(handle: *mut fid, level: c_int, option: c_int, value: *const c_void, len: usize) -> c_int {
         check_option(level, option)?;
-        let least = *given(value.cast::<usize>()).ok().filter(|_| len == size_of::<usize>()).ok_or(FI_EINVAL)?;
+        let least = usize::from_ne_bytes(list(value.cast::<u8>(), len)?.try_into().map_err(|_| FI_EINVAL)?);
         Object::<Ep>::at(handle).with(|engine| engine.untagged.least_room = least);
         Ok(())
     }
