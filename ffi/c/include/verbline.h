@@ -60,7 +60,7 @@ typedef struct verbline_endpoint verbline_endpoint;
 // One endpoint's handle for another. Equal handles mean the same peer, and none is 0.
 typedef uint64_t verbline_peer;
 
-// The label on a message.
+// The label on a message. Later versions may add fields at the end, read only if a flag says so.
 typedef struct verbline_envelope {
     // What receives match.
     uint64_t tag;
@@ -72,7 +72,8 @@ typedef struct verbline_envelope {
     uint32_t flags;
 } verbline_envelope;
 
-// Which messages a receive accepts. Of one sender's, it takes the first sent.
+// Which messages a receive accepts. Of one sender's, it takes the first sent. It may grow as an
+// envelope does.
 typedef struct verbline_filter {
     // The sender, or 0 for any.
     verbline_peer source;
@@ -129,7 +130,7 @@ typedef struct verbline_completion {
     void *user;
     // VERBLINE_OK, or why it failed.
     int error;
-    // 0.
+    // 0. Later versions may give it a meaning.
     uint32_t reserved;
     // The error's cause and cure, or "". It lasts until this thread polls again or ends.
     const char *error_text;

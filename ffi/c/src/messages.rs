@@ -18,7 +18,7 @@ pub const VERBLINE_SYNCHRONOUS: u32 = 2;
 pub const VERBLINE_INJECT_LIMIT: usize = 2048;
 const _: () = assert!(VERBLINE_INJECT_LIMIT <= verbline::raw::INJECT_LIMIT);
 
-/// The label on a message.
+/// The label on a message. Later versions may add fields at the end, read only if a flag says so.
 #[repr(C)]
 pub struct Envelope {
     /// What receives match.
@@ -31,7 +31,8 @@ pub struct Envelope {
     pub flags: u32,
 }
 
-/// Which messages a receive accepts. Of one sender's, it takes the first sent.
+/// Which messages a receive accepts. Of one sender's, it takes the first sent. It may grow as an
+/// envelope does.
 #[repr(C)]
 pub struct Filter {
     /// The sender, or 0 for any.

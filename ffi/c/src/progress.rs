@@ -20,7 +20,7 @@ pub struct Completion {
     pub user: *mut c_void,
     /// VERBLINE_OK, or why it failed.
     pub error: c_int,
-    /// 0.
+    /// 0. Later versions may give it a meaning.
     pub reserved: u32,
     /// The error's cause and cure, or "". It lasts until this thread polls again or ends.
     pub error_text: *const c_char,
