@@ -6,6 +6,8 @@
 //! link that leaves them standing is lost.
 
 use std::collections::VecDeque;
+use std::mem::MaybeUninit;
+use std::ptr::with_exposed_provenance_mut;
 
 use super::Rdma;
 use super::adapter::{Adapter, Segment, Verb};
@@ -21,6 +23,33 @@ struct Canary {
     address: usize,
     len: usize,
     bytes: [u8; 8],
+    /// What the target held, which a read that fails leaves as it was.
+    covered: [MaybeUninit<u8>; 8],
+}
+
+impl Canary {
+    /// # Safety
+    /// The `len` bytes at `address`, at most 8, are ours to write until this is lifted.
+    unsafe fn plant(address: usize, len: usize, bytes: [u8; 8]) -> Self {
+        let (end, mut covered) =
+            (with_exposed_provenance_mut(address), bytes.map(MaybeUninit::new));
+        // SAFETY: the caller's promise, and the array has room for them.
+        unsafe { std::ptr::swap_nonoverlapping(end, covered.as_mut_ptr(), len) };
+        Self { address, len, bytes, covered }
+    }
+
+    /// Returns whether it was still there.
+    fn lift(self) -> bool {
+        let end = with_exposed_provenance_mut::<u8>(self.address);
+        // SAFETY: the bytes are ours until now, and the adapter has done with them.
+        unsafe {
+            let stands = (0..self.len).all(|at| end.add(at).read_volatile() == self.bytes[at]);
+            if stands {
+                end.copy_from_nonoverlapping(self.covered.as_ptr().cast(), self.len);
+            }
+            stands
+        }
+    }
 }
 
 /// One entry for each read in flight on a link, oldest first.
@@ -41,21 +70,23 @@ impl Canaries {
         let len = span.len.checked_sub(1).map_or(0, |last| (last % LEAST_MTU + 1).min(8));
         let canary = (len >= SHORTEST).then(|| {
             let (address, bytes) = (span.start + span.len - len, self.random.u64(..).to_ne_bytes());
-            let end = std::ptr::with_exposed_provenance_mut::<u8>(address);
-            // SAFETY: these bytes are part of a read's target, which is ours to write until it is done.
-            unsafe { end.copy_from_nonoverlapping(bytes.as_ptr(), len) };
-            Canary { address, len, bytes }
+            // SAFETY: these bytes are part of a read's target, which is ours until the read is
+            // reported done or its link has been closed. Both lift the canary first.
+            unsafe { Canary::plant(address, len, bytes) }
         });
         self.planted.push_back(canary);
         len >= SHORTEST
     }
 
     fn is_oldest_overwritten(&mut self) -> bool {
-        self.planted.pop_front().flatten().is_none_or(|Canary { address, len, bytes }| {
-            let end = std::ptr::with_exposed_provenance::<u8>(address);
-            // SAFETY: the read has not been reported done, so its target is still ours.
-            (0..len).any(|index| unsafe { end.add(index).read_volatile() } != bytes[index])
-        })
+        !self.planted.pop_front().flatten().is_some_and(Canary::lift)
+    }
+
+    /// For a link whose queue pair is gone.
+    pub fn lift_all(&mut self) {
+        for canary in self.planted.drain(..).rev().flatten() {
+            canary.lift();
+        }
     }
 }
 

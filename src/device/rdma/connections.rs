@@ -180,6 +180,11 @@ impl<A: Adapter> Rdma<A> {
         };
         if first {
             self.losses.push((id, loss));
+        } else if matches!(loss, Loss::AccessRefused)
+            && let Some((_, noted)) = self.losses.iter_mut().find(|(link, _)| *link == id)
+        {
+            // The peer disconnects for that reason, and word of that may be read first.
+            *noted = loss;
         }
     }
 
@@ -194,6 +199,7 @@ impl<A: Adapter> Rdma<A> {
         self.destroy_windows(id);
         link.fence.iter().for_each(|fence| self.adapter.destroy_window(fence.window));
         self.adapter.destroy_link(id);
+        link.canaries.iter_mut().for_each(|canaries| canaries.lift_all());
         self.release_exposures(id);
 
         let rail = &mut self.rails[link.nic];
