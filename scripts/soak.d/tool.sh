@@ -6,11 +6,14 @@
 run() {
   # shellcheck source=scripts/lib/mpi.sh
   . scripts/lib/mpi.sh
+  # shellcheck source=scripts/lib/relay.sh
+  . scripts/lib/relay.sh
   need_build_tools jq iproute2
   local tool mpiexec arguments
   tool=$(cargo_executables '.target.name == "verbline"' build --bin verbline)
   mpiexec=$(mpich_prefix)/bin/mpiexec
-  rm -f "$out"/*
+  rm -rf "${out:?}"/*
+  make_relay "$out/relay"
   arguments=("$tool" "$mpiexec" "$PWD/$out" selftest matrix doctor)
   scripts/softroce "scripts/guest/tool first ${arguments[*]@Q}" "scripts/guest/tool second ${arguments[*]@Q}"
 }

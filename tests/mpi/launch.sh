@@ -2,6 +2,9 @@
 # shellcheck disable=SC2154 # ci/mpi sets work and mpis.
 # Starts a job under each MPI, on this host or across two guests.
 
+# shellcheck source=scripts/lib/relay.sh
+. scripts/lib/relay.sh
+
 declare -A prefixes
 prefixes[mpich]=$(mpich_prefix)
 prefixes[openmpi]=$(openmpi_prefix)
@@ -42,38 +45,15 @@ busy_endpoints() {
 
 # across_guests FUNCTION ARGUMENT...: runs it in the first of two guests, and its jobs on both.
 across_guests() {
-  rm -rf "$relay"
-  mkdir -p "$relay"
-  # Guests have no ssh. In its place a launcher runs this, which leaves the command for the other.
-  cat > "$relay/shell" << 'END'
-#!/bin/sh
-shift
-rm -f "$0.$$.done"
-printf '%s\n' "$*" > "$0.$$.new" && mv "$0.$$.new" "$0.$$.command"
-# MPICH takes an early end for a failure.
-until [ -e "$0.$$.done" ]; do sleep 0.5; done
-END
-  chmod +x "$relay/shell"
+  make_relay "$relay"
   local stage="RXE_CACHE=${cache@Q} ci/mpi" cases=${TEST_CASES:-} chosen=${mpis[*]}
   scripts/softroce "TEST_MPIS=${chosen@Q} TEST_CASES=${cases@Q} $stage --first ${*@Q}" "$stage --second"
 }
 
 first_guest() {
   two_hosts=1
-  trap ': > "$relay/finished"' EXIT
+  trap 'end_relay "$relay"' EXIT
   "$@"
 }
 
-# As under ssh, a command inherits no variable, so its ranks have only what their MPI passes on.
-second_guest() {
-  local file command
-  until [ -e "$relay/finished" ]; do
-    for file in "$relay"/*.command; do
-      [ -e "$file" ] || continue
-      command=$(< "$file")
-      rm "$file"
-      { env -i PATH=/usr/bin:/bin HOME="$HOME" TMPDIR="$TMPDIR" bash -c "$command" || true; : > "${file%.*}.done"; } &
-    done
-    sleep 0.5
-  done
-}
+second_guest() { serve_relay "$relay"; }
