@@ -150,15 +150,7 @@ fn with_a_second_device() -> Completion {
     if env::var_os("RDMA_TEST_DEVICE").is_none() || !guest::is_guest() {
         return Completion::ignored_with(guest::NOT_A_GUEST);
     }
-    let _second_device = guest::Change::make(
-        &[
-            "ip link add second0 up mtu 4200 type dummy",
-            "ip address add 198.51.100.1/24 dev second0",
-            "rdma link add rxe1 type rxe netdev second0",
-        ],
-        &["rdma link delete rxe1", "ip link delete second0"],
-    );
-    // librdmacm never closes a device, and one that is open cannot be deleted.
+    let _second_device = guest::second_device();
     assert!(Command::new(env::current_exe().unwrap()).arg(INSIDE).status().unwrap().success());
     Completion::Completed
 }

@@ -252,15 +252,7 @@ impl World {
                 )
             }));
         }
-        let _second_device = crate::guest::Change::make(
-            &[
-                "ip link add second0 up mtu 4200 type dummy",
-                "ip address add 198.51.100.1/24 dev second0",
-                "rdma link add rxe1 type rxe netdev second0",
-            ],
-            &["rdma link delete rxe1", "ip link delete second0"],
-        );
-        // librdmacm never closes a device, and one that is open cannot be deleted.
+        let _second_device = crate::guest::second_device();
         self.run_in_child(&[]);
         None
     }

@@ -58,7 +58,7 @@ pub fn can_pin(bytes: u64) -> bool {
 }
 
 /// How many objects of each kind the process `pid` holds, on any device.
-pub fn held_by(pid: u32) -> BTreeMap<&'static str, usize> {
+fn held_by(pid: u32) -> BTreeMap<&'static str, usize> {
     let count = |kind| {
         let rows = rdma(&["res", "show", kind]).unwrap_or_else(|error| panic!("{error}"));
         // The kernel names the thread that made an object. Once that thread has ended, it gives
@@ -89,7 +89,7 @@ pub fn queue_pairs(device: &str) -> Vec<u32> {
 }
 
 /// The receiver-not-ready events on `device` so far, if its driver counts them.
-pub fn receiver_not_ready(device: &str) -> Option<u64> {
+fn receiver_not_ready(device: &str) -> Option<u64> {
     let rows = rdma(&["stat", "show", "link", &format!("{device}/1")]).ok()?;
     let counts =
         rows.iter().flat_map(|row| NOT_READY.iter().filter_map(|&name| row[name].as_u64()));
