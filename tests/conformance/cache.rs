@@ -86,8 +86,7 @@ impl<'a> Rig<'a> {
     }
 
     fn finish_raw(&self, count: usize) {
-        let mut done = Vec::new();
-        self.w.until(|| self.a.poll(&mut done, count) > 0 && done.len() == count);
+        let done = crate::raw_layer::collect(self.w, &self.a, count, count);
         done.into_iter().for_each(|completion| assert!(completion.result.is_ok()));
     }
 

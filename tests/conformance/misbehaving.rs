@@ -8,6 +8,9 @@ pub const CASES: &[Case] = &[
     case!(a_second_acknowledgement_costs_the_connection),
     case!(absurd_lengths_cost_the_connection),
     case!(a_huge_announcement_reserves_nothing),
+    case!(a_goodbye_inside_a_message_fails_its_receive),
+    case!(messages_cannot_be_opened_without_end),
+    case!(replies_cannot_be_asked_for_without_end),
     case!(payload_past_the_budget_costs_the_connection),
     case!(a_read_after_the_acknowledgement_gets_nothing_and_costs_the_connection).hardware(),
     // An adapter refuses such a frame by itself, and every other rule checks that it never has to.
@@ -22,9 +25,14 @@ fn record(kind: u8, flags: u8, fields: &[&[u8]]) -> Vec<u8> {
     [&[kind, flags][..], &(body.len() as u16).to_le_bytes(), &body].concat()
 }
 
-/// RD_AVAIL for transfer 0, with tag 1.
+/// START for a message with tag 1. With `answer` it is RD_AVAIL.
+fn start(transfer: u32, len: u64, answer: bool) -> Vec<u8> {
+    let fields = [&[0; 4][..], &1_u64.to_le_bytes(), &transfer.to_le_bytes(), &len.to_le_bytes()];
+    record(2, answer.into(), &fields)
+}
+
 fn announcement(len: u64) -> Vec<u8> {
-    record(2, 1, &[&[0; 4], &1_u64.to_le_bytes(), &[0; 4], &len.to_le_bytes()])
+    start(0, len, true)
 }
 
 /// Has `misbehave` act on a victim that is in the middle of a transfer with an honest peer, and
@@ -111,6 +119,45 @@ fn a_huge_announcement_reserves_nothing(w: &World) {
     assert_eq!(victim.counters().unexpected_bytes, 0);
     assert!(matches!(victim.recv_vec(1), Err(Error::Argument(_))));
     testing::crash(rogue.detach());
+}
+
+fn a_goodbye_inside_a_message_fails_its_receive(w: &World) {
+    for receives in [true, false] {
+        let (rogue, b) = w.connected(Endpoint::builder().close_timeout(ms(200)));
+        w.idle(ms(10));
+        let (paused, from) = (testing::pause_service(&b), b.peer(&rogue));
+        testing::send_raw_frame(
+            &rogue,
+            rogue.peer(&b),
+            &[announcement(1 << 20), record(10, 0, &[])].concat(),
+        );
+        b.probe(1, None).unwrap();
+        drop(paused);
+        if receives {
+            assert_eq!(cause(b.recv(1, &mut []), &rogue.address()), PeerError::Closed);
+        }
+        assert_eq!(b.remove_peer(from), Ok(()));
+    }
+}
+
+fn loses_its_connection(w: &World, records: &[u8], rule: &'static str) {
+    let (rogue, b) = w.connected(Endpoint::builder());
+    w.idle(ms(10));
+    let named = b.irecv(Filter::new(9).source(b.peer(&rogue)), Vec::<u8>::new());
+    testing::send_raw_frame(&rogue, rogue.peer(&b), records);
+    assert_eq!(cause(w.wait(named).0, &rogue.address()), PeerError::Violation(rule));
+}
+
+fn messages_cannot_be_opened_without_end(w: &World) {
+    loses_its_connection(
+        w,
+        &[start(0, 1 << 20, false), start(1, 1 << 20, false)].concat(),
+        "a message inside another's first offer",
+    );
+}
+
+fn replies_cannot_be_asked_for_without_end(w: &World) {
+    loses_its_connection(w, &record(14, 0, &[]).repeat(65), "more requests than may await a reply");
 }
 
 fn payload_past_the_budget_costs_the_connection(w: &World) {

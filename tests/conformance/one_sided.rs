@@ -3,6 +3,7 @@
 use verbline::raw::IoVec;
 
 use crate::prelude::*;
+use crate::raw_layer::{collect, iov};
 
 pub const CASES: &[Case] = &[
     case!(puts_and_gets_of_every_size_touch_only_their_bytes).seeds(1),
@@ -297,7 +298,6 @@ fn a_counter_counts_each_end_once(w: &World) {
 
 fn raw_accesses_reach_the_callers_own_memory(w: &World) {
     const LEN: usize = 100_000;
-    let iov = |bytes: &mut [u8]| IoVec { base: bytes.as_mut_ptr(), len: bytes.len() };
     let (mut memory, mut source, mut found) = (vec![0; LEN + 2], pattern(1, LEN), vec![0; LEN]);
     let (a, b) = w.pair(Endpoint::builder());
     // SAFETY: the memory outlives the region, and is untouched until that is dropped.
@@ -309,8 +309,7 @@ fn raw_accesses_reach_the_callers_own_memory(w: &World) {
         a.post_get(peer, key.at(0), &[iov(&mut found)], 2);
         a.post_put(peer, key.at(0), &[IoVec { base: std::ptr::null_mut(), len: 1 }], 3);
     }
-    let mut done = Vec::new();
-    w.until(|| a.poll(&mut done, 8) > 0 && done.len() == 3);
+    let done = collect(w, &a, 3, 8);
     let ends: Vec<_> = done.into_iter().map(|c| (c.user, c.result.ok().map(|s| s.len))).collect();
     assert_eq!(ends, [(3, None), (1, Some(LEN)), (2, Some(LEN))]);
     drop(region);

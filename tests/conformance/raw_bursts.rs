@@ -1,8 +1,9 @@
 //! Small sends and receives of the raw layer, which have no operation behind them.
 
-use verbline::raw::{Completion, IoVec};
+use verbline::raw::Completion;
 
 use crate::prelude::*;
+use crate::raw_layer::{collect, iov};
 
 pub const CASES: &[Case] = &[
     case!(a_burst_keeps_its_order_among_other_sends),
@@ -17,32 +18,19 @@ pub const CASES: &[Case] = &[
 struct Buffers(Vec<Vec<u8>>);
 
 impl Buffers {
-    fn iov(&mut self, index: usize) -> [IoVec; 1] {
-        [IoVec { base: self.0[index].as_mut_ptr(), len: self.0[index].len() }]
-    }
-
     fn send(&mut self, from: &Node, to: Peer, envelope: impl Into<Envelope>, index: usize) {
         // SAFETY: no test touches a buffer until its completion.
-        unsafe { from.post_send(to, envelope, &self.iov(index), index as u64) }
+        unsafe { from.post_send(to, envelope, &[iov(&mut self.0[index])], index as u64) }
     }
 
     fn receive(&mut self, at: &Node, filter: impl Into<Filter>, index: usize) {
         // SAFETY: as in `send`.
-        unsafe { at.post_recv(filter, &self.iov(index), index as u64) }
+        unsafe { at.post_recv(filter, &[iov(&mut self.0[index])], index as u64) }
     }
 }
 
 fn patterns(count: u64, len: impl Fn(u64) -> usize) -> Buffers {
     Buffers((0..count).map(|id| pattern(id, len(id))).collect())
-}
-
-fn collect(w: &World, at: &Node, count: usize, max: usize) -> Vec<Completion> {
-    let mut done = Vec::new();
-    w.until(|| {
-        assert!(at.poll(&mut done, max) <= max);
-        done.len() >= count
-    });
-    done
 }
 
 fn words(done: &[Completion]) -> Vec<u64> {

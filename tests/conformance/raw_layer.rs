@@ -1,10 +1,13 @@
-//! What only the raw layer has: injecting, cancelling by word, and posting claims and atomics.
+//! What only the raw layer has: user words, injecting, cancelling by word, and posting claims and
+//! atomics.
 
 use verbline::raw::{Completion, INJECT_LIMIT, IoVec};
 
 use crate::prelude::*;
 
 pub const CASES: &[Case] = &[
+    case!(the_raw_layer_returns_each_user_word_once).large(),
+    case!(a_null_pointer_of_length_zero_is_delivered),
     case!(injected_messages_keep_their_place_among_sends),
     case!(an_injected_message_arrives_with_no_further_call),
     case!(injecting_does_not_wait_for_receives),
@@ -14,14 +17,65 @@ pub const CASES: &[Case] = &[
     case!(a_posted_atomic_and_flush_end_in_order),
 ];
 
-fn iov(bytes: &mut [u8]) -> [IoVec; 1] {
-    [IoVec { base: bytes.as_mut_ptr(), len: bytes.len() }]
+pub fn iov(bytes: &mut [u8]) -> IoVec {
+    IoVec { base: bytes.as_mut_ptr(), len: bytes.len() }
+}
+
+/// Polls for at most `max` completions at a time, until there are `count`.
+pub fn collect(w: &World, at: &Node, count: usize, max: usize) -> Vec<Completion> {
+    let mut done = Vec::new();
+    w.until(|| {
+        let before = done.len();
+        if before < count {
+            let added = at.poll(&mut done, max);
+            assert!(added <= max && done.len() == before + added);
+        }
+        done.len() >= count
+    });
+    done
 }
 
 fn next(w: &World, at: &Node) -> Completion {
-    let mut done = Vec::new();
-    w.until(|| !done.is_empty() || at.poll(&mut done, 1) == 1);
-    done.remove(0)
+    collect(w, at, 1, 1).remove(0)
+}
+
+fn the_raw_layer_returns_each_user_word_once(w: &World) {
+    let sizes = [8, 10_000, 200 * KIB, 8, 8];
+    let mut sources: Vec<_> = (0..).zip(sizes).map(|(id, len)| pattern(id, len)).collect();
+    let mut targets = sizes.map(|len| vec![0; len]);
+    let (a, b) = w.pair(Endpoint::builder());
+    for (id, (source, target)) in (0..).zip(sources.iter_mut().zip(&mut targets)) {
+        let (head, tail) = source.split_at_mut(3);
+        // SAFETY: the buffers outlive the endpoints, and are untouched until their completions.
+        unsafe {
+            a.post_send(a.peer(&b), id, &[iov(head), iov(tail)], u64::MAX - 4 + id);
+            b.post_recv(id, &[iov(target)], id);
+        }
+    }
+    for (node, first_word) in [(&b, 0), (&a, u64::MAX - 4)] {
+        let mut done = collect(w, node, 5, 2);
+        done.sort_by_key(|completion| completion.user);
+        let found: Vec<_> =
+            done.into_iter().map(|c| (c.user - first_word, c.result.unwrap().len)).collect();
+        assert_eq!(found, (0..).zip(sizes).collect::<Vec<_>>());
+        assert_eq!(node.poll(&mut Vec::new(), 8), 0);
+    }
+    (0..).zip(&targets).for_each(|(id, target)| check(id, target));
+}
+
+fn a_null_pointer_of_length_zero_is_delivered(w: &World) {
+    let (a, b) = w.pair(Endpoint::builder());
+    let null = [IoVec { base: std::ptr::null_mut(), len: 0 }];
+    for protocol in [Protocol::Eager, Protocol::ZeroCopy] {
+        // SAFETY: no byte is named.
+        unsafe {
+            a.post_send(a.peer(&b), Envelope::new(1).protocol(protocol), &null, 1);
+            b.post_recv(1, &null, 2);
+        }
+        for node in [&a, &b] {
+            assert_eq!(next(w, node).result.unwrap().len, 0);
+        }
+    }
 }
 
 fn inject(w: &World, from: &Node, to: Peer, id: u64, len: usize) {
@@ -84,7 +138,7 @@ fn cancelling_by_word_ends_only_an_unmatched_receive(w: &World) {
     let (a, b) = w.connected(Endpoint::builder());
     for (user, buffer) in (1..).zip(&mut buffers) {
         // SAFETY: the buffers outlive the endpoints, and are untouched until their completions.
-        unsafe { b.post_recv(1, &iov(buffer), user) };
+        unsafe { b.post_recv(1, &[iov(buffer)], user) };
     }
     assert_eq!([b.cancel(3), b.cancel(1), b.cancel(1)], [false, true, false]);
     inject(w, &a, a.peer(&b), 5, 8);
@@ -102,7 +156,7 @@ fn a_claim_is_received_through_the_raw_layer(w: &World) {
         w.until(|| b.probe(1, Some(Duration::ZERO)).unwrap().is_some());
         let claim = b.claim(1, None).unwrap().unwrap();
         // SAFETY: the buffer outlives the endpoints, and is untouched until its completion.
-        unsafe { claim.post_recv(&iov(&mut buffer), id) };
+        unsafe { claim.post_recv(&[iov(&mut buffer)], id) };
         let done = next(w, &b);
         assert_eq!((done.user, done.result.unwrap().len), (id, len));
         check(id, &buffer[..len]);

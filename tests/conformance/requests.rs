@@ -1,13 +1,11 @@
-//! Ways of waiting and of not waiting: timeouts, futures, leaks, the raw layer and threads.
+//! Ways of waiting and of not waiting: timeouts, futures, leaks and threads.
 
 use std::future::Future;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
-use std::{ptr, thread};
-
-use verbline::raw::IoVec;
+use std::thread;
 
 use crate::prelude::*;
 
@@ -19,8 +17,6 @@ pub const CASES: &[Case] = &[
     case!(a_future_dropped_mid_transfer_keeps_its_buffer).large(),
     case!(leaked_requests_do_not_stop_a_close).large(),
     case!(the_progress_thread_moves_data_while_both_owners_compute).large(),
-    case!(the_raw_layer_returns_each_user_word_once).large(),
-    case!(a_null_pointer_of_length_zero_is_delivered),
     case!(threads_share_an_endpoint).large().real(),
     case!(a_blocked_thread_does_not_stall_anothers_send).large().real(),
 ];
@@ -138,61 +134,6 @@ fn the_progress_thread_moves_data_while_both_owners_compute(w: &World) {
     }
     for (id, len, receive) in receives {
         w.expect(receive, id, len);
-    }
-}
-
-fn iov(bytes: &mut [u8]) -> IoVec {
-    IoVec { base: bytes.as_mut_ptr(), len: bytes.len() }
-}
-
-/// Collects `count` raw completions, at most two at a time, in the order of their user words.
-fn collect(w: &World, at: &Node, count: usize) -> Vec<raw::Completion> {
-    let mut done = Vec::new();
-    w.until(|| {
-        let before = done.len();
-        let added = at.poll(&mut done, 2);
-        assert!(added <= 2 && done.len() == before + added);
-        done.len() >= count
-    });
-    done.sort_by_key(|completion| completion.user);
-    done
-}
-
-fn the_raw_layer_returns_each_user_word_once(w: &World) {
-    let sizes = [8, 10_000, 200 * KIB, 8, 8];
-    let mut sources: Vec<_> = (0..).zip(sizes).map(|(id, len)| pattern(id, len)).collect();
-    let mut targets = sizes.map(|len| vec![0; len]);
-    let (a, b) = w.pair(Endpoint::builder());
-    for (id, (source, target)) in (0..).zip(sources.iter_mut().zip(&mut targets)) {
-        let (head, tail) = source.split_at_mut(3);
-        // SAFETY: the buffers outlive the endpoints, and are untouched until their completions.
-        unsafe {
-            a.post_send(a.peer(&b), id, &[iov(head), iov(tail)], u64::MAX - 4 + id);
-            b.post_recv(id, &[iov(target)], id);
-        }
-    }
-    for (node, first_word) in [(&b, 0), (&a, u64::MAX - 4)] {
-        let done = collect(w, node, 5);
-        let found: Vec<_> =
-            done.into_iter().map(|c| (c.user - first_word, c.result.unwrap().len)).collect();
-        assert_eq!(found, (0..).zip(sizes).collect::<Vec<_>>());
-        assert_eq!(node.poll(&mut Vec::new(), 8), 0);
-    }
-    (0..).zip(&targets).for_each(|(id, target)| check(id, target));
-}
-
-fn a_null_pointer_of_length_zero_is_delivered(w: &World) {
-    let (a, b) = w.pair(Endpoint::builder());
-    let null = [IoVec { base: ptr::null_mut(), len: 0 }];
-    for protocol in [Protocol::Eager, Protocol::ZeroCopy] {
-        // SAFETY: no byte is named.
-        unsafe {
-            a.post_send(a.peer(&b), Envelope::new(1).protocol(protocol), &null, 1);
-            b.post_recv(1, &null, 2);
-        }
-        for node in [&a, &b] {
-            assert_eq!(collect(w, node, 1).remove(0).result.unwrap().len, 0);
-        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Corners where a wait could last for ever, or a peer could run the receiver out of memory.
+//! Corners where a wait could last for ever.
 
 use std::pin::Pin;
 use std::sync::mpsc::{self, Sender};
@@ -11,24 +11,9 @@ pub const CASES: &[Case] = &[
     case!(a_notification_does_not_wait_for_room_at_the_receiver),
     case!(a_claim_whose_buffer_is_refused_still_answers_its_sender).large(),
     case!(a_probe_ends_when_its_peer_is_removed).real(),
-    case!(a_goodbye_inside_a_message_fails_its_receive),
-    case!(messages_cannot_be_opened_without_end),
-    case!(replies_cannot_be_asked_for_without_end),
     case!(a_waker_may_drop_the_endpoint).real(),
     case!(a_waker_that_panics_leaves_the_service_running).real(),
 ];
-
-/// The record that starts a message of 1 MiB with tag 1.
-fn start(transfer: u32, answer: bool) -> Vec<u8> {
-    let fields: [&[u8]; 5] = [
-        &[2, answer.into(), 24, 0],
-        &[0; 4],
-        &1u64.to_le_bytes(),
-        &transfer.to_le_bytes(),
-        &MIB.to_le_bytes(),
-    ];
-    fields.concat()
-}
 
 fn a_notification_does_not_wait_for_room_at_the_receiver(w: &World) {
     let (a, b) = w.connected(Endpoint::builder().unexpected_budget(0));
@@ -56,45 +41,6 @@ fn a_probe_ends_when_its_peer_is_removed(w: &World) {
         a.remove_peer(peer).unwrap();
         assert_eq!(ended.recv_timeout(ms(30_000)), Ok(Err(Error::UnknownPeer)));
     });
-}
-
-fn a_goodbye_inside_a_message_fails_its_receive(w: &World) {
-    for receives in [true, false] {
-        let (rogue, b) = w.connected(Endpoint::builder().close_timeout(ms(200)));
-        w.idle(ms(10));
-        let (paused, from) = (testing::pause_service(&b), b.peer(&rogue));
-        testing::send_raw_frame(
-            &rogue,
-            rogue.peer(&b),
-            &[start(0, true), vec![10, 0, 0, 0]].concat(),
-        );
-        b.probe(1, None).unwrap();
-        drop(paused);
-        if receives {
-            assert_eq!(cause(b.recv(1, &mut []), &rogue.address()), PeerError::Closed);
-        }
-        assert_eq!(b.remove_peer(from), Ok(()));
-    }
-}
-
-fn loses_its_connection(w: &World, records: &[u8], rule: &'static str) {
-    let (rogue, b) = w.connected(Endpoint::builder());
-    w.idle(ms(10));
-    let named = b.irecv(Filter::new(9).source(b.peer(&rogue)), Vec::<u8>::new());
-    testing::send_raw_frame(&rogue, rogue.peer(&b), records);
-    assert_eq!(cause(w.wait(named).0, &rogue.address()), PeerError::Violation(rule));
-}
-
-fn messages_cannot_be_opened_without_end(w: &World) {
-    loses_its_connection(
-        w,
-        &[start(0, false), start(1, false)].concat(),
-        "a message inside another's first offer",
-    );
-}
-
-fn replies_cannot_be_asked_for_without_end(w: &World) {
-    loses_its_connection(w, &[14, 0, 0, 0].repeat(65), "more requests than may await a reply");
 }
 
 /// A waker that runs `action` and then reports it.
