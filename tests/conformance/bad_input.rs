@@ -96,7 +96,8 @@ fn each_setting_takes_its_limits_and_nothing_past_them(_: &World) {
 fn a_host_name_that_cannot_resolve_is_named(w: &World) {
     // No name can hold a zero byte, so this fails without asking a name server.
     let error = w.open(Endpoint::builder()).lookup("no\0host", 1).unwrap_err();
-    assert!(matches!(error, Error::UnknownHost { .. }), "{}", one_line(&error));
+    assert!(matches!(error, Error::UnknownHost { .. }), "{error}");
+    assert!(one_line(&error).contains(r"`no\0host`"), "{error}");
 }
 
 fn another_endpoints_handle_is_refused(w: &World) {

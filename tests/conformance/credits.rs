@@ -142,8 +142,9 @@ fn an_acknowledgement_overtakes_queued_data(w: &World) {
     w.finish(backlog);
 }
 
-/// What a sender may have in flight before it hears that the budget is spent: a full window.
-const SLACK: usize = 64 * 4160;
+/// What may come past the budget: the frame that crosses it, the widest window, and one frame that
+/// was packed ahead.
+const SLACK: usize = (1 + 31 + 1) * 4160;
 
 fn flood_a_slow_receiver(w: &World, count: u64, len: usize) {
     const BUDGET: usize = 256 * KIB;
@@ -156,7 +157,7 @@ fn flood_a_slow_receiver(w: &World, count: u64, len: usize) {
         assert!(counters.unexpected_bytes as usize <= BUDGET + SLACK, "{counters}");
         counters.unexpected_messages == count
     });
-    let each = (heap::live_bytes() - before - (BUDGET + SLACK) as isize) / count as isize;
+    let each = (heap::live_bytes() - before - 2 * BUDGET as isize) / count as isize;
     assert!(each < 1000, "each announcement costs {each} bytes");
     for batch in (0..count).step_by(500) {
         let receives: Vec<_> =
