@@ -5,7 +5,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::io::{IoSlice, IoSliceMut};
 
-use libtest_mimic::{Arguments, Trial};
+use libtest_mimic::{Arguments, Completion, Trial};
 use verbline::testing::{Profile, Simulation};
 use verbline::{Atomic, Endpoint, Peer, Permission, RemoteKey, Request, Transport};
 
@@ -132,10 +132,6 @@ fn eager_messages_allocate_nothing(sender: Endpoint, receiver: Endpoint, idle: B
 }
 
 fn main() {
-    let device = std::env::var("RDMA_TEST_DEVICE").ok();
-    if device.is_none() {
-        println!("The verbs test is ignored: RDMA_TEST_DEVICE names no device.");
-    }
     let simulated = Trial::test("sim::eager_messages_allocate_nothing", || {
         let simulation = Simulation::new(1);
         let open = || simulation.open(Profile::Mlx5, Endpoint::builder());
@@ -151,20 +147,14 @@ fn main() {
         eager_messages_allocate_nothing(open()?, open()?, Box::new(std::thread::yield_now));
         Ok(())
     });
-    let ignored = device.is_none();
-    let real = Trial::test("verbs::eager_messages_allocate_nothing", move || {
-        let open = || {
-            Endpoint::builder()
-                .transport(Transport::Verbs)
-                .device(device.as_deref().unwrap())
-                .open()
+    let real = Trial::ignorable_test("verbs::eager_messages_allocate_nothing", || {
+        let Some(device) = std::env::var("RDMA_TEST_DEVICE").ok().filter(|name| !name.is_empty())
+        else {
+            return Ok(Completion::ignored_with("RDMA_TEST_DEVICE names no device"));
         };
+        let open = || Endpoint::builder().transport(Transport::Verbs).device(&device).open();
         eager_messages_allocate_nothing(open()?, open()?, Box::new(std::thread::yield_now));
-        Ok(())
+        Ok(Completion::Completed)
     });
-    libtest_mimic::run(
-        &Arguments::from_args(),
-        vec![simulated, local, real.with_ignored_flag(ignored)],
-    )
-    .exit();
+    libtest_mimic::run(&Arguments::from_args(), vec![simulated, local, real]).exit();
 }
