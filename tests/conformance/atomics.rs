@@ -15,17 +15,6 @@ pub const CASES: &[Case] = &[
     case!(an_adapter_without_atomics_has_the_target_do_them).simulated().on(&[Profile::Mlx5]),
 ];
 
-/// A region of one word, at zero.
-pub fn word(owner: &Endpoint) -> Region {
-    owner.expose(8, Permission::ReadWrite).unwrap()
-}
-
-pub fn value(word: &Region) -> u64 {
-    let mut bytes = [0; 8];
-    word.read(0, &mut bytes).unwrap();
-    u64::from_ne_bytes(bytes)
-}
-
 /// Runs `rule` on an owner and its peers with each setting, and checks who did the atomics.
 fn either_way(w: &World, peers: usize, rule: impl Fn(&[Node], &Region)) {
     for on in [true, false] {

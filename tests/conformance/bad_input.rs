@@ -16,8 +16,6 @@ pub const CASES: &[Case] = &[
     case!(a_version_mismatch_names_both_versions),
     case!(a_reused_port_is_not_mistaken_for_the_peer),
     case!(a_strangers_request_costs_only_that_request).large(),
-    case!(a_malformed_frame_costs_only_its_connection).large(),
-    case!(random_frames_never_harm_another_connection).simulated().seeds(100),
 ];
 
 /// The error's text, which must be one line of the form "cause: cure".
@@ -170,43 +168,4 @@ fn a_strangers_request_costs_only_that_request(w: &World) {
     w.finish([send]);
     assert_eq!(b.counters().connections, 1);
     w.until(|| w.simulation().is_none_or(|sim| sim.resources(sim.host_of(&b)).links == 1));
-}
-
-fn a_malformed_frame_costs_only_its_connection(w: &World) {
-    let (honest, b) = w.connected(Endpoint::builder());
-    let send = honest.isend(honest.peer(&b), 1, pattern(1, MIB));
-    let malformed: [&[u8]; 3] = [&[0xff; 64], &[0xff], &[1]];
-    for (count, records) in (1..).zip(malformed) {
-        let rogue = w.open(Endpoint::builder());
-        w.transfer(&rogue, &b, 8);
-        w.idle(ms(10));
-        let named = b.irecv(Filter::any().source(b.peer(&rogue)), Vec::<u8>::new());
-        testing::send_raw_frame(&rogue, rogue.peer(&b), records);
-        let cause = cause(w.wait(named).0, &rogue.address());
-        assert!(matches!(cause, PeerError::Violation(_)), "{records:?}: {cause:?}");
-        assert_eq!(b.counters().protocol_errors, count);
-    }
-    w.expect(b.irecv(1, vec![0; MIB]), 1, MIB);
-    w.finish([send]);
-}
-
-fn random_frames_never_harm_another_connection(w: &World) {
-    let ((honest, b), rogue) =
-        (w.connected(Endpoint::builder().close_timeout(ms(100))), w.open(Endpoint::builder()));
-    w.transfer(&rogue, &b, 8);
-    // A transfer each way gives the garbage something to name.
-    let ours = b.isend(b.peer(&rogue), 1, pattern(1, 100 * KIB));
-    let others = b.isend(b.peer(&honest), 1, pattern(1, 100 * KIB));
-    w.idle(ms(10));
-    // Small numbers make plausible kinds, lengths and ids.
-    let mut random = fastrand::Rng::with_seed(w.now().as_nanos() as u64);
-    let byte = |random: &mut fastrand::Rng| if random.bool() { 0 } else { random.u8(..12) };
-    let records: Vec<_> = (0..8 * random.usize(1..10)).map(|_| byte(&mut random)).collect();
-    testing::send_raw_frame(&rogue, rogue.peer(&b), &records);
-    w.idle(ms(10));
-    assert!(!others.is_done());
-    testing::crash(rogue.detach());
-    check(1, &w.wait(ours).1);
-    w.expect(honest.irecv(1, vec![0; 100 * KIB]), 1, 100 * KIB);
-    w.finish([others]);
 }

@@ -17,7 +17,6 @@ use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, fork};
 
 use crate::case::is_long_run;
-use crate::one_sided::{filled, round_trip};
 use crate::pages::{ANONYMOUS, Pages, map};
 use crate::prelude::*;
 
@@ -86,7 +85,7 @@ impl<'a> Rig<'a> {
     }
 
     fn finish_raw(&self, count: usize) {
-        let done = crate::raw_layer::collect(self.w, &self.a, count, count);
+        let done = collect(self.w, &self.a, count, count);
         done.into_iter().for_each(|completion| assert!(completion.result.is_ok()));
     }
 

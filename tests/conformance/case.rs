@@ -8,8 +8,8 @@ use libtest_mimic::{Arguments, Completion, Trial};
 use verbline::testing::{Profile, Simulation};
 
 use crate::kernel::{self, Baseline};
-use crate::world::{self, Medium, World};
-use crate::{guest, heap, leaks};
+use crate::world::{Medium, World};
+use crate::{child, guest, heap, leaks};
 
 /// Marks the process that a rule on shared memory has to itself.
 const ALONE: &str = "RDMA_TEST_ALONE";
@@ -126,7 +126,7 @@ impl Case {
             if std::env::var_os(ALONE).is_some() {
                 self.run_on_shm(&World::real(medium, name));
             } else {
-                world::run_again(&name, &[], ALONE)?;
+                child::run_again(&name, &[], ALONE)?;
             }
             Ok(Completion::Completed)
         })

@@ -29,14 +29,7 @@ fn assert_failed(result: Result<Status>, words: &str) {
 
 fn a_removed_device_fails_its_peers_and_no_other(w: &World) {
     if !w.is_child() {
-        let _second_device = guest::Change::make(
-            &[
-                "ip link add second0 up mtu 4200 type dummy",
-                "ip address add 198.51.100.1/24 dev second0",
-                "rdma link add rxe1 type rxe netdev second0",
-            ],
-            &["ip link delete second0"],
-        );
+        let _second_device = guest::Change::make(guest::ADD_RXE1, &["ip link delete second0"]);
         w.run_in_child(&[]);
         // The removal ends once no process has the device open.
         return w.until(|| !kernel::has_device("rxe1"));

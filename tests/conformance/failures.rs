@@ -63,12 +63,6 @@ fn an_address_without_a_route_fails_at_the_deadline(w: &World) {
     assert_eq!(fail_to_reach(w, &address, &w.open(impatient())), PeerError::NoRoute);
 }
 
-#[track_caller]
-fn assert_died(result: Result<Status>, address: &Address) {
-    let cause = cause(result, address);
-    assert!(matches!(cause, PeerError::Disconnected | PeerError::LinkFailed(_)), "{cause:?}");
-}
-
 fn a_crash_fails_every_operation_on_that_peer_and_no_other(w: &World) {
     let ((a, b), c) = (w.connected(Endpoint::builder()), w.open(Endpoint::builder()));
     let (peer, address) = (a.peer(&b), b.address());

@@ -13,7 +13,7 @@ pub const CASES: &[Case] = &[
     case!(one_recording_holds_one_link).simulated(),
     case!(an_empty_key_in_the_environment_is_an_error).local(),
     case!(the_key_is_never_shown).seeds(1),
-    case!(a_key_file_serves_as_the_key_unless_others_can_read_it).on(&[]).seeds(1),
+    case!(a_key_file_serves_as_the_key_unless_others_can_read_it).real(),
 ];
 
 const KEY: &str = "0123456789abcdef-ours";

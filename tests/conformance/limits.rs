@@ -1,5 +1,6 @@
 //! Locked memory: a low limit slows a message down, and one that is too low is named.
 
+use crate::child::limited;
 use crate::prelude::*;
 
 pub const CASES: &[Case] = &[
@@ -9,30 +10,6 @@ pub const CASES: &[Case] = &[
     case!(messages_are_copied_when_nothing_more_can_be_pinned).simulated(),
     case!(pinned_memory_stays_within_max_pinned).hardware(),
 ];
-
-/// A way to open endpoints under a limit. On a device that takes a process of its own, so the
-/// parent gets `None` once its child has passed.
-pub fn limited(w: &World, limit: usize) -> Option<impl Fn() -> Result<Node>> {
-    if w.simulation().is_none() && !w.is_child() {
-        let memlock = format!("--memlock={limit}");
-        // Root pins without limit unless it gives up the capability.
-        let unprivileged = ["setpriv", "--bounding-set=-ipc_lock", "--inh-caps=-ipc_lock"];
-        let is_root =
-            std::os::unix::fs::MetadataExt::uid(&std::fs::metadata("/proc/self").unwrap()) == 0;
-        w.run_in_child(
-            &[&["prlimit", &memlock][..], if is_root { &unprivileged[..] } else { &[] }].concat(),
-        );
-        return None;
-    }
-    Some(move || match w.simulation() {
-        Some(sim) => {
-            let host = w.new_host();
-            sim.limit_locked_memory(host, limit);
-            sim.open_on(host, Endpoint::builder()).map(|endpoint| w.adopt(endpoint))
-        }
-        None => w.try_open(Endpoint::builder()),
-    })
-}
 
 fn a_message_may_exceed_the_locked_memory_limit(w: &World) {
     let Some(open) = limited(w, 8 * MIB) else { return };

@@ -1,4 +1,4 @@
-//! Telling a dead peer from a quiet one, and explaining a wait on a live one.
+//! Telling a dead peer from a quiet one.
 
 use crate::other::{self, Other};
 use crate::prelude::*;
@@ -14,8 +14,6 @@ pub const CASES: &[Case] = &[
     case!(a_cancelled_receive_connects_to_nobody).simulated(),
     case!(a_receives_attempt_that_hangs_does_not_keep_the_peer_out).simulated(),
     case!(a_stopped_process_outlasts_every_deadline_of_a_receive).real(),
-    case!(a_report_says_what_each_peer_is_waited_for),
-    case!(a_stall_is_reported_once_if_the_setting_asks).real(),
 ];
 
 const PEER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -80,8 +78,7 @@ fn a_receive_connects_and_so_learns_of_a_death(w: &World) {
     w.until(|| a.route(peer).is_some() && b.counters().connections == 1);
     assert!(w.now() - start >= ms(600), "it did not leave the peer time to connect");
     testing::crash(b.detach());
-    let cause = cause(w.wait(receive).0, &address);
-    assert!(matches!(cause, PeerError::Disconnected | PeerError::LinkFailed(_)), "{cause:?}");
+    assert_died(w.wait(receive).0, &address);
 }
 
 fn a_receive_from_a_peer_that_is_gone_fails(w: &World) {
@@ -151,43 +148,4 @@ fn a_stopped_process_outlasts_every_deadline_of_a_receive(w: &World) {
     a.send(unconnected, 2, &[]).unwrap();
     receives.into_iter().for_each(|receive| _ = w.expect(receive, 3, 8));
     second.finish();
-}
-
-fn a_report_says_what_each_peer_is_waited_for(w: &World) {
-    let ((a, b), absent) =
-        (w.connected(Endpoint::builder().connect_timeout(ms(3000))), w.vacant_address());
-    let (peer, name) = (a.peer(&b), b.address().name());
-    let sends = [peer, a.add_peer(&absent).unwrap()].map(|to| a.isend(to, 1, pattern(1, MIB)));
-    let _receives = [Filter::new(0x2a).context(7).source(peer), Filter::new(0x50).ignore(0xf)]
-        .map(|filter| a.irecv(filter, Vec::<u8>::new()));
-    w.finish((0..5).map(|tag| b.isend(b.peer(&a), 0x60 + tag, pattern(1, 9))));
-    w.until(|| a.counters().unexpected_messages == 5 && a.report().contains("so far"));
-    let report = a.report();
-    for expected in [
-        &format!("endpoint {}: 4 operations under way, 45 of", a.address().name()),
-        &format!("peer {name}: connected on {}", w.device()),
-        "credits held, a window of",
-        "0 sends queued, 1 transfers out, 0 transfers in",
-        "messages without a receive: 5, oldest first: context 0 tag 0x60, 9 bytes;",
-        "receives without a message: 1, oldest first: context 7 tag 0x2a ignoring 0x0",
-        "any peer\n    receives without a message: 1, oldest first: context 0 tag 0x50 ignoring 0xf",
-        &format!("peer {}: connecting for", absent.name()),
-        "attempts, 1 sends queued\n    so far: peer at",
-    ] {
-        assert!(report.contains(expected), "no `{expected}` in:\n{report}");
-    }
-    w.expect(b.irecv(1, vec![0; MIB]), 1, MIB);
-    assert_eq!(sends.map(|send| w.wait(send).0.is_ok()), [true, false]);
-    assert!(a.report().contains(&format!("peer {}: failed: ", absent.name())));
-}
-
-fn a_stall_is_reported_once_if_the_setting_asks(w: &World) {
-    if w.is_child() {
-        let a = w.open(Endpoint::builder());
-        w.pass(ms(400));
-        return assert!(!a.irecv(0x2a, Vec::<u8>::new()).wait_timeout(ms(1500)));
-    }
-    let said = w.run_in_child(&["VERBLINE_STALL_REPORT=200ms"]);
-    assert_eq!(said.matches("verbline: no operation has ended for 200.0ms").count(), 1, "{said}");
-    assert!(said.contains("context 0 tag 0x2a"), "{said}");
 }

@@ -11,11 +11,14 @@ mod leaks;
 #[path = "../support/pattern.rs"]
 mod pattern;
 
+mod aliased;
 mod case;
+mod child;
 mod heap;
 mod other;
 mod pages;
 mod seccomp;
+mod steps;
 mod warnings;
 mod world;
 
@@ -41,6 +44,7 @@ mod one_sided;
 mod raw_bursts;
 mod raw_layer;
 mod regions;
+mod reports;
 mod requests;
 mod stalls;
 mod tuning;
@@ -56,7 +60,8 @@ mod prelude {
 
     pub(crate) use crate::case::{Case, case};
     pub use crate::pattern::{assert_same, check, cut, pattern};
-    pub use crate::world::{Node, World, cause, ms, reads};
+    pub use crate::steps::*;
+    pub use crate::world::{Node, World};
 
     pub const KIB: usize = 1 << 10;
     pub const MIB: usize = 1 << 20;
@@ -91,6 +96,7 @@ fn main() -> std::process::ExitCode {
         raw_bursts::CASES,
         raw_layer::CASES,
         regions::CASES,
+        reports::CASES,
         requests::CASES,
         stalls::CASES,
         tuning::CASES,

@@ -4,6 +4,8 @@ use crate::other::{self, Other};
 use crate::prelude::*;
 
 pub const CASES: &[Case] = &[
+    case!(a_malformed_frame_costs_only_its_connection).large(),
+    case!(random_frames_never_harm_another_connection).simulated().seeds(100),
     case!(invented_credits_cost_the_connection),
     case!(a_second_acknowledgement_costs_the_connection),
     case!(absurd_lengths_cost_the_connection),
@@ -70,6 +72,45 @@ fn verdict_on(w: &World, frame: &[u8]) -> PeerError {
         assert!(testing::send_without_credit(&rogue, rogue.peer(victim), frame));
         (peer, rogue)
     })
+}
+
+fn a_malformed_frame_costs_only_its_connection(w: &World) {
+    let (honest, b) = w.connected(Endpoint::builder());
+    let send = honest.isend(honest.peer(&b), 1, pattern(1, MIB));
+    let malformed: [&[u8]; 3] = [&[0xff; 64], &[0xff], &[1]];
+    for (count, records) in (1..).zip(malformed) {
+        let rogue = w.open(Endpoint::builder());
+        w.transfer(&rogue, &b, 8);
+        w.idle(ms(10));
+        let named = b.irecv(Filter::any().source(b.peer(&rogue)), Vec::<u8>::new());
+        testing::send_raw_frame(&rogue, rogue.peer(&b), records);
+        let cause = cause(w.wait(named).0, &rogue.address());
+        assert!(matches!(cause, PeerError::Violation(_)), "{records:?}: {cause:?}");
+        assert_eq!(b.counters().protocol_errors, count);
+    }
+    w.expect(b.irecv(1, vec![0; MIB]), 1, MIB);
+    w.finish([send]);
+}
+
+fn random_frames_never_harm_another_connection(w: &World) {
+    let ((honest, b), rogue) =
+        (w.connected(Endpoint::builder().close_timeout(ms(100))), w.open(Endpoint::builder()));
+    w.transfer(&rogue, &b, 8);
+    // A transfer each way gives the garbage something to name.
+    let ours = b.isend(b.peer(&rogue), 1, pattern(1, 100 * KIB));
+    let others = b.isend(b.peer(&honest), 1, pattern(1, 100 * KIB));
+    w.idle(ms(10));
+    // Small numbers make plausible kinds, lengths and ids.
+    let mut random = fastrand::Rng::with_seed(w.now().as_nanos() as u64);
+    let byte = |random: &mut fastrand::Rng| if random.bool() { 0 } else { random.u8(..12) };
+    let records: Vec<_> = (0..8 * random.usize(1..10)).map(|_| byte(&mut random)).collect();
+    testing::send_raw_frame(&rogue, rogue.peer(&b), &records);
+    w.idle(ms(10));
+    assert!(!others.is_done());
+    testing::crash(rogue.detach());
+    check(1, &w.wait(ours).1);
+    w.expect(honest.irecv(1, vec![0; 100 * KIB]), 1, 100 * KIB);
+    w.finish([others]);
 }
 
 fn invented_credits_cost_the_connection(w: &World) {
@@ -140,24 +181,15 @@ fn a_goodbye_inside_a_message_fails_its_receive(w: &World) {
     }
 }
 
-fn loses_its_connection(w: &World, records: &[u8], rule: &'static str) {
-    let (rogue, b) = w.connected(Endpoint::builder());
-    w.idle(ms(10));
-    let named = b.irecv(Filter::new(9).source(b.peer(&rogue)), Vec::<u8>::new());
-    testing::send_raw_frame(&rogue, rogue.peer(&b), records);
-    assert_eq!(cause(w.wait(named).0, &rogue.address()), PeerError::Violation(rule));
-}
-
 fn messages_cannot_be_opened_without_end(w: &World) {
-    loses_its_connection(
-        w,
-        &[start(0, 1 << 20, false), start(1, 1 << 20, false)].concat(),
-        "a message inside another's first offer",
-    );
+    let frame = [HEADER.to_vec(), start(0, 1 << 20, false), start(1, 1 << 20, false)].concat();
+    let rule = "a message inside another's first offer";
+    assert_eq!(verdict_on(w, &frame), PeerError::Violation(rule));
 }
 
 fn replies_cannot_be_asked_for_without_end(w: &World) {
-    loses_its_connection(w, &record(14, 0, &[]).repeat(65), "more requests than may await a reply");
+    let frame = [HEADER.to_vec(), record(14, 0, &[]).repeat(65)].concat();
+    assert_eq!(verdict_on(w, &frame), PeerError::Violation("more requests than may await a reply"));
 }
 
 fn payload_past_the_budget_costs_the_connection(w: &World) {

@@ -3,7 +3,6 @@
 use verbline::raw::IoVec;
 
 use crate::prelude::*;
-use crate::raw_layer::{collect, iov};
 
 pub const CASES: &[Case] = &[
     case!(puts_and_gets_of_every_size_touch_only_their_bytes).seeds(1),
@@ -24,31 +23,6 @@ pub const CASES: &[Case] = &[
     case!(a_counter_counts_each_end_once),
     case!(raw_accesses_reach_the_callers_own_memory),
 ];
-
-/// A writable region that holds message `id`.
-pub fn filled(owner: &Endpoint, id: u64, len: usize) -> (Region, RemoteKey) {
-    let region = owner.expose(len, Permission::ReadWrite).unwrap();
-    region.write(0, &pattern(id, len)).unwrap();
-    let key = region.key();
-    (region, key)
-}
-
-pub fn contents(region: &Region) -> Vec<u8> {
-    let mut bytes = vec![0; region.len()];
-    region.read(0, &mut bytes).unwrap();
-    bytes
-}
-
-/// Puts message `id` over the whole region, and gets it back.
-#[track_caller]
-pub fn round_trip(w: &World, from: &Endpoint, peer: Peer, region: &Region, id: u64) {
-    let (key, len) = (region.key(), region.len());
-    let put = from.iput(peer, key.at(0), pattern(id, len));
-    w.finish([from.iflush(peer)]);
-    w.finish([put]);
-    check(id, &contents(region));
-    w.expect(from.iget(peer, key.at(0), vec![0; len]), id, len);
-}
 
 fn puts_and_gets_of_every_size_touch_only_their_bytes(w: &World) {
     let (a, b) = w.pair(Endpoint::builder());
@@ -144,7 +118,7 @@ fn accesses_stay_within_max_pinned(w: &World) {
 }
 
 fn an_access_may_exceed_the_locked_memory_left(w: &World) {
-    let Some(open) = crate::limits::limited(w, 8 * MIB) else { return };
+    let Some(open) = crate::child::limited(w, 8 * MIB) else { return };
     let a = open().unwrap();
     let b = open().unwrap();
     let refusal = b.expose(9 * MIB, Permission::ReadWrite).unwrap_err();
@@ -213,7 +187,7 @@ fn an_endpoint_can_access_its_own_region(w: &World) {
 
 fn one_key_serves_every_adapter(w: &World) {
     let Some([owner, first, second]) = w.on_two_networks() else { return };
-    let ((region, _), word) = (filled(&owner, 0, 100 * KIB), crate::atomics::word(&owner));
+    let ((region, _), word) = (filled(&owner, 0, 100 * KIB), word(&owner));
     let devices = [(0, &first), (1, &second)].map(|(turn, node)| {
         w.transfer(&owner, node, 0);
         round_trip(w, node, node.peer(&owner), &region, turn + 1);

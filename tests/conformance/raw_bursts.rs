@@ -3,7 +3,6 @@
 use verbline::raw::Completion;
 
 use crate::prelude::*;
-use crate::raw_layer::{collect, iov};
 
 pub const CASES: &[Case] = &[
     case!(a_burst_keeps_its_order_among_other_sends),

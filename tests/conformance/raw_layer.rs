@@ -17,24 +17,6 @@ pub const CASES: &[Case] = &[
     case!(a_posted_atomic_and_flush_end_in_order),
 ];
 
-pub fn iov(bytes: &mut [u8]) -> IoVec {
-    IoVec { base: bytes.as_mut_ptr(), len: bytes.len() }
-}
-
-/// Polls for at most `max` completions at a time, until there are `count`.
-pub fn collect(w: &World, at: &Node, count: usize, max: usize) -> Vec<Completion> {
-    let mut done = Vec::new();
-    w.until(|| {
-        let before = done.len();
-        if before < count {
-            let added = at.poll(&mut done, max);
-            assert!(added <= max && done.len() == before + added);
-        }
-        done.len() >= count
-    });
-    done
-}
-
 fn next(w: &World, at: &Node) -> Completion {
     collect(w, at, 1, 1).remove(0)
 }
@@ -166,7 +148,7 @@ fn a_claim_is_received_through_the_raw_layer(w: &World) {
 
 fn a_posted_atomic_and_flush_end_in_order(w: &World) {
     let (a, b) = w.pair(Endpoint::builder());
-    let (peer, word) = (a.peer(&b), crate::atomics::word(&b));
+    let (peer, word) = (a.peer(&b), word(&b));
     a.post_atomic(peer, word.key().at(0), Atomic::FetchAdd(5), 1);
     a.post_atomic(peer, word.key().at(0), Atomic::CompareSwap { expected: 5, new: 9 }, 2);
     a.post_flush(peer, 3);

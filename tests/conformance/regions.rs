@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use verbline::raw::IoVec;
 
-use crate::one_sided::{contents, filled, round_trip};
 use crate::prelude::*;
 
 pub const CASES: &[Case] = &[
@@ -268,8 +267,7 @@ fn leaked_regions_and_accesses_do_not_stop_a_close(w: &World) {
 fn a_close_finishes_the_accesses_under_way(w: &World) {
     for open in [World::pair, World::connected] {
         let (a, b) = open(w, Endpoint::builder());
-        let (peer, (region, key), word) =
-            (a.peer(&b), filled(&b, 0, MIB), crate::atomics::word(&b));
+        let (peer, (region, key), word) = (a.peer(&b), filled(&b, 0, MIB), word(&b));
         let put = a.iput(peer, key.at(0).notify(4), pattern(1, MIB));
         let get = a.iget(peer, key.at(0), vec![0; MIB]);
         let add = a.iatomic(peer, word.key().at(0), ADD);

@@ -1,14 +1,11 @@
-//! Waiting from an event loop or an executor, the cost of an idle wait, and what reaches stderr.
+//! Waiting from an event loop or an executor, and the cost of an idle wait.
 
-use std::pin::pin;
 use std::sync::{Arc, mpsc};
-use std::task::{Context, Poll, Wake, Waker};
 use std::{fs, thread};
 
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::resource::{UsageWho, getrusage};
 
-use crate::one_sided::filled;
 use crate::prelude::*;
 
 pub const CASES: &[Case] = &[
@@ -18,8 +15,6 @@ pub const CASES: &[Case] = &[
     case!(requests_are_futures_on_an_executor_that_only_parks).large().real(),
     case!(wait_any_takes_the_requests_of_several_endpoints),
     case!(an_idle_wait_sleeps_until_its_message_comes).real(),
-    case!(stats_are_one_line_at_close).real(),
-    case!(an_unknown_variable_is_named_with_the_nearest_setting).real(),
 ];
 
 struct EventLoop(Epoll);
@@ -138,21 +133,6 @@ fn requests_are_futures_on_tokio(w: &World) {
     assert_eq!((a.counters().messages_received, a.counters().gets), (9, 9));
 }
 
-/// Polls `future` only when it has been woken.
-pub fn block_on(future: impl Future<Output = ()>) {
-    struct Bell(mpsc::Sender<()>);
-    impl Wake for Bell {
-        fn wake(self: Arc<Self>) {
-            let _ = self.0.send(());
-        }
-    }
-    let (bell, rung) = mpsc::channel();
-    let (waker, mut future) = (Waker::from(Arc::new(Bell(bell))), pin!(future));
-    while future.as_mut().poll(&mut Context::from_waker(&waker)) == Poll::Pending {
-        rung.recv_timeout(ms(45_000)).expect("a wake-up was lost");
-    }
-}
-
 fn requests_are_futures_on_an_executor_that_only_parks(w: &World) {
     let [a, b] = [(); 2].map(|()| Arc::new(w.open(Endpoint::builder()).detach()));
     let (peer, (_region, key)) = (a.add_peer(&b.address()).unwrap(), filled(&b, 9, SIZES[2]));
@@ -209,29 +189,4 @@ fn an_idle_wait_sleeps_until_its_message_comes(w: &World) {
         assert!(woken as u128 <= 3 * ticks, "{woken} wake-ups in {ticks} ticks");
         assert!(waiter.join().unwrap());
     });
-}
-
-fn stats_are_one_line_at_close(w: &World) {
-    if w.is_child() {
-        let (a, b) = (w.open(Endpoint::builder()), w.open(Endpoint::builder().stats(false)));
-        return w.burst(&a, &b, 3, 100);
-    }
-    assert!(!w.run_in_child(&[]).contains("verbline stats:"));
-    let said = w.run_in_child(&["VERBLINE_STATS=1"]);
-    let lines: Vec<_> = said.lines().filter_map(|l| l.strip_prefix("verbline stats: ")).collect();
-    let [line] = lines[..] else { panic!("expected one line of counters in:\n{said}") };
-    let pairs: Vec<_> = line.split(' ').map(|pair| pair.split_once('=').unwrap()).collect();
-    assert!(pairs.iter().map(|pair| pair.0).eq(Counters::default().iter().map(|pair| pair.0)));
-    assert!(pairs.contains(&("messages_sent", "3")) && pairs.contains(&("bytes_sent", "300")));
-}
-
-fn an_unknown_variable_is_named_with_the_nearest_setting(w: &World) {
-    if w.is_child() {
-        let settings = w.open(Endpoint::builder()).settings();
-        return assert!(settings.contains(&("max_credits", "9".into())));
-    }
-    let said = w.run_in_child(&["VERBLINE_EGAER_LIMIT=1", "VERBLINE_MAX_CREDITS=9"]);
-    let warnings: Vec<_> = said.lines().filter(|line| line.starts_with("verbline: ")).collect();
-    let [warning] = warnings[..] else { panic!("expected one warning in:\n{said}") };
-    assert!(warning.contains("VERBLINE_EGAER_LIMIT") && warning.contains("VERBLINE_EAGER_LIMIT"));
 }

@@ -4,10 +4,8 @@
 //! progress. While it blocks in one endpoint, the others have only their service threads.
 
 use std::cell::{Cell, RefCell};
-use std::fmt::Debug;
 use std::net::SocketAddr;
 use std::ops::Deref;
-use std::process::Command;
 use std::rc::{Rc, Weak};
 use std::thread;
 use std::time::Instant;
@@ -15,40 +13,6 @@ use std::time::Instant;
 use verbline::testing::{Host, Simulation};
 
 use crate::prelude::*;
-
-/// Marks a process that [`World::run_in_child`] started.
-const CHILD: &str = "RDMA_TEST_CHILD";
-
-pub fn ms(milliseconds: u64) -> Duration {
-    Duration::from_millis(milliseconds)
-}
-
-/// What went wrong with `peer`, whom the error must name.
-#[track_caller]
-pub fn cause<T: Debug>(result: Result<T>, peer: &Address) -> PeerError {
-    match result {
-        Err(Error::Peer { name, cause, .. }) if name == Some(peer.name()) => cause,
-        other => panic!("expected an error that names {peer}, found {other:?}"),
-    }
-}
-
-/// The reads of a peer's memory so far, on any transport.
-pub fn reads(endpoint: &Endpoint) -> u64 {
-    let counters = endpoint.counters();
-    counters.rdma_reads + counters.shm_reads
-}
-
-/// Runs `test` in a new process, behind `wrapper` and with `marker` set. Returns what it printed.
-pub fn run_again(test: &str, wrapper: &[&str], marker: &str) -> Result<String, String> {
-    let mut command = Command::new("env");
-    command.args(wrapper).arg(std::env::current_exe().unwrap()).args(["--exact", test]);
-    let output = command.env(marker, "1").output().unwrap();
-    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    match output.status.success() && said.contains(" 1 passed") {
-        true => Ok(said),
-        false => Err(format!("the child failed ({}):\n{said}", output.status)),
-    }
-}
 
 /// What carries a real world's traffic.
 #[derive(Clone, PartialEq)]
@@ -348,67 +312,6 @@ impl World {
             format!("\n{}:{counters}", endpoint.address().name())
         });
         format!("the wait did not end{}", lines.collect::<String>())
-    }
-
-    #[track_caller]
-    pub fn wait<B: Send + 'static>(&self, request: Request<B>) -> (Result<Status>, B) {
-        self.until(|| request.is_done());
-        request.wait()
-    }
-
-    /// Waits for requests that must all succeed.
-    #[track_caller]
-    pub fn finish<B: Send + 'static>(&self, requests: impl IntoIterator<Item = Request<B>>) {
-        for request in requests {
-            self.wait(request).0.unwrap();
-        }
-    }
-
-    /// Waits for a receive that must get the first `len` bytes of message `id`.
-    #[track_caller]
-    pub fn expect(&self, receive: Request<Vec<u8>>, id: u64, len: usize) -> Status {
-        let (status, buffer) = self.wait(receive);
-        let status = status.unwrap();
-        assert_eq!(status.len, len, "message {id} has the wrong length");
-        check(id, &buffer[..len]);
-        status
-    }
-
-    /// Sends one checked message.
-    #[track_caller]
-    pub fn transfer(&self, from: &Node, to: &Node, len: usize) {
-        const TAG: u64 = 0x7e57;
-        let id = from.counters().messages_sent;
-        let receive = to.irecv(TAG, vec![0; len]);
-        let send = from.isend(from.peer(to), TAG, pattern(id, len));
-        self.finish([send]);
-        let status = self.expect(receive, id, len);
-        assert_eq!(to.peer_address(status.source).unwrap().name(), from.address().name());
-    }
-
-    /// Sends `count` checked messages as one burst, to receives that are all posted.
-    #[track_caller]
-    pub fn burst(&self, from: &Node, to: &Node, count: u64, len: usize) {
-        const TAG: u64 = 0xb0057;
-        let peer = from.peer(to);
-        let receives: Vec<_> = (0..count).map(|_| to.irecv(TAG, vec![0; len])).collect();
-        let messages: Vec<_> = (0..count).map(|id| pattern(id, len)).collect();
-        let sends: Vec<_> =
-            messages.into_iter().map(|bytes| from.isend(peer, TAG, bytes)).collect();
-        self.finish(sends);
-        for (id, receive) in (0..).zip(receives) {
-            self.expect(receive, id, len);
-        }
-    }
-
-    pub fn is_child(&self) -> bool {
-        std::env::var_os(CHILD).is_some()
-    }
-
-    /// Runs this test again in a process of its own, behind `wrapper`, for a rule that changes
-    /// what a process cannot change back. Returns what it printed.
-    pub fn run_in_child(&self, wrapper: &[&str]) -> String {
-        run_again(self.test(), wrapper, CHILD).unwrap_or_else(|error| panic!("{error}"))
     }
 
     /// The running test's name.

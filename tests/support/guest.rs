@@ -52,17 +52,17 @@ impl Drop for Change {
     }
 }
 
-/// Adds `rxe1`, at 198.51.100.1. librdmacm never closes a device, and one that is open cannot be
-/// deleted, so only a child process may use it.
+/// Makes a second device, at 198.51.100.1.
+pub const ADD_RXE1: &[&str] = &[
+    "ip link add second0 up mtu 4200 type dummy",
+    "ip address add 198.51.100.1/24 dev second0",
+    "rdma link add rxe1 type rxe netdev second0",
+];
+
+/// librdmacm never closes a device, and one that is open cannot be deleted, so only a child process
+/// may use this one.
 pub fn second_device() -> Change {
-    Change::make(
-        &[
-            "ip link add second0 up mtu 4200 type dummy",
-            "ip address add 198.51.100.1/24 dev second0",
-            "rdma link add rxe1 type rxe netdev second0",
-        ],
-        &["rdma link delete rxe1", "ip link delete second0"],
-    )
+    Change::make(ADD_RXE1, &["rdma link delete rxe1", "ip link delete second0"])
 }
 
 /// Starts a command that may outlive this process.

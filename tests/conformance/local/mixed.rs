@@ -2,8 +2,6 @@
 
 use std::thread;
 
-use crate::atomics::{value, word};
-use crate::one_sided::{filled, round_trip};
 use crate::prelude::*;
 
 pub const CASES: &[Case] = &[

@@ -8,11 +8,9 @@ use std::time::Instant;
 use nix::libc;
 use nix::poll::{PollFd, PollFlags, poll};
 
-use crate::one_sided::filled;
 use crate::other::{self, ECHO, Other};
 use crate::prelude::*;
 use crate::seccomp;
-use crate::waiting::block_on;
 
 pub const CASES: &[Case] = &[
     case!(small_messages_make_no_system_call).local(),
