@@ -6,6 +6,7 @@ use crate::prelude::*;
 
 pub const CASES: &[Case] = &[
     case!(a_burst_keeps_its_order_among_other_sends),
+    case!(held_sends_that_miss_a_frame_are_not_overtaken).simulated(),
     case!(polls_with_little_room_return_each_completion_once),
     case!(posted_receives_take_long_short_and_disordered_messages),
     case!(held_sends_fail_with_their_peer).simulated(),
@@ -41,20 +42,39 @@ fn a_burst_keeps_its_order_among_other_sends(w: &World) {
     let mut buffers = patterns(330, len);
     let (a, b) = w.connected(Endpoint::builder().max_credits(4));
     let (peer, mut requests) = (a.peer(&b), Vec::new());
-    for id in 0..330 {
-        let envelope = Envelope::new(1).data(id);
-        match id % 3 {
-            0 => requests.push(a.isend(peer, envelope, pattern(id, len(id)))),
-            _ => buffers.send(&a, peer, envelope, id as usize),
+    // Once one send has queued, all do. So each burst runs out of credits at another size.
+    for burst in (0..330).step_by(15).map(|first| first..first + 15) {
+        for id in burst.clone() {
+            let envelope = Envelope::new(1).data(id);
+            match id % 3 {
+                0 => requests.push(a.isend(peer, envelope, pattern(id, len(id)))),
+                _ => buffers.send(&a, peer, envelope, id as usize),
+            }
         }
-    }
-    for id in 0..330 {
-        assert_eq!(w.expect(b.irecv(1, vec![0; 40 * KIB]), id, len(id)).data, Some(id));
+        for id in burst {
+            assert_eq!(w.expect(b.irecv(1, vec![0; 40 * KIB]), id, len(id)).data, Some(id));
+        }
     }
     w.finish(requests);
     for Completion { user, result, .. } in collect(w, &a, 220, usize::MAX) {
         assert_eq!(result.map(|status| (status.data, status.len)), Ok((Some(user), len(user))));
     }
+}
+
+/// An acknowledgement goes first in its frame, which then has room for a later send and not for
+/// those that are held.
+fn held_sends_that_miss_a_frame_are_not_overtaken(w: &World) {
+    // Four of these fill a frame.
+    const LEN: usize = 1007;
+    let mut buffers = patterns(40, |_| LEN);
+    let (a, b) = w.connected(Endpoint::builder().max_credits(4));
+    let question = b.isend(b.peer(&a), Envelope::new(2).synchronous(), pattern(99, 8));
+    w.idle(ms(5));
+    (0..40).for_each(|index| buffers.send(&a, a.peer(&b), 1, index));
+    w.expect(a.irecv(2, vec![0; 8]), 99, 8);
+    (0..40).for_each(|id| _ = w.expect(b.irecv(1, vec![0; LEN]), id, LEN));
+    assert_eq!(words(&collect(w, &a, 40, usize::MAX)), Vec::from_iter(0..40));
+    w.finish([question]);
 }
 
 fn polls_with_little_room_return_each_completion_once(w: &World) {
