@@ -4,6 +4,8 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
 # shellcheck disable=SC2034 # Read by the scripts that source this file.
 cache=${RXE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/verbline}
+# shellcheck disable=SC2034 # Likewise. Cargo documents the crate again whenever these flags change.
+strict_rustdoc="${RUSTDOCFLAGS:-} -D warnings"
 # An ordinary user's path lacks depmod and rdma, and a new rustup's until the next login.
 PATH=$PATH:/usr/sbin:/sbin:${CARGO_HOME:-$HOME/.cargo}/bin
 
@@ -56,9 +58,11 @@ need_packages() {
     || die "apt-get could not install ${missing[*]}: mend the error above, or install them by hand"
 }
 
+oldest_rust() { sed -n 's/^rust-version = "\(.*\)"/\1/p' "$root/Cargo.toml"; }
+
 need_cargo() {
   local needed found
-  needed=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' "$root/Cargo.toml")
+  needed=$(oldest_rust)
   found=$(cargo --version 2> /dev/null | cut -d ' ' -f 2) \
     || die "cargo is missing: install Rust $needed or later with rustup, then try again"
   printf '%s\n' "$needed" "$found" | sort --version-sort --check=quiet \
