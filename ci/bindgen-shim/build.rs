@@ -4,19 +4,20 @@
 //! for a missing pkg-config and panics without libclang. The target's libraries are left to that
 //! script, since this one is built for the host.
 
-use std::process::Command;
+use std::process::{Command, ExitCode};
 
-fn main() {
+fn main() -> ExitCode {
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rerun-if-env-changed=LIBCLANG_PATH");
     println!("cargo::rerun-if-env-changed=PKG_CONFIG");
     if !has_pkg_config() {
-        lack("pkg-config", "pkg-config", "pkgconf-pkg-config");
+        return lack("pkg-config", "pkg-config", "pkgconf-pkg-config");
     }
     if let Err(cause) = clang_sys::load() {
-        println!("cargo::warning={}", cause.replace('\n', " "));
-        lack("libclang", "libclang-dev", "clang-devel");
+        eprintln!("{cause}");
+        return lack("libclang", "libclang-dev", "clang-devel");
     }
+    ExitCode::SUCCESS
 }
 
 /// Tries the same programs as the `pkg-config` crate.
@@ -28,8 +29,9 @@ fn has_pkg_config() -> bool {
     }
 }
 
-fn lack(what: &str, debian: &str, fedora: &str) {
-    println!(
-        "cargo::error=Verbline needs {what}: install {debian} (Debian, Ubuntu) or {fedora} (Fedora, RHEL)"
+fn lack(what: &str, debian: &str, fedora: &str) -> ExitCode {
+    eprintln!(
+        "Verbline needs {what}: install {debian} (Debian, Ubuntu) or {fedora} (Fedora, RHEL)"
     );
+    ExitCode::FAILURE
 }
