@@ -17,7 +17,6 @@ use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, fork};
 
 use crate::case::is_long_run;
-use crate::one_sided::{filled, round_trip};
 use crate::pages::{ANONYMOUS, Pages, map};
 use crate::prelude::*;
 
@@ -86,8 +85,7 @@ impl<'a> Rig<'a> {
     }
 
     fn finish_raw(&self, count: usize) {
-        let mut done = Vec::new();
-        self.w.until(|| self.a.poll(&mut done, count) > 0 && done.len() == count);
+        let done = collect(self.w, &self.a, count, count);
         done.into_iter().for_each(|completion| assert!(completion.result.is_ok()));
     }
 

@@ -24,31 +24,6 @@ pub const CASES: &[Case] = &[
     case!(raw_accesses_reach_the_callers_own_memory),
 ];
 
-/// A writable region that holds message `id`.
-pub fn filled(owner: &Endpoint, id: u64, len: usize) -> (Region, RemoteKey) {
-    let region = owner.expose(len, Permission::ReadWrite).unwrap();
-    region.write(0, &pattern(id, len)).unwrap();
-    let key = region.key();
-    (region, key)
-}
-
-pub fn contents(region: &Region) -> Vec<u8> {
-    let mut bytes = vec![0; region.len()];
-    region.read(0, &mut bytes).unwrap();
-    bytes
-}
-
-/// Puts message `id` over the whole region, and gets it back.
-#[track_caller]
-pub fn round_trip(w: &World, from: &Endpoint, peer: Peer, region: &Region, id: u64) {
-    let (key, len) = (region.key(), region.len());
-    let put = from.iput(peer, key.at(0), pattern(id, len));
-    w.finish([from.iflush(peer)]);
-    w.finish([put]);
-    check(id, &contents(region));
-    w.expect(from.iget(peer, key.at(0), vec![0; len]), id, len);
-}
-
 fn puts_and_gets_of_every_size_touch_only_their_bytes(w: &World) {
     let (a, b) = w.pair(Endpoint::builder());
     let sizes = [0, 1, 8, 220, 221, 4095, 4096, 4097, 32 * KIB, MIB, 3 * MIB + 1];
@@ -143,7 +118,7 @@ fn accesses_stay_within_max_pinned(w: &World) {
 }
 
 fn an_access_may_exceed_the_locked_memory_left(w: &World) {
-    let Some(open) = crate::limits::limited(w, 8 * MIB) else { return };
+    let Some(open) = crate::child::limited(w, 8 * MIB) else { return };
     let a = open().unwrap();
     let b = open().unwrap();
     let refusal = b.expose(9 * MIB, Permission::ReadWrite).unwrap_err();
@@ -212,7 +187,7 @@ fn an_endpoint_can_access_its_own_region(w: &World) {
 
 fn one_key_serves_every_adapter(w: &World) {
     let Some([owner, first, second]) = w.on_two_networks() else { return };
-    let ((region, _), word) = (filled(&owner, 0, 100 * KIB), crate::atomics::word(&owner));
+    let ((region, _), word) = (filled(&owner, 0, 100 * KIB), word(&owner));
     let devices = [(0, &first), (1, &second)].map(|(turn, node)| {
         w.transfer(&owner, node, 0);
         round_trip(w, node, node.peer(&owner), &region, turn + 1);
@@ -297,7 +272,6 @@ fn a_counter_counts_each_end_once(w: &World) {
 
 fn raw_accesses_reach_the_callers_own_memory(w: &World) {
     const LEN: usize = 100_000;
-    let iov = |bytes: &mut [u8]| IoVec { base: bytes.as_mut_ptr(), len: bytes.len() };
     let (mut memory, mut source, mut found) = (vec![0; LEN + 2], pattern(1, LEN), vec![0; LEN]);
     let (a, b) = w.pair(Endpoint::builder());
     // SAFETY: the memory outlives the region, and is untouched until that is dropped.
@@ -309,8 +283,7 @@ fn raw_accesses_reach_the_callers_own_memory(w: &World) {
         a.post_get(peer, key.at(0), &[iov(&mut found)], 2);
         a.post_put(peer, key.at(0), &[IoVec { base: std::ptr::null_mut(), len: 1 }], 3);
     }
-    let mut done = Vec::new();
-    w.until(|| a.poll(&mut done, 8) > 0 && done.len() == 3);
+    let done = collect(w, &a, 3, 8);
     let ends: Vec<_> = done.into_iter().map(|c| (c.user, c.result.ok().map(|s| s.len))).collect();
     assert_eq!(ends, [(3, None), (1, Some(LEN)), (2, Some(LEN))]);
     drop(region);
