@@ -177,7 +177,7 @@ pub enum PeerError {
     LinkFailed(&'static str),
     /// The peer's adapter refused an access, which ends a connection.
     #[error(
-        "refused access to its memory, which ended the connection: stop using keys that it has revoked, and add it again"
+        "refused access to its memory, which ended the connection: unless its process has died, stop using keys that it has revoked, and add it again"
     )]
     AccessRefused,
     /// The peer broke the protocol and lost its connection.

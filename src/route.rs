@@ -1,13 +1,13 @@
 //! How a connected peer is reached.
 
-use crate::settings::Exposure;
+use crate::settings::{Exposure, Transport};
 
 /// The path to a peer, from [`Endpoint::route`](crate::Endpoint::route).
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Route {
-    /// The kind of device: `"verbs"` or `"shm"`.
-    pub transport: &'static str,
+    /// The kind of device: never [`Transport::Auto`].
+    pub transport: Transport,
     /// The device's name, such as `mlx5_0` or `rxe0`, or else `shm`.
     pub device: String,
     /// How large messages are exposed to the peer. Never [`Exposure::Auto`], and `None` on shared memory.

@@ -1,4 +1,4 @@
-//! Model checking and fuzzing, both on the real protocol code. `docs/testing.md` describes them.
+//! Model checking and fuzzing, both on the real protocol code. `docs/models.md` describes them.
 
 pub mod fuzzing;
 #[cfg(test)]

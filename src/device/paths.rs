@@ -113,8 +113,9 @@ impl Paths {
     }
 
     /// The transports that are open.
-    pub fn transports(&self) -> Vec<&'static str> {
-        self.fabric.iter().map(|_| "verbs").chain(self.shm.iter().map(|_| "shm")).collect()
+    pub fn transports(&self) -> Vec<Transport> {
+        let verbs = self.fabric.iter().map(|_| Transport::Verbs);
+        verbs.chain(self.shm.iter().map(|_| Transport::Shm)).collect()
     }
 }
 

@@ -35,7 +35,7 @@ use crate::counters::Counters;
 use crate::device::{Listening, Paths};
 use crate::error::{DeviceError, Result};
 use crate::protocol::Core;
-use crate::settings::{Builder, Settings};
+use crate::settings::{Builder, Settings, Transport};
 
 /// One process's door to the fabric. It listens from the start, and connects when it has to.
 ///
@@ -99,8 +99,8 @@ impl Endpoint {
         self.shared.lock().core.address().clone()
     }
 
-    /// The transports that it has open: `"verbs"`, `"shm"` or both.
-    pub fn transports(&self) -> Vec<&'static str> {
+    /// The transports that it has open: [`Transport::Verbs`], [`Transport::Shm`] or both.
+    pub fn transports(&self) -> Vec<Transport> {
         self.shared.lock().core.device.transports()
     }
 

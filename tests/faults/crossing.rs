@@ -8,7 +8,7 @@ use verbline::{Address, Counters, Filter, Name};
 use crate::network::{self, until};
 use crate::pattern::{check, pattern};
 use crate::traffic::{Traffic, wait};
-use crate::{PATIENCE, Side};
+use crate::{PATIENCE, Side, guest};
 
 /// The endpoints on side 1 and on side 2. Each connects to all of the other side's.
 const ENDPOINTS: [u16; 2] = [10, 20];
@@ -110,8 +110,9 @@ pub fn the_losers_late_request_leaves_the_winner_connected(side: &Side) {
     endpoint.close().unwrap();
 }
 
+/// The kernel drops such a request without a word, and the sender's repeats it some seconds later.
 pub fn requests_past_the_backlog_are_retried(side: &Side) {
-    const RANKS: u32 = 20;
+    const RANKS: u32 = 6;
     const BACKLOG: &str = "/proc/sys/net/rdma_ucm/max_backlog";
     let root = Name::new(1, 0);
     if side.number == 1 {
@@ -120,8 +121,12 @@ pub fn requests_past_the_backlog_are_retried(side: &Side) {
         let endpoint = Side::builder().name(root).port(side.port).open().unwrap();
         std::fs::write(BACKLOG, usual).unwrap();
         let paused = verbline::testing::pause_service(&endpoint);
+        let before = side.network.count("rcvd_pkts");
         side.board.meet("open");
-        side.board.wait("refused");
+        until("all have asked", || side.network.count("rcvd_pkts") - before >= RANKS.into());
+        let ids = guest::command("rdma resource show cm_id").output().unwrap().stdout;
+        let held = String::from_utf8_lossy(&ids).matches("state CONNECT").count();
+        assert!(held < RANKS as usize, "the backlog took all {held} requests");
         drop(paused);
         for rank in (1..=RANKS).map(u64::from) {
             let (status, bytes) = wait(&endpoint, endpoint.irecv(rank, vec![0u8; 100]));
@@ -139,10 +144,6 @@ pub fn requests_past_the_backlog_are_retried(side: &Side) {
         .zip(&ranks)
         .map(|(id, rank)| rank.isend(rank.add_peer(&root).unwrap(), id, pattern(id, 100)))
         .collect();
-    until("most have been refused", || {
-        ranks.iter().filter(|rank| rank.counters().connect_attempts > 1).count() >= 15
-    });
-    side.board.post("refused", "");
     ranks.iter().zip(sends).for_each(|(rank, send)| _ = wait(rank, send).0.unwrap());
     side.board.meet("received");
 }

@@ -116,7 +116,8 @@ fn outlive(side: &Side, endpoint: &Endpoint, peer: Peer, context: u32) -> Option
         (error, end - start, was_connected)
     });
     match side.cause(&error) {
-        PeerError::Disconnected | PeerError::LinkFailed(_) => {}
+        // The kernel takes a dead process's windows away before its queue pairs.
+        PeerError::Disconnected | PeerError::LinkFailed(_) | PeerError::AccessRefused => {}
         PeerError::Refused(_) | PeerError::NoAnswer(_) if !was_connected => {}
         cause => panic!("{cause:?}"),
     }

@@ -129,20 +129,6 @@ impl Network {
         self.await_port(plugged);
     }
 
-    /// Does what an administrator would, which also takes the interface's routes away.
-    pub fn set_interface(&self, up: bool) {
-        if up {
-            // The cable comes last, so that the route is back when the adapter hears of its port.
-            in_router("ip link set down0 down");
-            run("ip link set port0 up");
-            self.set_address(true);
-            self.set_cable(true);
-        } else {
-            run("ip link set port0 down");
-            self.await_port(false);
-        }
-    }
-
     fn await_port(&self, active: bool) {
         let state = format!("/sys/class/infiniband/{DEVICE}/ports/1/state");
         until("the port follows", || {

@@ -64,9 +64,7 @@ pub fn a_cable_pulled_for_2_s_loses_nothing(side: &Side) {
     sit_out(side, |up| side.network.set_cable(up));
 }
 
-/// SoftRoCE fails a queue pair that sends through an interface that is down, so nothing may be in
-/// flight at that moment, and nothing may be posted until the port is back.
-pub fn an_interface_down_for_2_s_holds_new_work(side: &Side) {
+pub fn a_port_that_is_down_holds_new_work(side: &Side) {
     // With no probes, and a window that neither grows nor shrinks, the connection falls silent.
     let quiet = Side::builder().peer_timeout(Duration::ZERO).max_credits(4);
     let (endpoint, peer) = side.open_with(quiet, 0);
@@ -76,14 +74,14 @@ pub fn an_interface_down_for_2_s_holds_new_work(side: &Side) {
     let sizes = [8, 1 << 20, 20_000];
     if side.number == 1 {
         endpoint.recv(0, &mut []).unwrap();
-        side.network.set_interface(false);
+        side.network.set_cable(false);
         thread::sleep(OUTAGE / 4);
         let before = endpoint.counters().work_requests;
         let sends = sizes.map(|len| endpoint.isend(peer, 1, pattern(len as u64, len)));
         let ended = endpoint.wait_any(&sends, Some(OUTAGE * 3 / 4));
         assert_eq!(endpoint.counters().work_requests, before, "work was posted");
         assert_eq!(ended, None, "{}", endpoint.report());
-        side.network.set_interface(true);
+        side.network.set_cable(true);
         sends.into_iter().for_each(|send| _ = wait(&endpoint, send).0.unwrap());
     } else {
         endpoint.send(peer, 0, &[]).unwrap();

@@ -9,38 +9,62 @@ use crate::pattern::{check, pattern};
 use crate::traffic::{Traffic, wait};
 use crate::{DEADLINE, Side};
 
-/// Connects and runs traffic through `netem`, until `evidence` has grown by `enough` on both sides.
-fn survive(side: &Side, netem: &str, what: &str, evidence: impl Fn() -> u64, enough: u64) {
-    let (before, sent) = (evidence(), side.network.count("sent_pkts"));
-    side.network.shape(netem);
+pub fn one_percent_loss_loses_nothing(side: &Side) {
+    let (before, sent) = (side.network.dropped(), side.network.count("sent_pkts"));
+    side.network.shape("loss 1%");
     let (endpoint, peer) = side.open();
     side.board.meet("shaped");
     let mut traffic = Traffic::start(&endpoint, peer, 0).unwrap();
-    traffic.run_until(|traffic| traffic.rounds >= 5 && evidence() - before >= enough);
+    traffic.run_until(|traffic| traffic.rounds >= 5 && side.network.dropped() - before >= 40);
     side.figure(format_args!(
-        "{} bytes checked, {} packets sent, {} {what}",
+        "{} bytes checked, {} packets sent, {} dropped",
         traffic.bytes,
         side.network.count("sent_pkts") - sent,
-        evidence() - before
+        side.network.dropped() - before
     ));
     assert_eq!(endpoint.counters().connections, 1);
     drop(traffic);
     endpoint.close().unwrap();
 }
 
-pub fn one_percent_loss_loses_nothing(side: &Side) {
-    survive(side, "loss 1%", "dropped", || side.network.dropped(), 40);
+pub fn reordering_loses_no_eager_message(side: &Side) {
+    const BURST: u64 = 32;
+    side.network.shape("delay 1ms reorder 2%");
+    let (endpoint, peer) = side.open();
+    side.board.meet("shaped");
+    let len = |id: u64| fastrand::Rng::with_seed(id).usize(..20_000);
+    let mut bytes = 0;
+    for ids in (0..10).map(|round| round * BURST..(round + 1) * BURST) {
+        let sends: Vec<_> =
+            ids.clone().map(|id| endpoint.isend(peer, 1, pattern(id, len(id)))).collect();
+        for id in ids {
+            let receive = endpoint.irecv(Filter::new(1).source(peer), vec![0u8; len(id)]);
+            let (status, found) = wait(&endpoint, receive);
+            assert_eq!(status.unwrap().len, len(id));
+            check(id, &found);
+            bytes += found.len();
+        }
+        sends.into_iter().for_each(|send| _ = wait(&endpoint, send).0.unwrap());
+    }
+    let late = side.network.count("out_of_seq_request");
+    side.figure(format_args!("{bytes} bytes checked, {late} out of sequence"));
+    assert!(late > 0 && endpoint.counters().connections == 1);
+    endpoint.close().unwrap();
 }
 
-pub fn reordering_loses_nothing(side: &Side) {
-    let late = || side.network.count("out_of_seq_request");
-    survive(side, "delay 1ms reorder 1%", "out of sequence", late, 20);
+pub fn reordering_never_corrupts(side: &Side) {
+    stay_correct(side, "delay 1ms reorder 1%", "out_of_seq_request");
 }
 
-/// SoftRoCE does not survive every copy of a packet. But no wrong byte may come of one.
 pub fn repeated_packets_never_corrupt(side: &Side) {
+    stay_correct(side, "delay 1ms reorder 1% duplicate 2%", "duplicate_request");
+}
+
+/// SoftRoCE fails a queue pair when the answers to a read and to its repetition mix. But no wrong
+/// byte may come of that. The device's `counter` shows that `netem` had its effect.
+fn stay_correct(side: &Side, netem: &str, counter: &str) {
     const CONNECTIONS: u16 = 4;
-    side.network.shape("delay 1ms reorder 1% duplicate 2%");
+    side.network.shape(netem);
     let (mut bytes, mut failures) = (0, Vec::new());
     for index in 0..CONNECTIONS {
         let (endpoint, peer) = side.open_with(Side::builder(), index);
@@ -57,7 +81,7 @@ pub fn repeated_packets_never_corrupt(side: &Side) {
     side.figure(format_args!(
         "{bytes} bytes checked on {CONNECTIONS} connections, lost: {failures:?}"
     ));
-    assert!(bytes > 0 && side.network.count("duplicate_request") > 0);
+    assert!(bytes > 0 && side.network.count(counter) > 0);
 }
 
 /// The connector's MTU becomes the connection's, so the trouble comes when that is the larger one.

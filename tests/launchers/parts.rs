@@ -91,7 +91,9 @@ fn traffic() -> Result<()> {
     let stranger = Endpoint::open()?;
     assert_eq!(job.rank_of(endpoint.add_peer(&stranger.address())?), None);
 
-    let path = |to| Ok(endpoint.route(job.peer(to)?).map_or("self", |route| route.transport));
+    let path = |to| {
+        Ok(endpoint.route(job.peer(to)?).map_or("self".into(), |route| route.transport.to_string()))
+    };
     let paths = (0..size).map(path).collect::<Result<Vec<_>>>()?;
     println!("rank {rank} of {size}: {}", paths.join(" "));
     job.close()

@@ -30,7 +30,7 @@ pub fn one_endpoint_serves_256_connections(device: &str) {
         status.source
     };
     let peers: Vec<_> = (0..).zip(&spokes).map(connect).collect();
-    assert!(peers.iter().all(|&peer| hub.route(peer).unwrap().transport == "verbs"));
+    assert!(peers.iter().all(|&peer| hub.route(peer).unwrap().transport == Transport::Verbs));
     assert!(kernel::totals(device)["qp"] >= before + 2 * u64::from(PEERS));
 
     // Every connection has a message exposed at once.

@@ -4,7 +4,7 @@ use std::iter;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use verbline::Peer;
+use verbline::{Peer, Transport};
 
 use crate::flags::{DEFAULT_PORT, Invocation, Target};
 use crate::link::{Link, Message, Watch, is_shared_memory};
@@ -109,7 +109,10 @@ fn lead(
         .route(link.peer)
         .context("the server left before the first measurement: check its log")?;
     let (local, device) = (is_shared_memory(&route), invocation.fabric.device.as_deref());
-    if local && (invocation.fabric.has_verbs_flags() || endpoint.transports().contains(&"verbs")) {
+    if local
+        && (invocation.fabric.has_verbs_flags()
+            || endpoint.transports().contains(&Transport::Verbs))
+    {
         say(format_args!(
             "note: the server is on this host, so this measures shared memory and not {}: use --transport verbs for that",
             device.unwrap_or("an RDMA device")

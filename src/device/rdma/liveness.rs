@@ -51,7 +51,7 @@ impl<A: Adapter> Rdma<A> {
     }
 
     /// Holds new work back while a link's port is down, probes included. It would only use up the
-    /// adapter's retries, and SoftRoCE fails a queue pair that sends through an interface that is down.
+    /// adapter's retries.
     fn follow_ports(&mut self) {
         for id in self.links.keys().collect::<Vec<_>>() {
             let link = &mut self.links[id];

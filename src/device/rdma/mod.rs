@@ -45,7 +45,7 @@ use crate::error::DeviceError;
 use crate::memory::{SharedMemory, Span};
 use crate::message::Atomic;
 use crate::route::Route;
-use crate::settings::Settings;
+use crate::settings::{Settings, Transport};
 use crate::time::Time;
 
 pub(crate) struct Rdma<A: Adapter> {
@@ -152,7 +152,7 @@ impl<A: Adapter> Device for Rdma<A> {
         let link = self.links.get(link)?;
         let rail = &self.rails[link.nic];
         Some(Route {
-            transport: "verbs",
+            transport: Transport::Verbs,
             device: rail.limits.name.clone(),
             exposure: Some(rail.windows.exposure()),
             inline_size: link.inline_size,

@@ -38,7 +38,7 @@ use crate::counters::Counters;
 use crate::error::DeviceError;
 use crate::memory::Span;
 use crate::route::Route;
-use crate::settings::Settings;
+use crate::settings::{Settings, Transport};
 use crate::sync;
 use crate::time::Time;
 
@@ -216,7 +216,7 @@ impl Device for Shm {
     fn route(&self, link: LinkId) -> Option<Route> {
         let link = self.links.get(link)?;
         Some(Route {
-            transport: "shm",
+            transport: Transport::Shm,
             device: "shm".into(),
             exposure: None,
             inline_size: INLINE_SIZE,

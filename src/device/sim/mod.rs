@@ -1,7 +1,7 @@
 //! Simulated adapters on a deterministic fabric: one seed, one virtual clock, no threads.
 //!
 //! The simulator is stricter than any real adapter. Whatever would be undefined, fatal or merely
-//! lucky on hardware panics at once, and `docs/testing.md` lists those checks. It also reorders
+//! lucky on hardware panics at once, and `docs/simulator.md` lists those checks. It also reorders
 //! all that a fabric may reorder. No decision depends on a heap address or on the order of a hash
 //! map, so a seed replays a run exactly.
 

@@ -21,8 +21,8 @@ fn trio(w: &World, builder: Builder) -> [Node; 3] {
     let nodes =
         [Transport::Auto, Transport::Auto, Transport::Verbs].map(|t| open(w, builder.clone(), t));
     let [both, local, remote] = &nodes;
-    assert_eq!(both.transports(), ["verbs", "shm"]);
-    for (node, transport) in [(local, "shm"), (remote, "verbs")] {
+    assert_eq!(both.transports(), [Transport::Verbs, Transport::Shm]);
+    for (node, transport) in [(local, Transport::Shm), (remote, Transport::Verbs)] {
         w.transfer(both, node, 0);
         let routes = [both.route(both.peer(node)), node.route(node.peer(both))];
         assert_eq!(routes.map(|route| route.unwrap().transport), [transport; 2]);
@@ -104,7 +104,7 @@ fn head_to_head_on_auto_leaves_one_connection(w: &World) {
         assert!(nodes.iter().any(|node| node.counters().head_to_head > 0));
         for (node, source) in nodes.iter().zip(sources) {
             assert_eq!((node.counters().connections, node.counters().protocol_errors), (1, 0));
-            assert_eq!(node.route(source).unwrap().transport, "shm");
+            assert_eq!(node.route(source).unwrap().transport, Transport::Shm);
         }
     }
 }
@@ -139,7 +139,7 @@ fn local_and_remote_peers_add_to_one_word_and_lose_nothing(w: &World) {
 
 fn endpoints_forced_onto_different_transports_have_no_path(w: &World) {
     let [verbs, shm] = [Transport::Verbs, Transport::Shm].map(|t| open(w, Endpoint::builder(), t));
-    assert_eq!([verbs.transports(), shm.transports()], [["verbs"], ["shm"]]);
+    assert_eq!([verbs.transports(), shm.transports()], [[Transport::Verbs], [Transport::Shm]]);
     for (from, to) in [(&verbs, &shm), (&shm, &verbs)] {
         assert_eq!(cause(from.send(from.peer(to), 1, &[]), &to.address()), PeerError::NoPath);
     }

@@ -14,10 +14,10 @@ pub const CASES: &[Case] = &[
 fn auto_takes_shared_memory_for_a_local_peer(w: &World) {
     let (a, b) = (w.adopt(Endpoint::open().unwrap()), w.adopt(Endpoint::open().unwrap()));
     w.transfer(&a, &b, MIB);
-    assert!(a.transports().contains(&"shm"));
+    assert!(a.transports().contains(&Transport::Shm));
     assert_eq!(
         [a.route(a.peer(&b)), b.route(b.peer(&a))].map(|r| r.unwrap().transport),
-        ["shm"; 2]
+        [Transport::Shm; 2]
     );
 }
 
@@ -25,7 +25,7 @@ fn forcing_an_absent_transport_is_an_error(_: &World) {
     let verbs = Endpoint::builder().transport(Transport::Verbs).open();
     let devices = std::fs::read_dir("/sys/class/infiniband").map_or(0, Iterator::count);
     match verbs {
-        Ok(endpoint) => assert!(devices > 0 && endpoint.transports() == ["verbs"]),
+        Ok(endpoint) => assert!(devices > 0 && endpoint.transports() == [Transport::Verbs]),
         Err(error) => assert!(devices > 0 || error == DeviceError::NoDevice.into(), "{error}"),
     }
     // To name a device is to ask for verbs.
@@ -35,8 +35,8 @@ fn forcing_an_absent_transport_is_an_error(_: &World) {
 fn the_variable_forces_a_transport(w: &World) {
     if !w.is_child() {
         let says = |value| w.run_in_child(&[&format!("VERBLINE_TRANSPORT={value}")]);
-        assert!(says("shm").contains("opened [\"shm\"]"));
-        assert!(!says("verbs").contains("\"shm\""));
+        assert!(says("shm").contains("opened [Shm]"));
+        assert!(!says("verbs").contains("Shm"));
         return assert!(says("tcp").contains("VERBLINE_TRANSPORT cannot be `tcp`"));
     }
     match Endpoint::open() {
@@ -58,7 +58,7 @@ fn an_address_works_with_and_without_its_local_part(w: &World) {
         let peer = a.add_peer(&address).unwrap();
         w.finish([a.isend(peer, 1, pattern(1, 100))]);
         w.expect(b.irecv(1, vec![0; 100]), 1, 100);
-        assert_eq!(a.route(peer).unwrap().transport, "shm");
+        assert_eq!(a.route(peer).unwrap().transport, Transport::Shm);
     }
 }
 

@@ -6,7 +6,9 @@ mod watch;
 use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow, bail, ensure};
-use verbline::{Claim, Endpoint, Envelope, Filter, Peer, Protocol, Request, Route, Status};
+use verbline::{
+    Claim, Endpoint, Envelope, Filter, Peer, Protocol, Request, Route, Status, Transport,
+};
 
 pub use self::message::{Message, Place, tag};
 pub use self::watch::Watch;
@@ -19,7 +21,7 @@ const SLOWEST_RATE: u64 = 1 << 20;
 const SLICE: Duration = Duration::from_millis(250);
 
 pub fn is_shared_memory(route: &Route) -> bool {
-    route.transport == "shm"
+    route.transport == Transport::Shm
 }
 
 #[derive(Clone, Copy)]

@@ -84,7 +84,7 @@ impl Step<'_> {
         Ok(Finding {
             bytes,
             time,
-            route: route.map(|route| (route.transport.into(), route.device)),
+            route: route.map(|route| (route.transport.to_string(), route.device)),
         })
     }
 

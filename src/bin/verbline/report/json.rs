@@ -25,7 +25,7 @@ pub struct Body<'a> {
 pub struct Run<'a> {
     test: Test,
     op: Op,
-    transport: &'static str,
+    transport: String,
     device: &'a str,
     server: &'a str,
     bidirectional: bool,
@@ -47,7 +47,7 @@ impl<'a> From<&'a Setup> for Run<'a> {
         Self {
             test: setup.plan.test,
             op: setup.plan.op,
-            transport: setup.route.transport,
+            transport: setup.route.transport.to_string(),
             device: &setup.route.device,
             server: &setup.server,
             bidirectional: setup.plan.bidirectional,

@@ -12,7 +12,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use verbline::{Claim, Endpoint, Filter};
+use verbline::{Claim, Endpoint, Filter, Transport};
 
 pub use self::bounds::Bounds;
 use self::bounds::Seats;
@@ -57,13 +57,13 @@ pub fn run(invocation: &Invocation, once: bool, bounds: Bounds) -> Result<()> {
 fn listening(endpoint: &Endpoint) -> String {
     let (address, transports) = (endpoint.address(), endpoint.transports());
     let port = address.sockets()[0].port();
-    if !transports.contains(&"verbs") {
+    if !transports.contains(&Transport::Verbs) {
         return format!(
             "listening on port {port} over shared memory only: no other host or user can connect"
         );
     }
     let hosts = list(address.sockets().iter().map(|socket| socket.ip()));
-    let local = if transports.contains(&"shm") { ", and over shared memory" } else { "" };
+    let local = if transports.contains(&Transport::Shm) { ", and over shared memory" } else { "" };
     format!("listening on port {port} of {hosts} over verbs{local}")
 }
 
