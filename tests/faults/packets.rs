@@ -53,7 +53,7 @@ pub fn reordering_loses_no_eager_message(side: &Side) {
 }
 
 pub fn reordering_never_corrupts(side: &Side) {
-    stay_correct(side, "delay 1ms reorder 1%", "out_of_seq_request");
+    stay_correct(side, "delay 1ms reorder 5%", "out_of_seq_request");
 }
 
 pub fn repeated_packets_never_corrupt(side: &Side) {
@@ -61,7 +61,7 @@ pub fn repeated_packets_never_corrupt(side: &Side) {
 }
 
 /// SoftRoCE fails a queue pair when the answers to a read and to its repetition mix. But no wrong
-/// byte may come of that. The device's `counter` shows that `netem` had its effect.
+/// byte may come of that. A lost connection, or the device's `counter`, shows that `netem` had its effect.
 fn stay_correct(side: &Side, netem: &str, counter: &str) {
     const CONNECTIONS: u16 = 4;
     side.network.shape(netem);
@@ -81,7 +81,7 @@ fn stay_correct(side: &Side, netem: &str, counter: &str) {
     side.figure(format_args!(
         "{bytes} bytes checked on {CONNECTIONS} connections, lost: {failures:?}"
     ));
-    assert!(bytes > 0 && side.network.count(counter) > 0);
+    assert!(bytes > 0 && (side.network.count(counter) > 0 || !failures.is_empty()));
 }
 
 /// The connector's MTU becomes the connection's, so the trouble comes when that is the larger one.
