@@ -89,3 +89,18 @@ cargo_executables() {
   (cd "$root" && cargo "$@" --locked --message-format json-render-diagnostics) \
     | jq -r "select(.executable != null and ($condition)) | .executable"
 }
+
+# conda_prefix NAME PACKAGE...: installs conda-forge's packages once, and prints where they are.
+conda_prefix() {
+  local prefix=$cache/$1
+  shift
+  if [ "$(cat "$prefix/.packages" 2> /dev/null)" != "$*" ]; then
+    command -v micromamba > /dev/null || die "micromamba is missing, and $* come from conda-forge: install it, then try again"
+    say "installing from conda-forge into $prefix: $*"
+    rm -rf "$prefix"
+    micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@" > /dev/null \
+      || die "micromamba could not install $*: mend the error above"
+    echo "$*" > "$prefix/.packages"
+  fi
+  echo "$prefix"
+}
