@@ -25,6 +25,7 @@ pub struct Case {
     shm: bool,
     large: bool,
     as_root: bool,
+    pins_much: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -53,6 +54,7 @@ impl Case {
             shm: true,
             large: false,
             as_root: false,
+            pins_much: false,
         }
     }
 
@@ -79,6 +81,11 @@ impl Case {
     /// Moves large messages, so on shared memory it runs again with the double copy.
     pub const fn large(self) -> Self {
         Self { large: true, ..self }
+    }
+
+    /// Its endpoints, which share one process, pin more than an ordinary user may.
+    pub const fn pins_much(self) -> Self {
+        Self { pins_much: true, ..self }
     }
 
     /// Needs real threads or real system limits.
@@ -159,6 +166,9 @@ impl Case {
                 }
                 Verbs::WhenLong if !is_long_run() => {
                     Ok(Completion::ignored_with("takes minutes on SoftRoCE: set RDMA_TEST_LONG=1"))
+                }
+                _ if self.pins_much && !kernel::can_pin(64 << 20) => {
+                    Ok(Completion::ignored_with("needs `ulimit -l` of 64 MiB"))
                 }
                 _ => {
                     self.run_on(World::real(Medium::Verbs(device), name));

@@ -9,7 +9,7 @@ pub const CASES: &[Case] = &[
     case!(floods_both_ways_with_no_receive_posted_do_not_deadlock),
     case!(the_smallest_window_carries_floods_both_ways),
     case!(floods_that_start_together_do_not_deadlock),
-    case!(full_windows_fit_the_completion_queue).seeds(1),
+    case!(full_windows_fit_the_completion_queue).seeds(1).pins_much(),
     case!(a_one_way_stream_gets_its_credits_back),
     case!(a_quiet_connection_sends_nothing),
     case!(a_window_grows_under_load_and_shrinks_when_quiet),

@@ -6,7 +6,7 @@ pub const CASES: &[Case] = &[
     case!(small_frames_go_inline_where_the_device_allows).hardware(),
     case!(a_stream_signals_few_sends_and_chains_them).hardware(),
     case!(receives_are_reposted_in_batches).hardware(),
-    case!(reads_are_pipelined).hardware(),
+    case!(reads_are_pipelined).hardware().pins_much(),
     case!(a_lone_message_is_never_delayed),
     case!(a_burst_shares_frames),
     case!(frame_sharing_can_be_switched_off).simulated(),

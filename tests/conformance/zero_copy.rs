@@ -17,7 +17,7 @@ pub const CASES: &[Case] = &[
     case!(many_transfers_are_in_flight_and_eager_messages_pass_them).large(),
     case!(the_last_of_many_large_sends_can_be_received_first).large().seeds(1),
     case!(two_windows_and_one_read_are_enough).large(),
-    case!(reads_keep_to_the_endpoints_cap).hardware(),
+    case!(reads_keep_to_the_endpoints_cap).hardware().pins_much(),
     case!(peers_share_the_reads_in_turn).simulated(),
     case!(a_message_may_exceed_the_largest_transfer).seeds(1),
     case!(a_message_may_exceed_4_gibibytes)
