@@ -126,13 +126,9 @@ impl Network {
             run("ip neighbour flush dev port0");
             in_router("ip link set down0 down");
         }
-        self.await_port(plugged);
-    }
-
-    fn await_port(&self, active: bool) {
         let state = format!("/sys/class/infiniband/{DEVICE}/ports/1/state");
         until("the port follows", || {
-            fs::read_to_string(&state).unwrap().contains("ACTIVE") == active
+            fs::read_to_string(&state).unwrap().contains("ACTIVE") == plugged
         });
     }
 
