@@ -53,6 +53,9 @@ pub(crate) const PACKET: usize = 4096;
 /// The most that a frame holds: one message of a page, and a cache line for its headers.
 pub(crate) const FRAME_SIZE: usize = PACKET + 64;
 
+/// The longest read while small messages would wait for reads.
+const SHORT_READ: usize = 64 << 10;
+
 /// The receive buffers that a link starts with.
 pub(crate) const FIRST_RECEIVES: u16 = 4;
 
@@ -263,7 +266,7 @@ pub(crate) trait Device {
     /// Reads a first part of `from` into `into` and returns its length.
     fn read(&mut self, link: LinkId, into: Span, from: Remote, token: u64) -> Result<usize, Busy>;
 
-    /// Small messages are passing. If they would wait for a read, the next few should be short.
+    /// Small messages are passing. If a read holds up the poll, the next few should be short.
     fn shorten_reads(&mut self) {}
 
     // The defaults from here to `keep_registered` suit a device that has no one-sided operations.

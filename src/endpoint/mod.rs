@@ -3,6 +3,7 @@
 mod active;
 mod buffer;
 mod counter;
+mod crowding;
 mod messages;
 mod one_sided;
 mod peers;

@@ -97,7 +97,7 @@ impl Endpoint {
     /// After `Ok(true)` the message arrives with no further call. It has left, or else a copy waits
     /// for a new connection or for a peer past its `unexpected_budget`. If that copy is lost, the
     /// peer has failed, and the next operation on it says so.
-    #[inline]
+    #[inline(always)]
     pub fn inject(&self, to: Peer, envelope: impl Into<Envelope>, data: &[u8]) -> Result<bool> {
         let envelope = envelope.into();
         if data.len() > INJECT_LIMIT || envelope.synchronous {
@@ -221,14 +221,17 @@ impl Endpoint {
     /// endpoint then exchanges it for a vector of its own, whose capacity may differ.
     ///
     /// While new receives find their messages waiting, it returns those and takes in no more.
-    #[inline]
+    #[inline(always)]
     pub fn poll(&self, into: &mut Vec<Completion>, max: usize) -> usize {
-        let taken = self.shared.with(|state| {
-            if !state.core.is_catching_up() {
-                state.core.progress();
-            }
-            (!state.has_active_work()).then(|| state.core.completions.take(into, max))
-        });
+        let taken = self.shared.with(
+            #[inline(always)]
+            |state| {
+                if !state.core.is_catching_up() {
+                    state.core.progress();
+                }
+                (!state.has_active_work()).then(|| state.core.completions.take(into, max))
+            },
+        );
         taken.unwrap_or_else(|| self.poll_after_handlers(into, max))
     }
 

@@ -12,12 +12,16 @@ use slotmap::SlotMap;
 
 use super::active::Inbox;
 use super::counter::{CounterId, Tally};
+use super::crowding::Crowding;
 use super::service::Runner;
 use crate::device::Paths;
 use crate::error::Result;
 use crate::fork::Origin;
 use crate::protocol::{Core, OpId};
 use crate::sync::{event_fd, hold};
+
+/// Pauses of a thread that finds the lock taken: a few microseconds.
+const STAND_ASIDE: u32 = 256;
 
 pub(crate) struct Shared {
     /// The standard mutex's checks for poisoning would be a tenth of a small send.
@@ -28,6 +32,7 @@ pub(crate) struct Shared {
     /// Those to run once the lock is released.
     wakers: Mutex<Vec<Waker>>,
     pub(super) runner: Runner,
+    pub(super) crowding: Crowding,
     pub(super) origin: Origin,
     /// For the caller's own event loop.
     pub(super) event_fd: EventFd,
@@ -85,26 +90,40 @@ impl Shared {
             woken: Condvar::new(),
             wakers: Mutex::default(),
             runner,
+            crowding: Crowding::default(),
             origin: Origin::here(),
             event_fd: event_fd()?,
         })
     }
 
     #[inline(always)]
+    fn acquire(&self) -> StateGuard<'_> {
+        self.state.try_lock().unwrap_or_else(|| self.acquire_later())
+    }
+
+    /// Two busy threads that took turns call by call would spend their time fetching the state
+    /// from each other's caches. So the one that comes second lets the other make a run of calls.
+    #[cold]
+    fn acquire_later(&self) -> StateGuard<'_> {
+        (0..STAND_ASIDE).for_each(|_| std::hint::spin_loop());
+        self.state.lock()
+    }
+
+    #[inline(always)]
     pub fn lock(&self) -> Locked<'_> {
-        Locked { state: self.state.lock(), released: Released { shared: self, has_wakers: false } }
+        Locked { state: self.acquire(), released: Released { shared: self, has_wakers: false } }
     }
 
     /// Runs `action` under the lock. Unlike dropping a [`Locked`], the release is always inlined.
     #[inline(always)]
     pub(super) fn with<T>(&self, action: impl FnOnce(&mut State) -> T) -> T {
-        Quiet { state: self.state.lock(), shared: self }.then(action)
+        Quiet { state: self.acquire(), shared: self }.then(action)
     }
 
     /// Runs `action`, which makes no news, under the lock.
     #[inline(always)]
     pub(super) fn quietly<T>(&self, action: impl FnOnce(&mut State) -> T) -> T {
-        action(&mut self.state.lock())
+        action(&mut self.acquire())
     }
 
     /// Does the same, but keeps the lock if `action` has no value.
@@ -113,7 +132,7 @@ impl Shared {
         &self,
         action: impl FnOnce(&mut State) -> Option<T>,
     ) -> Result<T, Quiet<'_>> {
-        let mut state = self.state.lock();
+        let mut state = self.acquire();
         action(&mut state).ok_or(Quiet { state, shared: self })
     }
 

@@ -12,10 +12,6 @@ use crate::message::Status;
 use crate::protocol::{Core, OpId};
 use crate::time::Time;
 
-/// Polls between two looks at the clock. If none of them found anything, the waiter yields: a
-/// software device needs the processor that it holds, and so do ranks that outnumber the cores.
-const POLLS: u32 = 64;
-
 /// What should wake a sleeping waiter.
 #[derive(Clone, Copy)]
 pub(super) enum Interest<'a> {
@@ -69,15 +65,11 @@ impl Shared {
         mut ready: impl FnMut(&mut State) -> bool,
     ) -> Locked<'a> {
         // Only a sleep moves a simulation on.
-        let (polls, spin_time) = match self.runner.is_simulated() {
-            true => (1, Duration::ZERO),
-            false => (
-                if timeout == Some(Duration::ZERO) { 1 } else { POLLS },
-                state.core.settings.spin_time,
-            ),
-        };
-        let (mut deadline, mut idle_since) = (None, None);
+        let is_brief = self.runner.is_simulated() || timeout == Some(Duration::ZERO);
+        let spin_time = if is_brief { Duration::ZERO } else { state.core.settings.spin_time };
+        let (mut deadline, mut idle_since, mut empty_polls) = (None, None, 0);
         loop {
+            let polls = if is_brief { 1 } else { self.crowding.polls() };
             let mut idle = true;
             for poll in 1..=polls {
                 let busy;
@@ -110,8 +102,10 @@ impl Shared {
                 state = self.sleep(state, interest, deadline);
             } else {
                 drop(state);
-                if idle {
-                    std::thread::yield_now();
+                empty_polls = if idle { empty_polls + polls } else { 0 };
+                if idle && self.crowding.should_yield(empty_polls) {
+                    self.crowding.give_way();
+                    empty_polls = 0;
                 }
                 state = self.lock();
             }
@@ -191,7 +185,7 @@ impl Shared {
     /// The first polls of a wait, in which most end. Anything unusual is left to [`Shared::drive`].
     #[inline(always)]
     fn spin<T>(&self, ready: impl Fn(&mut Core<Paths>) -> Option<T>) -> Option<T> {
-        let polls = if self.runner.is_simulated() { 0 } else { POLLS };
+        let polls = if self.runner.is_simulated() { 0 } else { self.crowding.polls() };
         (0..polls).find_map(
             #[inline(always)]
             |_| {

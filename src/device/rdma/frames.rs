@@ -96,6 +96,7 @@ impl<A: Adapter> Rdma<A> {
         fill: impl FnOnce(&mut [u8]),
     ) -> bool {
         let link = &mut self.links[id];
+        link.note_small_message();
         // An inline frame is copied during the post, so it can borrow a buffer that stays free.
         let free = (len <= link.inline_size && link.is_flushed())
             .then(|| self.rails[link.nic].send_buffers.next())

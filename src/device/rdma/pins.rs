@@ -19,6 +19,13 @@ pub(super) struct Pin {
     source: Source,
 }
 
+impl Pin {
+    /// Whether the region stays registered once this is released.
+    pub fn is_lasting(&self) -> bool {
+        !matches!(self.source, Source::Own { .. })
+    }
+}
+
 enum Source {
     /// Part of a pool, which outlives the transfer.
     Pool,

@@ -9,13 +9,12 @@ use nix::unistd::Pid;
 
 use super::Shm;
 use super::ring::Inbound;
-use crate::device::{Busy, Event, LinkId, Loss, Remote};
+use crate::device::{Busy, Event, LinkId, Loss, Remote, SHORT_READ};
 use crate::memory::Span;
 
 /// Bytes read between two polls. The endpoint is locked meanwhile, and small messages wait.
 const BYTES_PER_POLL: usize = 1 << 20;
-/// The same while there are such messages, and for how many reads that holds after the last.
-const SHORT_READ: usize = 64 << 10;
+/// For how many reads after the last such message that is [`SHORT_READ`] instead.
 pub(super) const SHORT_READS: u32 = 16;
 
 /// The process at the other end of a link.

@@ -142,7 +142,7 @@ impl Engine {
         busy
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn handle_completions(&mut self) {
         let mut completions = std::mem::take(&mut self.completions);
         for round in 1.. {
@@ -158,11 +158,16 @@ impl Engine {
                 }
             }
             completions.clear();
-            if !reposted || round == ROUNDS || self.core.poll(&mut completions, BATCH) == 0 {
+            if !reposted || round == ROUNDS || !self.poll_again(&mut completions) {
                 break;
             }
         }
         self.completions = completions;
+    }
+
+    #[inline(never)]
+    fn poll_again(&self, into: &mut Vec<Completion>) -> bool {
+        self.core.poll(into, BATCH) > 0
     }
 
     /// Returns whether a receive has been posted again.

@@ -33,11 +33,41 @@ pub struct Cq {
 
 #[derive(Default)]
 struct Queue {
-    entries: VecDeque<(Entry, fi_addr_t)>,
+    line: Line,
     /// For each failed entry, why, and how many bytes were cut off.
     failures: VecDeque<(Failure, usize)>,
     /// The text of the last error that was read.
     text: Vec<u8>,
+}
+
+/// The entries in order. It is nearly always read to its end, so it need not be a ring.
+#[derive(Default)]
+struct Line {
+    entries: Vec<(Entry, fi_addr_t)>,
+    read: usize,
+}
+
+impl Line {
+    #[inline(always)]
+    fn unread(&self) -> &[(Entry, fi_addr_t)] {
+        &self.entries[self.read..]
+    }
+
+    #[inline(always)]
+    fn advance(&mut self, count: usize) {
+        self.read += count;
+        if self.read == self.entries.len() {
+            self.entries.clear();
+            self.read = 0;
+        } else if self.read > self.entries.len() / 2 {
+            self.move_up();
+        }
+    }
+
+    #[inline(never)]
+    fn move_up(&mut self) {
+        self.entries.drain(..std::mem::take(&mut self.read));
+    }
 }
 
 impl Class for Cq {
@@ -48,7 +78,7 @@ impl Class for Cq {
 impl Cq {
     #[inline(always)]
     pub fn push(&self, entry: Entry, source: fi_addr_t) {
-        self.queue.borrow_mut().entries.push_back((entry, source));
+        self.queue.borrow_mut().line.entries.push((entry, source));
         self.progress.wake();
     }
 
@@ -66,24 +96,25 @@ impl Cq {
         count: usize,
         sources: *mut fi_addr_t,
     ) -> Result<usize> {
-        let entries = &mut self.queue.borrow_mut().entries;
-        match entries.front() {
+        let line = &mut self.queue.borrow_mut().line;
+        let entries = line.unread();
+        match entries.first() {
             None => return Err(FI_EAGAIN),
             Some((entry, _)) if entry.flags & FAILED != 0 => return Err(FI_EAVAIL as c_int),
             Some(_) if into.is_null() && count > 0 => return Err(FI_EINVAL),
             Some(_) => {}
         }
         // SAFETY: the caller's promise.
-        Ok(unsafe {
+        let taken = unsafe {
             match self.format {
-                FI_CQ_FORMAT_TAGGED => drain::<Entry>(entries, into.cast(), count, sources),
-                FI_CQ_FORMAT_DATA => {
-                    drain::<fi_cq_data_entry>(entries, into.cast(), count, sources)
-                }
-                FI_CQ_FORMAT_MSG => drain::<fi_cq_msg_entry>(entries, into.cast(), count, sources),
-                _ => drain::<fi_cq_entry>(entries, into.cast(), count, sources),
+                FI_CQ_FORMAT_TAGGED => copy::<Entry>(entries, into.cast(), count, sources),
+                FI_CQ_FORMAT_DATA => copy::<fi_cq_data_entry>(entries, into.cast(), count, sources),
+                FI_CQ_FORMAT_MSG => copy::<fi_cq_msg_entry>(entries, into.cast(), count, sources),
+                _ => copy::<fi_cq_entry>(entries, into.cast(), count, sources),
             }
-        })
+        };
+        line.advance(taken);
+        Ok(taken)
     }
 
     /// # Safety
@@ -127,17 +158,17 @@ impl Cq {
 /// # Safety
 /// As for [`Cq::take`]. `T` is a prefix of [`Entry`].
 #[inline(always)]
-unsafe fn drain<T>(
-    entries: &mut VecDeque<(Entry, fi_addr_t)>,
+unsafe fn copy<T>(
+    entries: &[(Entry, fi_addr_t)],
     into: *mut T,
     count: usize,
     sources: *mut fi_addr_t,
 ) -> usize {
     let mut taken = 0;
-    while taken < count
-        && let Some((entry, source)) = entries.front()
-        && entry.flags & FAILED == 0
-    {
+    for (entry, source) in entries.iter().take(count) {
+        if entry.flags & FAILED != 0 {
+            break;
+        }
         // SAFETY: the caller's promise.
         unsafe {
             into.add(taken).copy_from_nonoverlapping(ptr::from_ref(entry).cast(), 1);
@@ -145,7 +176,6 @@ unsafe fn drain<T>(
                 sources.add(taken).write(*source);
             }
         }
-        entries.pop_front();
         taken += 1;
     }
     taken
@@ -214,10 +244,10 @@ entry_points! {
         }
         let cq = Object::<Cq>::at(cq);
         let _entered = cq.domain.enter();
-        let Queue { entries, failures, text } = &mut *cq.queue.borrow_mut();
-        let &(entry, source) = entries.front().filter(|(entry, _)| entry.flags & FAILED != 0).ok_or(FI_EAGAIN)?;
+        let Queue { line, failures, text } = &mut *cq.queue.borrow_mut();
+        let &(entry, source) = line.unread().first().filter(|(entry, _)| entry.flags & FAILED != 0).ok_or(FI_EAGAIN)?;
         let (Failure { code, error }, cut) = failures.pop_front().ok_or(FI_EAGAIN)?;
-        entries.pop_front();
+        line.advance(1);
         out.cast::<Entry>().write(Entry { flags: entry.flags & !FAILED, ..entry });
         ((*out).olen, (*out).err, (*out).prov_errno) = (cut, code, code);
 

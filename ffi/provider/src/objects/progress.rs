@@ -33,7 +33,7 @@ pub fn may_block(wait_object: fi_wait_obj) -> Result<bool> {
 /// Used only inside [`Domain::enter`], apart from [`Progress::ring`].
 pub struct Progress {
     /// An endpoint takes itself out before it closes.
-    endpoints: RefCell<SmallVec<[NonNull<Ep>; 2]>>,
+    endpoints: RefCell<Vec<NonNull<Ep>>>,
     idle: Cell<u32>,
     sleepers: Cell<usize>,
     /// Present if waiting is allowed.
@@ -64,15 +64,20 @@ impl Progress {
 
     #[inline(always)]
     fn each(&self, mut visit: impl FnMut(&Ep)) {
-        // SAFETY: `add` was promised that these are alive.
-        self.endpoints.borrow().iter().for_each(|endpoint| visit(unsafe { endpoint.as_ref() }));
+        for endpoint in self.endpoints.borrow().iter() {
+            // SAFETY: `add` was promised that these are alive.
+            visit(unsafe { endpoint.as_ref() });
+        }
     }
 
     /// Polls each endpoint once. Returns whether the caller should yield, once it has left the domain.
     #[inline(always)]
     pub fn drive(&self) -> bool {
         let mut busy = false;
-        self.each(|endpoint| busy |= endpoint.engine.borrow_mut().progress());
+        self.each(
+            #[inline(always)]
+            |endpoint| busy |= endpoint.engine.borrow_mut().progress(),
+        );
         let idle = if busy { 0 } else { self.idle.get() + 1 };
         self.idle.set(idle % IDLE_POLLS);
         idle == IDLE_POLLS
