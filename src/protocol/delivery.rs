@@ -76,7 +76,8 @@ impl<D: Device> Core<D> {
             |turn, receiver| {
                 let mut rest = records;
                 let Some((label, payload)) = rest.take_eager() else { return false };
-                if !turn.accepts(Heading { source: from, context: label.context, tag: label.tag }) {
+                let heading = Heading { source: from, context: label.context, tag: label.tag };
+                if !turn.accepts(heading) {
                     return false;
                 }
                 match *receiver {
@@ -177,7 +178,7 @@ impl<D: Device> Core<D> {
     pub(super) fn must_wait(&mut self, filter: &Filter) -> bool {
         self.unexpected.is_empty()
             && match filter.source {
-                Some(source) => self.link(source).is_some(),
+                Some(source) => self.has_link(source),
                 None => !self.closed,
             }
     }

@@ -28,8 +28,16 @@ impl<D: Device> Core<D> {
         if connection.credits.must_return() || connection.reposts >= connection.credits.window() / 2
         {
             self.pump(link);
-        } else if connection.reposts > 0 || !connection.is_idle() {
+        } else if !connection.is_idle() {
             self.mark_dirty(link);
+        } else if connection.reposts > 0 {
+            // Later frames of the batch may have buffers to post with this one.
+            if self.device.has_events() {
+                self.mark_dirty(link);
+            } else {
+                connection.reposts = 0;
+                self.device.flush(link);
+            }
         }
     }
 

@@ -48,6 +48,13 @@ impl<D: Device> Core<D> {
         }
     }
 
+    /// Whether [`Core::link`] would give one.
+    #[inline(always)]
+    pub(super) fn has_link(&mut self, peer: Peer) -> bool {
+        let entry = self.shortcuts.0.get(place(peer.key()));
+        entry.is_some_and(|entry| entry.stamp == stamp(peer)) || self.add_shortcut(peer).is_some()
+    }
+
     #[cold]
     fn add_shortcut(&mut self, peer: Peer) -> Option<LinkId> {
         let (link, place) = (self.active_link(peer)?, place(peer.key()));

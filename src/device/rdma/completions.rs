@@ -32,7 +32,7 @@ impl<A: Adapter> Rdma<A> {
                     if let Some(buffer) = link.receives.pop_front() {
                         let frame =
                             Frame { nic: link.nic, buffer, len: FRAME_SIZE.min(len as usize) };
-                        self.events.push_back(Event::Frame { link: id, frame });
+                        self.events.push_frame(id, frame);
                     }
                 }
                 Ok(_) => self.on_work_done(id),
@@ -103,6 +103,8 @@ impl<A: Adapter> Rdma<A> {
     #[cold]
     pub(super) fn report_losses(&mut self) {
         while self.poll_batch() {}
-        self.events.extend(self.losses.drain(..).map(|(link, loss)| Event::Lost { link, loss }));
+        for (link, loss) in self.losses.drain(..) {
+            self.events.push_back(Event::Lost { link, loss });
+        }
     }
 }

@@ -7,6 +7,7 @@ mod cache;
 mod canary;
 mod completions;
 mod connections;
+mod events;
 mod fence;
 mod frames;
 mod link;
@@ -20,7 +21,6 @@ mod rail;
 mod windows;
 mod zero_copy;
 
-use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -31,6 +31,7 @@ pub(super) use self::adapter::NicId;
 use self::adapter::{Adapter, Completion, Limits, POLL_BATCH};
 pub(super) use self::bounce::Bounce;
 use self::connections::Pending;
+use self::events::Events;
 use self::link::Link;
 use self::one_sided::Shared;
 use self::rail::Rail;
@@ -62,7 +63,7 @@ pub(crate) struct Rdma<A: Adapter> {
     pools: Vec<Arc<MmapRaw>>,
     open_frame: Option<(NicId, Bounce)>,
     completions: Vec<Completion>,
-    events: VecDeque<Event>,
+    events: Events,
     /// Failed links, to be reported once their frames have been.
     losses: Vec<(LinkId, Loss)>,
     next_look: Time,
@@ -116,7 +117,7 @@ impl<A: Adapter> Rdma<A> {
             pools: Vec::new(),
             open_frame: None,
             completions: Vec::with_capacity(POLL_BATCH),
-            events: VecDeque::with_capacity(4 * POLL_BATCH),
+            events: Events::new(),
             losses: Vec::new(),
             next_look: Time::default(),
             counters: Counters::default(),
@@ -336,9 +337,7 @@ impl<A: Adapter> Device for Rdma<A> {
 
     #[inline(always)]
     fn next_frame(&mut self) -> Option<(LinkId, Frame)> {
-        matches!(self.events.front()?, Event::Frame { .. }).then_some(())?;
-        let Event::Frame { link, frame } = self.events.pop_front()? else { return None };
-        Some((link, frame))
+        self.events.pop_frame()
     }
 
     #[inline(always)]

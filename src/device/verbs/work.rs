@@ -226,6 +226,14 @@ impl Chains {
             sg_list: ptr::null_mut(),
             num_sge: 1,
         };
+        if let &[(id, segment)] = receives {
+            let (mut request, mut sge) = (unlinked(id), entry(segment));
+            request.sg_list = &mut sge;
+            // SAFETY: the request does not move during the call, and the caller keeps the rest.
+            return check(unsafe {
+                sys::ibv_post_recv(qp.as_ptr(), &mut request, &mut ptr::null_mut())
+            });
+        }
         self.receives.clear();
         self.receives.extend(receives.iter().map(|&(id, segment)| (unlinked(id), entry(segment))));
         let mut first: *mut sys::ibv_recv_wr = ptr::null_mut();

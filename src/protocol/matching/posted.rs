@@ -9,7 +9,7 @@ use crate::address::PeerKey;
 use crate::message::Filter;
 
 /// Contexts are counted in this many classes.
-const CLASSES: usize = 8;
+const CLASSES: u32 = u32::BITS;
 
 /// The default value only fills the place of one that was taken.
 pub(in crate::protocol) trait Numbered: Default {
@@ -25,7 +25,9 @@ pub(in crate::protocol) struct Posted<T> {
     queue: Queue<(Key, T)>,
     /// How many of the queue's receives are in each class of context. One that waits for long then
     /// does not slow the other contexts.
-    classes: [u32; CLASSES],
+    classes: [u32; CLASSES as usize],
+    /// A bit for each class that has any.
+    queued_classes: u32,
     /// Places in the queue, by number.
     places: Vec<u32>,
     index: Index<Key>,
@@ -36,20 +38,20 @@ pub(in crate::protocol) struct Posted<T> {
 /// What a receive in the line asks for.
 pub(in crate::protocol) struct Turn<'a> {
     key: &'a Key,
-    classes: &'a [u32; CLASSES],
+    queued_classes: &'a u32,
 }
 
 impl Turn<'_> {
     /// Whether it matches, and no older receive can.
     #[inline(always)]
     pub fn accepts(&self, heading: Heading) -> bool {
-        self.key.matches(heading) && self.classes[class(heading.context.id)] == 0
+        self.key.matches(heading) && self.queued_classes >> class(heading.context.id) & 1 == 0
     }
 }
 
 #[inline(always)]
 fn class(context: u32) -> usize {
-    context as usize % CLASSES
+    (context % CLASSES) as usize
 }
 
 impl<T: Numbered> Posted<T> {
@@ -59,6 +61,7 @@ impl<T: Numbered> Posted<T> {
             front: 0,
             queue: Queue::default(),
             classes: [0; _],
+            queued_classes: 0,
             places: Vec::new(),
             index: Index::default(),
             shapes: Vec::new(),
@@ -84,13 +87,13 @@ impl<T: Numbered> Posted<T> {
     /// It must use one only for a message that its [`Turn`] accepts. Returns how many it used.
     #[inline(always)]
     pub fn serve_line(&mut self, mut deliver: impl FnMut(Turn<'_>, &T) -> bool) -> usize {
-        let line = self.line[self.front..].iter();
-        let served = line
-            .take_while(
-                #[inline(always)]
-                |(key, receive)| deliver(Turn { key, classes: &self.classes }, receive),
-            )
-            .count();
+        let mut line = &self.line[self.front..];
+        while let [(key, receive), rest @ ..] = line
+            && deliver(Turn { key, queued_classes: &self.queued_classes }, receive)
+        {
+            line = rest;
+        }
+        let served = self.line.len() - self.front - line.len();
         self.advance(served);
         served
     }
@@ -128,7 +131,9 @@ impl<T: Numbered> Posted<T> {
     fn queue_line(&mut self) {
         for (key, receive) in self.line.drain(..).skip(std::mem::take(&mut self.front)) {
             let number = receive.number();
-            self.classes[class(key.context as u32)] += 1;
+            let class = class(key.context as u32);
+            self.classes[class] += 1;
+            self.queued_classes |= 1 << class;
             let place = self.queue.push((key, receive));
             if let Some(number) = number {
                 if self.places.len() <= number {
@@ -178,7 +183,9 @@ impl<T: Numbered> Posted<T> {
     fn remove_at(&mut self, place: u32) -> T {
         let indexed = self.index.covers(self.queue.serial(place));
         let (key, receive) = self.queue.remove(place);
-        self.classes[class(key.context as u32)] -= 1;
+        let class = class(key.context as u32);
+        self.classes[class] -= 1;
+        self.queued_classes &= !(u32::from(self.classes[class] == 0) << class);
         if indexed {
             self.index.remove(key, place);
             self.shapes.retain_mut(|(shape, count)| {

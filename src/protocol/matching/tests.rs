@@ -24,7 +24,9 @@ enum Step {
 }
 
 fn steps() -> impl Strategy<Value = Vec<Step>> {
-    let context = || (0..2u32).prop_map(|id| Context { id, active: false });
+    // The first and the last are counted in one class.
+    let context =
+        || prop::sample::select(&[0, 1, 32][..]).prop_map(|id| Context { id, active: false });
     let heading = (1..4u64, context(), 0..32u64).prop_map(|(from, context, tag)| Heading {
         source: source(from),
         context,
