@@ -24,6 +24,8 @@
 #include <unistd.h>
 #include <valgrind/callgrind.h>
 
+#include "finish.h"
+
 /* No stack's sender needs the receiver's help to finish a window this small. */
 enum { WINDOW = 16, WARM_UP = 16, ROUNDS = 64, TAG = 7 };
 enum side { NEITHER, SENDER, RECEIVER };
@@ -161,6 +163,5 @@ int main(int argc, char **argv) {
     require(read(ours, &(char){0}, 1) == 1, "cannot read from a FIFO");
     stopped_at = 0;
     pthread_mutex_unlock(&gate);
-    MPI_Finalize();
-    return 0;
+    return finish();
 }

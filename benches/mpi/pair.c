@@ -12,6 +12,8 @@
 #include <string.h>
 #include <time.h>
 
+#include "finish.h"
+
 enum { PAYLOAD, RECEIPT, PAGE = 4096 };
 
 static int rank;
@@ -122,6 +124,5 @@ int main(int argc, char **argv) {
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     if (ranks != 2 || argc < 2) fail("mpiexec -n 2 pair TEST...", "usage");
     for (int test = 1; test < argc; test++) run(argv[test]);
-    MPI_Finalize();
-    return 0;
+    return finish();
 }

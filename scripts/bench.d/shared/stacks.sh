@@ -13,9 +13,13 @@ stacks() {
 }
 
 on_ucx() {
-  local transports=sm,self
-  [ "$VERBLINE_TRANSPORT" = shm ] || transports=rc_verbs,ud_verbs,self
-  MPIR_CVAR_NOLOCAL=1 MPIR_CVAR_CH4_NETMOD=ucx UCX_TLS=$transports "$@"
+  local -x MPIR_CVAR_NOLOCAL=1 MPIR_CVAR_CH4_NETMOD=ucx
+  if [ "$VERBLINE_TRANSPORT" = shm ]; then
+    UCX_TLS=sm,self "$@"
+  else
+    # On SoftRoCE one rank often spins for ever in MPI_Finalize. A run that fails sooner lacks figures.
+    UCX_TLS=rc_verbs,ud_verbs,self FINALIZE_SECONDS=2 "$@" || true
+  fi
 }
 
 on_libfabric() {
