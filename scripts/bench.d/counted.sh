@@ -39,7 +39,7 @@ count_mpi() {
   grep -E '^(alone|stream) ' "$directory/rows" | while IFS=$'\t' read -r _ messages; do
     number=$((number + 1))
     awk -f scripts/lib/callgrind.awk "$directory/dump.$number" \
-      | awk -v messages="$messages" '$1 > 0 { printf "{\"each\": %.1f}\n", $1 / messages }'
+      | awk -v messages="$messages" '$1 > 0 { printf "{\"each\": %.1f, \"mpi\": %.1f}\n", $1 / messages, $3 / messages }'
   done
 }
 
@@ -47,7 +47,8 @@ mpi_instructions() {
   local line=0 row
   for row in {alone,stream}\ {send,receive}; do
     work "$VERBLINE_TRANSPORT $row through MPICH" instructions 'at most' 1
-    stacks $((line++)) each count_mpi
+    stacks "$line" each count_mpi
+    beside "MPICH above Verbline" once verbline $((line++)) mpi on_verbline count_mpi
   done
 }
 

@@ -1,5 +1,5 @@
 # Reads one callgrind file, written with --compress-strings=no. Prints the instructions outside the
-# driver, and those inside it.
+# driver, those inside it, and those of the first kind that are the MPI library's own.
 #
 # The driver is whatever runs below a call into libibverbs, into one of its providers or into the
 # simulated adapter, so the C library's functions go to whichever side called them.
@@ -17,6 +17,8 @@ function is_driver(object, name) {
   getline
   if (!is_driver(object, name) && is_driver(callee_object == "" ? object : callee_object, callee)) driver += $NF
   callee_object = ""
+  next
 }
+/^[0-9+*-]/ && object ~ /libmpi/ { mpi += $NF }
 /^totals:/ { total = $2 }
-END { printf "%.0f\t%.0f\n", total - driver, driver }
+END { printf "%.0f\t%.0f\t%.0f\n", total - driver, driver, mpi }

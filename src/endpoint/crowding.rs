@@ -6,6 +6,7 @@
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use nix::sys::resource::{UsageWho, getrusage};
 
@@ -14,6 +15,8 @@ const POLLS: u32 = 64;
 const CROWDED_POLLS: u32 = 16;
 /// Empty polls before any other yield. They outlast a round trip on a fabric several times.
 const LONELY_POLLS: u32 = 1024;
+/// Where polls are slow, a wait would be asleep or over by then, and would never find out.
+const LONELY_TIME: Duration = Duration::from_micros(500);
 /// One early yield in this many is checked, since that takes two more system calls.
 const CHECKED: u32 = 8;
 /// The early yields that a check earns if someone ran, so they go on while half the checks do.
@@ -33,17 +36,27 @@ impl Crowding {
         if self.early_yields.load(Relaxed) > 0 { CROWDED_POLLS } else { POLLS }
     }
 
-    /// Whether to yield, after so many empty polls in a row.
-    pub fn should_yield(&self, empty_polls: u32) -> bool {
-        self.early_yields.load(Relaxed) > 0 || empty_polls >= LONELY_POLLS
+    /// Whether to yield after `empty_polls` in a row, in a wait that has been `idle` for so long and
+    /// that polls for `at_most`.
+    pub fn should_yield(&self, empty_polls: u32, idle: Duration, at_most: Duration) -> bool {
+        self.early_yields.load(Relaxed) > 0
+            || empty_polls >= LONELY_POLLS
+            || idle >= LONELY_TIME
+            || at_most <= 2 * LONELY_TIME
     }
 
     pub fn give_way(&self) {
+        self.account(|checks| {
+            let before = checks.then(switches);
+            std::thread::yield_now();
+            before.is_some_and(|before| switches() != before)
+        });
+    }
+
+    /// `yield_now` is told whether to check, and returns whether it saw that someone ran.
+    fn account(&self, yield_now: impl FnOnce(bool) -> bool) {
         let left = self.early_yields.load(Relaxed).saturating_sub(1);
-        let before = left.is_multiple_of(CHECKED).then(switches);
-        std::thread::yield_now();
-        let was_taken = before.is_some_and(|before| switches() != before);
-        let earned = if was_taken { EARNED } else { 0 };
+        let earned = if yield_now(left.is_multiple_of(CHECKED)) { EARNED } else { 0 };
         self.early_yields.store(MOST_EARNED.min(left + earned), Relaxed);
     }
 }
@@ -51,4 +64,45 @@ impl Crowding {
 /// How often this thread has lost its processor while it could have run.
 fn switches() -> i64 {
     getrusage(UsageWho::RUSAGE_THREAD).map_or(0, |usage| usage.involuntary_context_switches())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn yields_after(crowding: &Crowding, empty_polls: u32) -> bool {
+        crowding.should_yield(empty_polls, Duration::ZERO, Duration::MAX)
+    }
+
+    #[test]
+    fn a_waiter_with_a_core_to_itself_yields_late() {
+        let crowding = Crowding::default();
+        crowding.account(|_| false);
+        assert!(
+            !yields_after(&crowding, LONELY_POLLS - 1) && yields_after(&crowding, LONELY_POLLS)
+        );
+    }
+
+    #[test]
+    fn a_slow_or_short_wait_yields_before_it_ends() {
+        let (crowding, millisecond) = (Crowding::default(), Duration::from_millis(1));
+        assert!(crowding.should_yield(POLLS, millisecond, 2 * millisecond));
+        assert!(crowding.should_yield(POLLS, Duration::ZERO, millisecond));
+        assert!(!crowding.should_yield(POLLS, Duration::ZERO, 2 * millisecond));
+    }
+
+    #[test]
+    fn yields_are_early_while_others_run_and_not_for_long_after() {
+        let (crowding, mut checked) = (Crowding::default(), 0);
+        for _ in 0..100 * CHECKED {
+            crowding.account(|checks| {
+                checked += u32::from(checks);
+                checks
+            });
+            assert!(yields_after(&crowding, crowding.polls()));
+        }
+        assert_eq!(checked, 100);
+        (0..MOST_EARNED).for_each(|_| crowding.account(|_| false));
+        assert!(!yields_after(&crowding, crowding.polls()));
+    }
 }

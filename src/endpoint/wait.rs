@@ -67,6 +67,7 @@ impl Shared {
         // Only a sleep moves a simulation on.
         let is_brief = self.runner.is_simulated() || timeout == Some(Duration::ZERO);
         let spin_time = if is_brief { Duration::ZERO } else { state.core.settings.spin_time };
+        let at_most = spin_time.min(timeout.unwrap_or(Duration::MAX));
         let (mut deadline, mut idle_since, mut empty_polls) = (None, None, 0);
         loop {
             let polls = if is_brief { 1 } else { self.crowding.polls() };
@@ -98,12 +99,15 @@ impl Shared {
                 return state;
             }
             idle_since = idle.then(|| idle_since.unwrap_or(now));
-            if idle_since.is_some_and(|since| now.since(since) >= spin_time) {
+            let idle_for = idle_since.map(|since| now.since(since));
+            if idle_for.is_some_and(|time| time >= spin_time) {
                 state = self.sleep(state, interest, deadline);
             } else {
                 drop(state);
                 empty_polls = if idle { empty_polls + polls } else { 0 };
-                if idle && self.crowding.should_yield(empty_polls) {
+                if idle_for
+                    .is_some_and(|time| self.crowding.should_yield(empty_polls, time, at_most))
+                {
                     self.crowding.give_way();
                     empty_polls = 0;
                 }

@@ -19,6 +19,10 @@ pub const CASES: &[Case] = &[
     case!(two_windows_and_one_read_are_enough).large(),
     case!(reads_keep_to_the_endpoints_cap).hardware().pins_much(),
     case!(peers_share_the_reads_in_turn).simulated(),
+    case!(reads_are_short_only_while_answers_wait_behind_them)
+        .simulated()
+        .on(&[Profile::Mlx5, Profile::Rxe])
+        .seeds(2),
     case!(a_message_may_exceed_the_largest_transfer).seeds(1),
     case!(a_message_may_exceed_4_gibibytes)
         .seeds(1)
@@ -185,6 +189,32 @@ fn peers_share_the_reads_in_turn(w: &World) {
     assert!(!long.is_done(), "one peer kept the only read to itself");
     w.expect(long, 1, 12 * MIB);
     w.finish(sends);
+}
+
+fn reads_are_short_only_while_answers_wait_behind_them(w: &World) {
+    const LEN: usize = 8 * MIB;
+    let (reader, sender) = w.connected(Endpoint::builder().max_reads(2));
+    let pool = reader.pool(1, LEN).unwrap();
+    let reads_beside = |id: u64, small_messages: &dyn Fn()| {
+        let before = reads(&reader);
+        let receive = reader.irecv(1, pool.take().unwrap());
+        let send = sender.isend(sender.peer(&reader), 1, pattern(id, LEN));
+        w.until(|| reads(&reader) > before);
+        small_messages();
+        let (status, buffer) = w.wait(receive);
+        assert_eq!(status.unwrap().len, LEN);
+        check(id, &buffer);
+        w.finish([send]);
+        reads(&reader) - before
+    };
+    let tell = || reader.send(reader.peer(&sender), 2, &[]).unwrap();
+    let answer = || {
+        w.transfer(&sender, &reader, 8);
+        tell();
+    };
+    assert_eq!(reads_beside(1, &tell), 8, "a program that only sends may be about to compute");
+    assert_eq!(reads_beside(2, &answer), 4 + 64, "4 MiB go in reads of 64 KiB");
+    assert_eq!(reads_beside(3, &|| ()), 8);
 }
 
 fn a_message_may_exceed_the_largest_transfer(w: &World) {

@@ -96,7 +96,7 @@ impl<A: Adapter> Rdma<A> {
         fill: impl FnOnce(&mut [u8]),
     ) -> bool {
         let link = &mut self.links[id];
-        link.note_small_message();
+        link.pacing.on_small_send(link.reads);
         // An inline frame is copied during the post, so it can borrow a buffer that stays free.
         let free = (len <= link.inline_size && link.is_flushed())
             .then(|| self.rails[link.nic].send_buffers.next())
@@ -148,6 +148,7 @@ impl<A: Adapter> Rdma<A> {
         {
             self.rails[frame.nic].give_receive_buffer(std::mem::replace(&mut buffer, own));
         }
+        link.pacing.on_frame(link.reads);
         link.stage_receive(buffer);
         true
     }

@@ -9,16 +9,12 @@ use super::bounce::Bounce;
 use super::canary::Canaries;
 use super::fence::Fence;
 use super::liveness::Pulse;
+use super::pacing::Pacing;
 use super::pins::Pin;
-use crate::device::{ExposureId, FRAME_SIZE, Lane, LinkId, Remote, SHORT_READ};
-use crate::memory::Span;
+use crate::device::{ExposureId, FRAME_SIZE, Lane, LinkId, Remote};
 
 /// Send-queue slots that only control frames may take.
 const CONTROL_SLOTS: usize = 2;
-/// A frame waits for the reads ahead of it, since the peer's adapter answers them first. After a
-/// small message has, this many reads are kept short, and few of them are in flight.
-const SHORT_READS: u32 = 64;
-const SHORT_READS_IN_FLIGHT: usize = 4;
 
 /// Marks a receive in a work id. The rest is the link's key, whose index never reaches this bit.
 /// Each queue completes in order, so the id need not say which request it was.
@@ -49,10 +45,7 @@ pub(super) struct Link {
     pub inline_size: usize,
     pub max_reads: usize,
     pub reads: usize,
-    /// How many more reads are kept short for the sake of small messages.
-    pub short_reads: u32,
-    /// What the last read left of the piece that was registered for it.
-    unread: Option<Span>,
+    pub pacing: Pacing,
     /// Whether our request is still unanswered.
     pub dialing: bool,
     /// No more work is posted once it has failed.
@@ -98,8 +91,7 @@ impl Link {
             inline_size: 0,
             max_reads: 0,
             reads: 0,
-            short_reads: 0,
-            unread: None,
+            pacing: Pacing::default(),
             dialing: false,
             lost: false,
             pulse: Pulse::default(),
@@ -144,30 +136,9 @@ impl Link {
 
     /// Whether another read fits. If not, the link will report when it has room.
     pub fn admits_read(&mut self) -> bool {
-        let fits = self.reads < self.max_reads
-            && (self.short_reads == 0 || self.reads < SHORT_READS_IN_FLIGHT);
+        let fits = self.reads < self.max_reads && self.pacing.admits(self.reads);
         self.refused |= !fits;
         fits && self.admits(Lane::Data, 1)
-    }
-
-    /// A small message is about to leave. If it must wait behind reads, the next ones are kept short.
-    #[inline(always)]
-    pub fn note_small_message(&mut self) {
-        if self.reads > 0 {
-            self.short_reads = SHORT_READS;
-        }
-    }
-
-    /// The part of a registered piece to read now.
-    pub fn cut_read(&mut self, piece: Span) -> Span {
-        let span = if self.short_reads > 0 { piece.first(SHORT_READ) } else { piece };
-        self.unread = Some(Span { start: span.end(), len: piece.len - span.len });
-        span
-    }
-
-    /// How much of `into` lies in the piece that the last read began, if it goes on from there.
-    pub fn rest_of_piece(&self, into: Span) -> Option<usize> {
-        self.unread.filter(|rest| rest.start == into.start && rest.len > 0).map(|rest| rest.len)
     }
 
     #[inline(always)]

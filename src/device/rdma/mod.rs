@@ -15,6 +15,7 @@ mod liveness;
 mod loopback;
 mod mappings;
 mod one_sided;
+mod pacing;
 mod pins;
 mod queues;
 mod rail;

@@ -154,7 +154,7 @@ impl<A: Adapter> Rdma<A> {
         if !link.admits_read() {
             return Err(Busy::Link);
         }
-        let most = link.rest_of_piece(into).unwrap_or(rail.piece_size());
+        let most = link.pacing.rest_of_piece(into).unwrap_or(rail.piece_size());
         let piece = into.first(from.len.min(most));
         let access =
             if rail.limits.read_needs_remote_write { Access::RemoteWrite } else { Access::Local };
@@ -162,9 +162,7 @@ impl<A: Adapter> Rdma<A> {
         // done or the link is closed. Both release the pin first.
         let pin = unsafe { rail.pins.acquire(&mut self.adapter, piece, access) }
             .map_err(|_| Busy::Shared)?;
-        // Short reads must not each pay for a registration.
-        let span = if pin.is_lasting() { link.cut_read(piece) } else { piece };
-        link.short_reads = link.short_reads.saturating_sub(1);
+        let span = link.pacing.cut(piece, pin.is_lasting(), link.reads);
         let into = Segment { span, local_key: pin.region.local_key };
         link.stage(
             Verb::Read { into, address: from.address, key: from.key },
