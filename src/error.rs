@@ -162,7 +162,7 @@ pub enum PeerError {
     Closed,
     /// The connection ended without a goodbye.
     #[error(
-        "disconnected without a goodbye: its process probably died, so check its log, or else that both ends have the same MTU"
+        "disconnected without a goodbye: its process probably died, so check its log, or on a fabric that both ends have the same MTU"
     )]
     Disconnected,
     /// The peer restarted or connected afresh.

@@ -2,11 +2,12 @@
 
 use std::str::FromStr;
 use std::time::{Duration, Instant};
-use std::{fmt, io, mem};
+use std::{fmt, io};
 
 use anyhow::{Result, anyhow};
-use nix::libc;
+use nix::sched::{CpuSet, sched_setaffinity};
 use nix::time::ClockId;
+use nix::unistd::Pid;
 
 /// The CPUs that threads take in turn. Empty if nothing is pinned.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -19,11 +20,11 @@ impl FromStr for Cpus {
         let range = |item: &str| {
             let (first, last) = item.split_once('-').unwrap_or((item, item));
             let (first, last): (usize, usize) = (first.parse().ok()?, last.parse().ok()?);
-            (first <= last && last < libc::CPU_SETSIZE as usize).then_some(first..=last)
+            (first <= last && last < CpuSet::count()).then_some(first..=last)
         };
         let ranges: Option<Vec<_>> = text.split(',').map(range).collect();
         let ranges = ranges.ok_or_else(|| {
-            format!("use CPU numbers below {}, such as 2 or 0,4-7", libc::CPU_SETSIZE)
+            format!("use CPU numbers below {}, such as 2 or 0,4-7", CpuSet::count())
         })?;
         Ok(Self(ranges.into_iter().flatten().collect()))
     }
@@ -57,16 +58,11 @@ impl Cpus {
     /// Pins the calling thread to the CPU whose turn this is.
     pub fn pin(&self, turn: usize) -> Result<()> {
         let Some(&cpu) = self.0.iter().cycle().nth(turn) else { return Ok(()) };
-        // SAFETY: zeros are an empty set, the number is below the set's size, and the call only reads it.
-        let code = unsafe {
-            let mut set: libc::cpu_set_t = mem::zeroed();
-            libc::CPU_SET(cpu, &mut set);
-            libc::sched_setaffinity(0, size_of_val(&set), &set)
-        };
-        (code == 0).then_some(()).ok_or_else(|| {
+        let mut set = CpuSet::new();
+        set.set(cpu).and_then(|()| sched_setaffinity(Pid::from_raw(0), &set)).map_err(|errno| {
             anyhow!(
                 "cannot run on CPU {cpu} ({}): give --cpus only those that `taskset -cp $$` lists",
-                io::Error::last_os_error()
+                io::Error::from(errno)
             )
         })
     }

@@ -4,6 +4,8 @@
 //! reads move only while the program polls. So they begin only when it has taken a frame and then
 //! sent a small message, all while reads were in flight.
 
+use std::ops::Range;
+
 use crate::device::SHORT_READ;
 use crate::memory::Span;
 
@@ -17,7 +19,7 @@ pub(super) struct Pacing {
     has_heard: bool,
     short_reads: u32,
     /// What the last read left of the piece that was registered for it.
-    unread: Option<Span>,
+    unread: Range<usize>,
 }
 
 impl Pacing {
@@ -39,9 +41,9 @@ impl Pacing {
         self.short_reads == 0 || reads < IN_FLIGHT
     }
 
-    /// How much of `into` lies in the piece that the last read began, if it goes on from there.
+    /// How much of `into` lies in the piece that the last read began, if it starts there.
     pub fn rest_of_piece(&self, into: Span) -> Option<usize> {
-        self.unread.filter(|rest| rest.start == into.start).map(|rest| rest.len)
+        self.unread.contains(&into.start).then(|| self.unread.end - into.start)
     }
 
     /// The part of `piece` to read now. It is all of it if the rest would be registered again.
@@ -50,8 +52,7 @@ impl Pacing {
         let span = if is_short { piece.first(SHORT_READ) } else { piece };
         self.short_reads = self.short_reads.saturating_sub(1);
         self.has_heard &= reads > 0;
-        self.unread =
-            (span.len < piece.len).then(|| Span { start: span.end(), len: piece.len - span.len });
+        self.unread = span.end()..piece.end();
         span
     }
 }
