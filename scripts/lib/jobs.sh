@@ -34,7 +34,7 @@ stack_prefix() {
   esac
 }
 
-# As `verbline exec` does, this leaves an MPI no way round the provider.
+# As on Verbline, this leaves an MPI no way round the provider.
 stock_provider='tcp;ofi_rxm'
 stock_selection=("FI_PROVIDER=$stock_provider" FI_TCP_IFACE=lo MPIR_CVAR_CH4_NETMOD=ofi MPIR_CVAR_NOLOCAL=1
   OMPI_MCA_pml=cm OMPI_MCA_mtl=ofi "OMPI_MCA_mtl_ofi_provider_include=$stock_provider"
@@ -44,7 +44,7 @@ one_sided_jobs='mpi4py/openmpi/(rma|rma_nb|win)/.*'
 
 # on_provider COMMAND...: runs it on this job's libraries and provider, within the time limit.
 on_provider() {
-  local selection=("VERBLINE_TRANSPORT=$path" VERBLINE_STATS=1 "$root/$out/prefix/bin/verbline" exec --)
+  local selection=("VERBLINE_TRANSPORT=$path" VERBLINE_STATS=1 MPIR_CVAR_NOLOCAL=1 "$root/$out/prefix/bin/verbline" exec --)
   if [[ $path == stock && $job =~ ^($one_sided_jobs)$ ]]; then
     selection=(OMPI_MCA_pml=ob1 'OMPI_MCA_btl=self,sm' OMPI_MCA_osc=^ucx)
   elif [ "$path" = stock ]; then

@@ -18,7 +18,7 @@ build_cases() {
 run_job() {
   local mpi=$1 name=$2 selection=(env "VERBLINE_TRANSPORT=$3" "$verbline" exec --) rank=(env)
   if [[ $name == a_shared_window_* && $mpi == mpich ]]; then
-    # Under `verbline exec` MPICH takes each rank for a node. This is the manual's way round that.
+    # Two nodes, so that there is both memory to share and traffic for Verbline.
     rank+=(-u MPIR_CVAR_NOLOCAL TEST_RANKS_PER_NODE=2)
     [ -n "$two_hosts" ] || selection=(env MPIR_CVAR_NUM_CLIQUES=2 "${selection[@]}")
   else

@@ -155,9 +155,29 @@ exec_the_provider_is_found_in_a_cargo_target_directory() {
   ran_on_verbline
 }
 
+# nodes_have RANKS MPI WORD...: a job that the words start finds so many ranks on each node.
+nodes_have() {
+  ends 0 launch "$2" 4 env -u MPIR_CVAR_NOLOCAL "TEST_RANKS_PER_NODE=$1" "${@:3}" "$work/cases-$2" \
+    a_shared_window_is_read_in_place_beside_messages
+  ! grep -q '^verbline: ' "$err" || fail "it warned"
+}
+
+exec_the_ranks_of_one_host_are_one_node() {
+  local mpi
+  for mpi in "${!prefixes[@]}"; do nodes_have 4 "$mpi" "$verbline" exec -- LAUNCHER; done
+}
+
+exec_the_user_decides_whether_mpich_takes_each_rank_for_a_node() {
+  nodes_have 1 mpich MPIR_CVAR_NOLOCAL=1 "$verbline" exec -- LAUNCHER
+  ran_on_verbline
+  nodes_have 1 mpich "$verbline" exec -- LAUNCHER -env MPIR_CVAR_NOLOCAL 1
+  ran_on_verbline
+  nodes_have 4 mpich MPIR_CVAR_NOLOCAL=0 "$verbline" exec -- LAUNCHER -env MPIR_CVAR_NOLOCAL 0
+}
+
 exec_conflicting_variables_are_overruled_aloud() {
   # The first and the last are what conda's activation sets while it builds a package.
-  local mpi theirs=(FI_PROVIDER=tcp MPIR_CVAR_CH4_NETMOD=ucx MPIR_CVAR_NOLOCAL=0 HYDRA_ENV=none
+  local mpi theirs=(FI_PROVIDER=tcp MPIR_CVAR_CH4_NETMOD=ucx HYDRA_ENV=none
     OMPI_MCA_opal_common_ofi_provider_include=tcp OMPI_MCA_pml=ob1)
   for mpi in "${!prefixes[@]}"; do
     ends 0 launch "$mpi" 4 env "${theirs[@]}" "$verbline" exec -- LAUNCHER "$work/cases-$mpi" "$small_case"
@@ -168,8 +188,8 @@ exec_conflicting_variables_are_overruled_aloud() {
 
 exec_conflicting_flags_are_refused() {
   local flags
-  for flags in '--mca pml ob1' '-mca btl self,tcp' '-genv FI_PROVIDER tcp' '-env MPIR_CVAR_NOLOCAL 0' FI_PROVIDER=tcp \
-    FI_PROVIDER_PATH=/nowhere -genvnone -envlist; do
+  for flags in '--mca pml ob1' '-mca btl self,tcp' '-genv FI_PROVIDER tcp' '-env MPIR_CVAR_CH4_NETMOD ucx' \
+    FI_PROVIDER=tcp FI_PROVIDER_PATH=/nowhere -genvnone -envlist; do
     # shellcheck disable=SC2086 # Several words.
     refused "$verbline" exec -- echo -n 2 $flags ./app
     says "\`$flags\`" remove

@@ -16,6 +16,8 @@ mpi_program() { if [ "$1" = openmpi4 ]; then echo "/usr/bin/$2.openmpi"; else ec
 # Ranks outnumber the cores, so each MPI is told to give way when idle.
 export MPIR_CVAR_CH4_PROGRESS_THROTTLE=1 MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT=16 \
   OMPI_MCA_mpi_yield_when_idle=1 OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+# Otherwise MPICH's own shared memory carries the traffic within a host.
+export MPIR_CVAR_NOLOCAL=1
 relay=$work/relay
 two_hosts=
 

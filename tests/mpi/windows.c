@@ -73,6 +73,10 @@ CASE(a_shared_window_is_read_in_place_beside_messages) {
     MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_SHARED, rank, MPI_INFO_NULL, &node);
     MPI_Comm_size(node, &size);
     CHECK(size == atoi(getenv("TEST_RANKS_PER_NODE")));
+    if (size == RANKS) {
+        MPI_Win_allocate_shared(sizeof *mine, sizeof *mine, MPI_INFO_NULL, WORLD, &mine, &window);
+        MPI_Win_free(&window);
+    }
     MPI_Win_allocate_shared(sizeof *mine, sizeof *mine, MPI_INFO_NULL, node, &mine, &window);
     MPI_Win_lock_all(MPI_MODE_NOCHECK, window);
     MPI_Sendrecv(&rank, 1, MPI_INT, next, 0, mine, 1, MPI_INT, previous, 0, WORLD, MPI_STATUS_IGNORE);

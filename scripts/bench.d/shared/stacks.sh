@@ -32,7 +32,7 @@ on_libfabric() {
 on_verbline() {
   local status=0 variables
   variables=$("$out/bin/verbline" env -- "$(mpich_prefix)/bin/mpiexec")
-  (eval "$variables" && VERBLINE_STATS=1 "$@") 2> "$log.stats" || status=$?
+  (eval "$variables" && MPIR_CVAR_NOLOCAL=1 VERBLINE_STATS=1 "$@") 2> "$log.stats" || status=$?
   grep -v '^verbline stats:' "$log.stats" >&2 || true
   [ "$status" = 0 ] || return "$status"
   carried_by "$VERBLINE_TRANSPORT" "$log.stats" || die "the counters do not show that Verbline carried this on $VERBLINE_TRANSPORT"

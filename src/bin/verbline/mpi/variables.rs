@@ -1,4 +1,4 @@
-//! The variables that make MPICH and Open MPI take the provider, and leave them no other path.
+//! The variables that make MPICH and Open MPI take the provider, and leave them no other network.
 
 use std::env;
 use std::ffi::OsString;
@@ -6,11 +6,12 @@ use std::ffi::OsString;
 pub type Variable = (&'static str, OsString);
 
 /// Both MPIs' variables are always set, since a script can hide which one will run.
+///
+/// MPICH keeps its own shared memory within a host. `MPIR_CVAR_NOLOCAL` would end that, but it also
+/// makes each rank a node of its own, which a program can see. So that choice is the user's.
 const SELECTION: &[(&str, &str)] = &[
     ("FI_PROVIDER", "verbline"),
     ("MPIR_CVAR_CH4_NETMOD", "ofi"),
-    // Otherwise ranks on one host use MPICH's own shared memory.
-    ("MPIR_CVAR_NOLOCAL", "1"),
     ("OMPI_MCA_pml", "cm"),
     ("OMPI_MCA_mtl", "ofi"),
     ("OMPI_MCA_mtl_ofi_provider_include", "verbline"),
