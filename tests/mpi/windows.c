@@ -92,3 +92,38 @@ CASE(a_shared_window_is_read_in_place_beside_messages) {
     MPI_Win_free(&window);
     MPI_Comm_free(&node);
 }
+
+// Each new page lies below the others, so it moves every entry of Open MPI's sorted table. Nobody
+// uses the top page: Open MPI 5 loses sight of that during an attach, on its own transports too.
+CASE(a_dynamic_window_grows_while_others_update_it) {
+    enum { ROUNDS = 5, PAGES = 48, FIRST = 4, PAGE = 4096, STRIDE = 2 * PAGE };
+    for (int round = 0; round < ROUNDS; round++) {
+        MPI_Win window;
+        MPI_Aint mine, tops[RANKS];
+        long one = 1, earlier, sum = 0;
+        char *memory = memset(aligned_alloc(PAGE, PAGES * STRIDE), 0, PAGES * STRIDE);
+        char *top = memory + (PAGES - 1) * STRIDE;
+        MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &window);
+        for (int page = 0; page < FIRST; page++) MPI_Win_attach(window, top - page * STRIDE, PAGE);
+        MPI_Get_address(top, &mine);
+        MPI_Allgather(&mine, 1, MPI_AINT, tops, 1, MPI_AINT, WORLD);
+        MPI_Win_lock_all(0, window);
+        for (int page = FIRST; page < PAGES; page++) {
+            MPI_Win_attach(window, top - page * STRIDE, PAGE);
+            for (int i = 0; i < RANKS; i++) {
+                int to = (rank + i) % RANKS, used = 1 + (page + i) % (FIRST - 1);
+                MPI_Fetch_and_op(&one, &earlier, MPI_LONG, to, tops[to] - used * STRIDE, MPI_SUM, window);
+                MPI_Win_flush(to, window);
+            }
+        }
+        MPI_Win_unlock_all(window);
+        MPI_Barrier(WORLD);
+        for (int page = 0; page < PAGES; page++) {
+            MPI_Win_detach(window, top - page * STRIDE);
+            if (page > 0 && page < FIRST) sum += *(long *)(top - page * STRIDE);
+        }
+        CHECK(sum == (PAGES - FIRST) * RANKS);
+        MPI_Win_free(&window);
+        free(memory);
+    }
+}

@@ -11,6 +11,7 @@ mod failure;
 mod info;
 mod logger;
 mod objects;
+mod program;
 mod registry;
 mod settings;
 mod sys;

@@ -83,6 +83,13 @@ impl Registry {
         Some(Grant { base: *base, access: *access, key: exposure.key() })
     }
 
+    /// The newest region that holds these bytes. An older one may have pinned pages that are gone.
+    pub fn search(&self, endpoint: Name, address: u64, len: usize) -> Option<Grant> {
+        let grants = self.regions.keys().filter_map(|&key| Some((key, self.grant(endpoint, key)?)));
+        let holders = grants.filter(|(_, grant)| grant.covers(address, len));
+        holders.max_by_key(|&(key, _)| key).map(|(_, grant)| grant)
+    }
+
     pub fn register(&mut self, memory: IoVec, base: u64, access: u64) -> Result<u64> {
         self.last_key += 1;
         // Local buffers need no registration.

@@ -13,6 +13,7 @@ pub const GRANTS: u32 = 3;
 const CONFIRMATION: u64 = 0;
 const LOOKUP: u64 = 1;
 const WRITTEN: u64 = 2;
+const SEARCH: u64 = 3;
 
 /// Sent behind a message, so that its end shows the message to have arrived.
 pub fn confirmation() -> Envelope {
@@ -24,6 +25,11 @@ pub fn lookup(key: u64) -> Envelope {
     Envelope::new(LOOKUP).context(CONTROL).data(key)
 }
 
+/// Asks which region holds these bytes. The answer is a [`Grant`], with the address as its tag.
+pub fn search(address: u64, len: usize) -> Envelope {
+    Envelope::new((len as u64) << 8 | SEARCH).context(CONTROL).data(address)
+}
+
 /// Follows a write, with its length and its remote CQ data.
 pub fn written(len: usize, data: u64) -> Envelope {
     Envelope::new((len as u64) << 8 | WRITTEN).context(CONTROL).data(data)
@@ -33,6 +39,7 @@ pub fn written(len: usize, data: u64) -> Envelope {
 #[derive(Debug, PartialEq)]
 pub enum Control {
     Lookup { key: u64 },
+    Search { address: u64, len: usize },
     Written { len: usize },
 }
 
@@ -41,6 +48,7 @@ impl Control {
     pub fn decode(tag: u64, data: Option<u64>) -> Option<Self> {
         match (tag & 0xff, data?) {
             (LOOKUP, key) => Some(Self::Lookup { key }),
+            (SEARCH, address) => Some(Self::Search { address, len: (tag >> 8) as usize }),
             (WRITTEN, _) => Some(Self::Written { len: (tag >> 8) as usize }),
             _ => None,
         }
@@ -59,6 +67,13 @@ pub struct Grant {
 impl Grant {
     /// More than any encoded one needs.
     pub const ROOM: usize = 2048;
+
+    pub fn covers(&self, address: u64, len: usize) -> bool {
+        let room = address
+            .checked_sub(self.base)
+            .and_then(|offset| (self.key.len() as u64).checked_sub(offset));
+        room.is_some_and(|room| len as u64 <= room)
+    }
 
     pub fn encode(&self, into: &mut Vec<u8>) {
         into.extend([self.base, self.access].map(u64::to_le_bytes).as_flattened());
@@ -159,13 +174,14 @@ mod tests {
         assert_eq!(carried(confirmation()), (None, None));
         proptest!(seeded(), |(key: u64, len in 0..1_usize << 56)| {
             prop_assert_eq!(carried(lookup(key)).0, Some(Control::Lookup { key }));
+            prop_assert_eq!(carried(search(key, len)).0, Some(Control::Search { address: key, len }));
             prop_assert_eq!(carried(written(len, key)), (Some(Control::Written { len }), Some(key)));
         });
     }
 
     #[test]
     fn a_control_message_of_an_unknown_kind_or_with_no_word_is_ignored() {
-        proptest!(seeded(), |(tag: u64, kind in 3..=0xff_u64, data: u64)| {
+        proptest!(seeded(), |(tag: u64, kind in 4..=0xff_u64, data: u64)| {
             prop_assert_eq!(Control::decode(tag << 8 | kind, Some(data)), None);
             prop_assert_eq!(Control::decode(tag, None), None);
         });

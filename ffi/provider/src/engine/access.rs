@@ -9,6 +9,7 @@ use smallvec::{SmallVec, smallvec};
 use verbline::raw::IoVec;
 use verbline::{Atomic, Peer, Status};
 
+use super::control::Question;
 use super::jobs::{Job, Work};
 use super::reports::Receipt;
 use super::{Engine, word};
@@ -70,6 +71,8 @@ pub struct Accesses {
 struct Line {
     waiting: VecDeque<usize>,
     asking: bool,
+    /// The region for the first in line, whose key was another's.
+    found: Option<Grant>,
     /// The core orders one atomic's effect before another's only if the first has ended.
     atomic_under_way: bool,
 }
@@ -77,6 +80,13 @@ struct Line {
 impl Accesses {
     pub fn waiting(&self) -> usize {
         self.lines.values().map(|line| line.waiting.len()).sum()
+    }
+}
+
+impl Pending {
+    /// An atomic has no local pieces.
+    fn remote_len(&self) -> usize {
+        if matches!(self.access.action, Action::Atomic(..)) { size_of::<u64>() } else { self.len }
     }
 }
 
@@ -168,10 +178,16 @@ impl Engine {
                 }
                 continue;
             }
-            let Some(grant) = self.accesses.grants.get(&(peer, key)) else {
+            let found = line.found.take();
+            let Some(grant) = found.as_ref().or(self.accesses.grants.get(&(peer, key))) else {
                 line.asking = true;
-                return self.ask(peer, key);
+                return self.ask(peer, Question::Key(key));
             };
+            let len = pending.remote_len();
+            if self.domain.mends_keys && found.is_none() && !grant.covers(address, len) {
+                line.asking = true;
+                return self.ask(peer, Question::Place { address, len });
+            }
             let needed = action.flags().1;
             if grant.access & needed != needed || address < grant.base {
                 let failure = if address < grant.base { BELOW_REGION } else { FORBIDDEN };
@@ -215,19 +231,29 @@ impl Engine {
     pub(super) fn on_answer(
         &mut self,
         peer: Peer,
-        key: u64,
+        question: Question,
         answer: std::result::Result<&[u8], Failure>,
     ) {
-        self.accesses.lines.entry(peer).or_default().asking = false;
-        match answer.and_then(|bytes| Grant::decode(bytes).ok_or(UNKNOWN_KEY)) {
-            Ok(grant) => {
+        let line = self.accesses.lines.entry(peer).or_default();
+        match (answer.map(Grant::decode), question) {
+            (Ok(Some(grant)), Question::Key(key)) => {
                 if self.accesses.grants.len() == CACHED_GRANTS {
                     self.accesses.grants.clear();
                 }
                 self.accesses.grants.insert((peer, key), grant);
             }
-            Err(failure) => self.refuse_first(peer, failure),
+            (Ok(Some(grant)), Question::Place { .. }) => line.found = Some(grant),
+            (Ok(None), Question::Key(_)) if self.domain.mends_keys => {
+                if let Some(&first) = line.waiting.front()
+                    && let Work::Access(pending) = &self.jobs[first].work
+                {
+                    let (address, len) = (pending.access.address, pending.remote_len());
+                    return self.ask(peer, Question::Place { address, len });
+                }
+            }
+            (answer, _) => self.refuse_first(peer, answer.err().unwrap_or(UNKNOWN_KEY)),
         }
+        self.accesses.lines.entry(peer).or_default().asking = false;
         self.advance(peer);
     }
 

@@ -9,6 +9,13 @@ use crate::objects::cq::Entry;
 use crate::sys::*;
 use crate::wire::{self, CONTROL, Control, GRANTS, Grant};
 
+/// How a lookup names a peer's region.
+#[derive(Clone, Copy)]
+pub enum Question {
+    Key(u64),
+    Place { address: u64, len: usize },
+}
+
 impl Engine {
     pub(super) fn await_control(&mut self) {
         // SAFETY: no memory is named.
@@ -22,7 +29,15 @@ impl Engine {
         self.await_control();
         let Ok(status @ Status { source, .. }) = result else { return };
         match Control::decode(status.tag, status.data) {
-            Some(Control::Lookup { key }) => self.answer(source, key),
+            Some(Control::Lookup { key }) => {
+                let grant = self.domain.registry().grant(self.name, key);
+                self.answer(source, key, grant);
+            }
+            Some(Control::Search { address, len }) => {
+                let search = || self.domain.registry().search(self.name, address, len);
+                let grant = self.domain.mends_keys.then(search).flatten();
+                self.answer(source, address, grant);
+            }
             Some(Control::Written { len }) => {
                 let receipt = Receipt::new(std::ptr::null_mut(), FI_RMA | FI_REMOTE_WRITE, 0);
                 let entry = Entry { len, tag: 0, ..receipt.entry_for(&status) };
@@ -33,26 +48,30 @@ impl Engine {
         }
     }
 
-    /// Asks `peer` about `key`. The receive names the peer, so it fails if the peer does.
-    pub(super) fn ask(&mut self, peer: Peer, key: u64) {
-        let mut job = Job::internal(Work::Lookup(peer, key), self.buffer());
+    /// The receive names the peer, so it fails if the peer does.
+    pub(super) fn ask(&mut self, peer: Peer, question: Question) {
+        let (tag, envelope) = match question {
+            Question::Key(key) => (key, wire::lookup(key)),
+            Question::Place { address, len } => (address, wire::search(address, len)),
+        };
+        let mut job = Job::internal(Work::Lookup(peer, question), self.buffer());
         job.bytes.resize(Grant::ROOM, 0);
         let (iov, index) = (job.iov(), self.jobs.insert(job));
         // SAFETY: the job keeps its bytes until the receive ends.
         unsafe {
             self.core.post_recv(
-                Filter::new(key).context(GRANTS).source(peer),
+                Filter::new(tag).context(GRANTS).source(peer),
                 &[iov],
                 word::of(word::PART, index),
             );
-            self.core.post_send(peer, wire::lookup(key), &[], word::IGNORED);
+            self.core.post_send(peer, envelope, &[], word::IGNORED);
         }
     }
 
-    /// An empty answer says that there is no such key.
-    fn answer(&mut self, peer: Peer, key: u64) {
+    /// An empty answer says that there is no such region.
+    fn answer(&mut self, peer: Peer, tag: u64, grant: Option<Grant>) {
         let mut job = Job::internal(Work::Answer, self.buffer());
-        if let Some(grant) = self.domain.registry().grant(self.name, key) {
+        if let Some(grant) = grant {
             grant.encode(&mut job.bytes);
         }
         let (iov, index) = (job.iov(), self.jobs.insert(job));
@@ -60,7 +79,7 @@ impl Engine {
         unsafe {
             self.core.post_send(
                 peer,
-                Envelope::new(key).context(GRANTS),
+                Envelope::new(tag).context(GRANTS),
                 &[iov],
                 word::of(word::PART, index),
             )

@@ -5,6 +5,7 @@ use verbline::{Peer, Status};
 
 use super::Engine;
 use super::access::Pending;
+use super::control::Question;
 use super::reports::Receipt;
 use crate::boundary::{Result, list};
 use crate::failure::{Failure, is_goodbye};
@@ -26,8 +27,8 @@ pub struct Job {
 pub enum Work {
     Send,
     Access(Pending),
-    /// The receive for what a peer's key stands for.
-    Lookup(Peer, u64),
+    /// The receive for a peer's answer about one of its regions.
+    Lookup(Peer, Question),
     /// The answer to a peer's lookup.
     Answer,
 }
@@ -101,9 +102,9 @@ impl Engine {
         match work {
             Work::Send => self.report(receipt, failure),
             Work::Access(pending) => self.on_access_end(receipt, pending, failure, status),
-            Work::Lookup(peer, key) => {
+            Work::Lookup(peer, question) => {
                 let answer = &bytes[..status.map_or(0, |status| status.len)];
-                self.on_answer(peer, key, failure.map_or(Ok(answer), Err));
+                self.on_answer(peer, question, failure.map_or(Ok(answer), Err));
             }
             Work::Answer => {}
         }

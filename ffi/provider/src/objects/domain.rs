@@ -7,6 +7,7 @@ use super::fabric::Fabric;
 use super::{Class, Object, av, base_ops, counter, cq, endpoint, header, mr, table};
 use crate::boundary::{given, nosys};
 use crate::calls::atomic;
+use crate::program;
 use crate::registry::Registry;
 use crate::sys::*;
 
@@ -19,6 +20,12 @@ pub struct Domain {
     pub api: u32,
     /// Whether peers name a place by its address, and not by its offset in the region.
     pub virtual_addresses: bool,
+    /// Whether an access that misses its key's region goes to the region that holds its address.
+    ///
+    /// Within a host, Open MPI 5 reads a dynamic window's keys from the target's table with no
+    /// lock, while `MPI_Win_attach` moves the entries. So it can give a right address with another
+    /// region's key. It checks each access's range itself.
+    pub mends_keys: bool,
     _fabric: Arc<Object<Fabric>>,
 }
 
@@ -65,11 +72,13 @@ static OPS: fi_ops_domain = fi_ops_domain {
 entry_points! {
     pub fn open(fabric: *mut fid_fabric, info: *mut fi_info, out: *mut *mut fid_domain, context: *mut c_void) -> c_int {
         let attr = given(given(info)?.domain_attr)?;
+        let virtual_addresses = attr.mr_mode & (FI_MR_VIRT_ADDR | FI_MR_BASIC) != 0;
         let domain = Domain {
             lock: (attr.threading != FI_THREAD_DOMAIN).then(Mutex::default),
             registry: Mutex::default(),
             api: (*fabric).api_version,
-            virtual_addresses: attr.mr_mode & (FI_MR_VIRT_ADDR | FI_MR_BASIC) != 0,
+            virtual_addresses,
+            mends_keys: virtual_addresses && program::is_open_mpi(),
             _fabric: Object::share(fabric),
         };
         let face = fid_domain { fid: header::<Domain>(&BASE, context), ops: table(&OPS), mr: table(&mr::OPS) };

@@ -1,0 +1,39 @@
+//! What kind of program has loaded the provider. libfabric does not say.
+
+use std::ffi::{CStr, CString, c_int, c_void};
+
+pub fn is_open_mpi() -> bool {
+    is_set("OMPI_COMM_WORLD_RANK") || is_loaded(c"ompi_mpi_comm_world")
+}
+
+fn is_set(variable: &str) -> bool {
+    std::env::var_os(variable).is_some()
+}
+
+/// Each library is asked, since an interpreter keeps its modules' symbols out of the global scope.
+fn is_loaded(symbol: &CStr) -> bool {
+    // SAFETY: the strings are terminated, and `RTLD_NOLOAD` runs no library's code.
+    loaded_files().iter().any(|file| unsafe {
+        let name = if file.is_empty() { std::ptr::null() } else { file.as_ptr() };
+        let library = libc::dlopen(name, libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+        if library.is_null() {
+            return false;
+        }
+        let found = !libc::dlsym(library, symbol.as_ptr()).is_null();
+        libc::dlclose(library);
+        found
+    })
+}
+
+/// The program's own name is empty.
+fn loaded_files() -> Vec<CString> {
+    unsafe extern "C" fn note(info: *mut libc::dl_phdr_info, _: usize, into: *mut c_void) -> c_int {
+        // SAFETY: the loader describes one file, and `into` is the list below.
+        unsafe { (*into.cast::<Vec<CString>>()).push(CStr::from_ptr((*info).dlpi_name).into()) };
+        0
+    }
+    let mut files = Vec::new();
+    // SAFETY: `note` is given the list that it expects, which outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(note), (&raw mut files).cast()) };
+    files
+}
