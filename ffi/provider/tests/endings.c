@@ -1,6 +1,10 @@
 /* Closing, and peers that close, die or were never there. */
 #include "harness.h"
 
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
 TEST(closing_delivers_what_was_sent) {
     enum { COUNT = 200 };
     PAIR(a, b);
@@ -114,4 +118,47 @@ TEST(a_peer_that_is_gone_before_the_first_send_fails_it_in_time) {
     ssize_t refusal = inject_until_refused(a);
     CHECK(refusal == -FI_ECONNREFUSED || refusal == -FI_EHOSTUNREACH);
     expect_failures(a, 7, -refusal);
+}
+
+enum { ENDPOINTS = 4 };
+
+/* Each endpoint sends to each of the other process's. `seed` decides how far that gets before they
+ * close, and in which order they do. */
+static void talk_and_close(int line, unsigned seed) {
+    struct node *nodes[ENDPOINTS];
+    char name[NAME_SIZE];
+    for (int i = 0; i < ENDPOINTS; i++) EQ(write(line, (nodes[i] = OPEN())->name, NAME_SIZE), NAME_SIZE);
+    for (int to = 0; to < ENDPOINTS; to++) {
+        EQ(recv(line, name, NAME_SIZE, MSG_WAITALL), NAME_SIZE);
+        for (int i = 0; i < ENDPOINTS; i++) {
+            OK(fi_trecv(nodes[i]->ep, NULL, 0, NULL, ANY, 1, 0, NULL));
+            OK(fi_tsend(nodes[i]->ep, NULL, 0, NULL, insert(nodes[i], name), 1, NULL));
+        }
+    }
+    for (int i = 0; i < ENDPOINTS; i++) {
+        uint64_t wanted = rand_r(&seed) % 2 * ENDPOINTS;
+        while (fi_cntr_read(nodes[i]->counter) + fi_cntr_readerr(nodes[i]->counter) < wanted) drive();
+    }
+    for (int left = ENDPOINTS; left > 0; left--) {
+        int next = rand_r(&seed) % left;
+        close_node(nodes[next]);
+        nodes[next] = nodes[left - 1];
+    }
+}
+
+/* The processes end by `exit`, which unloads the provider. */
+TEST(two_processes_close_four_endpoints_each_in_any_order) {
+    setenv("VERBLINE_CONNECT_TIMEOUT", "500ms", 1);
+    for (int round = 0; round < 3; round++) {
+        int ends[2], status;
+        OK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends));
+        for (int side = 0; side < 2; side++) {
+            if (fork() != 0) continue;
+            prctl(PR_SET_PDEATHSIG, SIGKILL);
+            fprintf(stderr, "seed %d\n", getpid());
+            talk_and_close(ends[side], getpid());
+            exit(0);
+        }
+        for (int side = 0; side < 2; side++) CHECK(wait(&status) > 0 && status == 0);
+    }
 }

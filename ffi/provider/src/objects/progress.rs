@@ -118,14 +118,20 @@ impl Progress {
                 self.each(|endpoint| descriptors.push(endpoint.engine.borrow().arm()));
             }
             let should_yield = self.drive();
+            // A busy endpoint may have more completions than one poll takes.
+            let busy = !should_yield && self.idle.get() == 0;
+            if sleepy && busy {
+                // Arming has cleared the descriptor that other threads sleep on, whichever queue or
+                // counter they wait for, and this thread may leave before it has taken the rest.
+                self.each(|endpoint| endpoint.engine.borrow().reports.each_source(Self::wake));
+            }
             if let Some(value) = ready() {
                 return Ok(Some(value));
             }
             if deadline.is_some_and(|deadline| now >= deadline) {
                 return Ok(None);
             }
-            // A busy endpoint may have more completions than one poll takes.
-            if !should_yield && self.idle.get() == 0 {
+            if busy {
                 awake_since = now;
             } else if sleepy {
                 self.sleepers.set(self.sleepers.get() + 1);
