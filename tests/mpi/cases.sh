@@ -61,9 +61,9 @@ exclusion() {
 # plan NAME...: prints each job's cases on a line. Starting a job is slow, so only the cases with
 # counters or a set-up of their own run alone.
 plan() {
-  local lines alone='^(puts_and_gets|a_stream|spawned|a_shared_window|threads)_' last='^a_rank_finalizes_'
+  local lines alone='^(puts_and_gets|a_stream|spawned|a_shared_window|a_burst|threads)_' last='^a_rank_finalizes_'
   lines=$(printf '%s\n' "$@")
-  { grep -Ev "$alone|$last" <<< "$lines"; grep -E "$last" <<< "$lines"; } | xargs --no-run-if-empty
+  { grep -Ev "$alone|$last" <<< "$lines" || true; grep -E "$last" <<< "$lines" || true; } | xargs --no-run-if-empty
   grep -E "$alone" <<< "$lines" || true
 }
 

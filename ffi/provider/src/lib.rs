@@ -5,6 +5,7 @@
 
 #[macro_use]
 mod boundary;
+mod burst;
 mod calls;
 mod engine;
 mod failure;

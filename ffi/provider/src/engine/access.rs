@@ -21,6 +21,11 @@ use crate::wire::{self, Grant};
 /// Owners do not say when a key dies, so at this many the cache starts afresh.
 const CACHED_GRANTS: usize = 16384;
 
+/// With this many accesses under way, a call returns `-FI_EAGAIN`. A peer that has fewer than its
+/// allowance is exempt, so that a target which computes stops no access to another.
+const MOST_UNDER_WAY: usize = 4096;
+const ALLOWANCE: usize = 16;
+
 const UNKNOWN_KEY: Failure = Failure::new(
     FI_EKEYREJECTED,
     "the peer has no region with this key that is open to remote access: pass on what `fi_mr_key` gave, and keep the region open",
@@ -65,11 +70,14 @@ pub struct Pending {
 pub struct Accesses {
     lines: FxHashMap<Peer, Line>,
     grants: FxHashMap<(Peer, u64), Grant>,
+    under_way: usize,
 }
 
 #[derive(Default)]
 struct Line {
     waiting: VecDeque<usize>,
+    /// Those that wait, and those that the core has.
+    under_way: usize,
     asking: bool,
     /// The region for the first in line, whose key was another's.
     found: Option<Grant>,
@@ -80,6 +88,27 @@ struct Line {
 impl Accesses {
     pub fn waiting(&self) -> usize {
         self.lines.values().map(|line| line.waiting.len()).sum()
+    }
+
+    fn has_room_for(&self, peer: Peer) -> bool {
+        self.under_way < MOST_UNDER_WAY
+            || self.lines.get(&peer).is_none_or(|line| line.under_way < ALLOWANCE)
+    }
+
+    fn begin(&mut self, peer: Peer, job: usize) {
+        let line = self.lines.entry(peer).or_default();
+        line.waiting.push_back(job);
+        line.under_way += 1;
+        self.under_way += 1;
+    }
+
+    fn end(&mut self, pending: &Pending) {
+        let line = self.lines.entry(pending.peer).or_default();
+        line.under_way -= 1;
+        self.under_way -= 1;
+        if line.under_way == 0 {
+            line.waiting.shrink_to(ALLOWANCE);
+        }
     }
 }
 
@@ -137,6 +166,9 @@ impl Engine {
         flags: u64,
     ) -> Result {
         let peer = self.peers.resolve(&self.core, access.to)?;
+        if !self.accesses.has_room_for(peer) {
+            return Err(self.on_refusal(None));
+        }
         let len =
             iovs.iter().try_fold(0usize, |len, iov| len.checked_add(iov.len)).ok_or(FI_EMSGSIZE)?;
         let mut job = Job::new(Receipt::new(context, access.action.flags().0, flags), Work::Send);
@@ -149,7 +181,7 @@ impl Engine {
         let flush = is_write && flags & crate::info::LEVELS != FI_INJECT_COMPLETE;
         job.work = Work::Access(Pending { access, peer, iovs, len, flush });
         let index = self.jobs.insert(job);
-        self.accesses.lines.entry(peer).or_default().waiting.push_back(index);
+        self.accesses.begin(peer, index);
         self.advance(peer);
         Ok(())
     }
@@ -222,8 +254,9 @@ impl Engine {
     fn refuse_first(&mut self, peer: Peer, failure: Failure) {
         if let Some(index) =
             self.accesses.lines.get_mut(&peer).and_then(|line| line.waiting.pop_front())
+            && let Job { receipt, work: Work::Access(pending), .. } = self.jobs.remove(index)
         {
-            let receipt = self.jobs.remove(index).receipt;
+            self.accesses.end(&pending);
             self.reports.fail(receipt, failure);
         }
     }
@@ -264,6 +297,7 @@ impl Engine {
         failure: Option<Failure>,
         status: Option<Status>,
     ) {
+        self.accesses.end(&pending);
         let Pending { access: Access { action, key, .. }, peer, .. } = pending;
         if failure.is_some() {
             self.accesses.grants.remove(&(peer, key));

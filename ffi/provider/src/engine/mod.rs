@@ -31,6 +31,7 @@ pub use self::receive::Wanted;
 use self::reports::{Receipt, Reports};
 pub use self::send::Message;
 use crate::boundary::Result;
+use crate::burst::{BURST, is_spent};
 use crate::objects::Object;
 use crate::objects::domain::Domain;
 use crate::sys::*;
@@ -163,6 +164,20 @@ impl Engine {
             }
         }
         self.completions = completions;
+        if self.receipts.capacity() | self.jobs.capacity() >= BURST {
+            self.shrink();
+        }
+    }
+
+    /// A slab cannot move its entries, so it shrinks only as far as the last one in use.
+    #[cold]
+    fn shrink(&mut self) {
+        if is_spent(self.receipts.len(), self.receipts.capacity()) {
+            self.receipts.shrink_to_fit();
+        }
+        if is_spent(self.jobs.len(), self.jobs.capacity()) {
+            self.jobs.shrink_to_fit();
+        }
     }
 
     #[inline(never)]

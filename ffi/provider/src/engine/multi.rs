@@ -13,6 +13,7 @@ use verbline::{Error, Filter, Status};
 use super::reports::Receipt;
 use super::{Engine, word};
 use crate::boundary::Result;
+use crate::burst::is_spent;
 use crate::sys::*;
 use crate::wire::UNTAGGED;
 
@@ -87,6 +88,9 @@ impl Engine {
             let Some(Waiting { receipt, filter, iovs, .. }) = self.untagged.line.pop_front() else {
                 return;
             };
+            if is_spent(self.untagged.line.len(), self.untagged.line.capacity()) {
+                self.untagged.line.shrink_to_fit();
+            }
             // SAFETY: as above.
             unsafe { self.post_receive(filter, &iovs, receipt) };
         }

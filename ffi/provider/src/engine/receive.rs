@@ -9,6 +9,7 @@ use verbline::{Error, Filter, Status};
 use super::reports::Receipt;
 use super::{Engine, word};
 use crate::boundary::Result;
+use crate::burst::is_spent;
 use crate::failure::{Failure, is_goodbye};
 use crate::sys::*;
 use crate::wire::TAGGED;
@@ -117,6 +118,9 @@ impl Engine {
         flags: u64,
     ) -> Result {
         let claim = self.claims.remove(&context.addr()).ok_or(FI_EINVAL)?;
+        if is_spent(self.claims.len(), self.claims.capacity()) {
+            self.claims.shrink_to_fit();
+        }
         let receipt = Receipt::new(context, KIND, self.reports.rx.flags(Some(flags)));
         if flags & FI_DISCARD == 0 {
             let user = word::of(word::PLAIN, self.receipts.insert(receipt.receiving(iovs)));
@@ -142,6 +146,9 @@ impl Engine {
         }
         if let Some(place) = self.stranded.iter().position(|receipt| receipt.context == context) {
             self.reports.fail(self.stranded.swap_remove(place), Error::Cancelled.into());
+            if is_spent(self.stranded.len(), self.stranded.capacity()) {
+                self.stranded.shrink_to_fit();
+            }
         }
     }
 }

@@ -126,7 +126,7 @@ impl Engine {
     }
 
     #[cold]
-    fn on_refusal(&mut self, error: Option<verbline::Error>) -> i32 {
+    pub(super) fn on_refusal(&mut self, error: Option<verbline::Error>) -> i32 {
         let Some(error) = error else {
             // Some programs try again without reading a queue.
             self.progress();

@@ -6,12 +6,13 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::io::Write;
 use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::domain::Domain;
 use super::progress::Progress;
 use super::{Class, Object, base_ops, header, table};
 use crate::boundary::{Result, copy_text, given_mut, only_flags};
+use crate::burst::{BURST, is_spent};
 use crate::failure::Failure;
 use crate::sys::*;
 
@@ -26,7 +27,9 @@ pub type Entry = fi_cq_tagged_entry;
 pub struct Cq {
     queue: RefCell<Queue>,
     format: fi_cq_format,
-    signalled: AtomicBool,
+    /// Calls of `fi_cq_signal`, and how many of them have ended a wait.
+    signals: AtomicU64,
+    heard: AtomicU64,
     pub progress: Progress,
     pub domain: Arc<Object<Domain>>,
 }
@@ -59,6 +62,9 @@ impl Line {
         if self.read == self.entries.len() {
             self.entries.clear();
             self.read = 0;
+            if self.entries.capacity() >= BURST {
+                self.shrink();
+            }
         } else if self.read > self.entries.len() / 2 {
             self.move_up();
         }
@@ -67,6 +73,14 @@ impl Line {
     #[inline(never)]
     fn move_up(&mut self) {
         self.entries.drain(..std::mem::take(&mut self.read));
+        self.shrink();
+    }
+
+    #[cold]
+    fn shrink(&mut self) {
+        if is_spent(self.entries.len(), self.entries.capacity()) {
+            self.entries.shrink_to_fit();
+        }
     }
 }
 
@@ -146,9 +160,16 @@ impl Cq {
         sources: *mut fi_addr_t,
         timeout: c_int,
     ) -> Result<usize> {
+        // A signal ends every wait that is under way, or else the next.
+        let heard = self.heard.load(Ordering::Acquire);
+        let is_signalled = || {
+            let signals = self.signals.load(Ordering::Acquire);
+            self.heard.fetch_max(signals, Ordering::AcqRel);
+            signals > heard
+        };
         // SAFETY: the caller's promise is the same one.
         let ready = || match unsafe { self.take(into, count, sources) } {
-            Err(FI_EAGAIN) if !self.signalled.swap(false, Ordering::AcqRel) => None,
+            Err(FI_EAGAIN) if !is_signalled() => None,
             taken => Some(taken),
         };
         self.progress.wait(&self.domain, timeout, ready)?.unwrap_or(Err(FI_EAGAIN))
@@ -206,7 +227,8 @@ entry_points! {
         let cq = Cq {
             queue: RefCell::default(),
             format: attr.format,
-            signalled: AtomicBool::new(false),
+            signals: AtomicU64::new(0),
+            heard: AtomicU64::new(0),
             progress: Progress::new(attr.wait_obj)?,
             domain: Object::share(domain),
         };
@@ -232,7 +254,7 @@ entry_points! {
 
     fn signal(cq: *mut fid_cq) -> c_int {
         let cq = Object::<Cq>::at(cq);
-        cq.signalled.store(true, Ordering::Release);
+        cq.signals.fetch_add(1, Ordering::Release);
         cq.progress.ring();
         Ok(())
     }
@@ -247,6 +269,9 @@ entry_points! {
         let Queue { line, failures, text } = &mut *cq.queue.borrow_mut();
         let &(entry, source) = line.unread().first().filter(|(entry, _)| entry.flags & FAILED != 0).ok_or(FI_EAGAIN)?;
         let (Failure { code, error }, cut) = failures.pop_front().ok_or(FI_EAGAIN)?;
+        if is_spent(failures.len(), failures.capacity()) {
+            failures.shrink_to_fit();
+        }
         line.advance(1);
         out.cast::<Entry>().write(Entry { flags: entry.flags & !FAILED, ..entry });
         ((*out).olen, (*out).err, (*out).prov_errno) = (cut, code, code);
