@@ -66,6 +66,8 @@ impl From<RawName> for Name {
 
 /// All that is needed to reach an endpoint. Any process may pass it on, as bytes or as text.
 ///
+/// Both forms hold the secret of a [`private`](crate::Builder::private) endpoint, and `Debug` hides it.
+///
 /// ```
 /// use verbline::{Address, Name};
 ///
@@ -80,6 +82,28 @@ pub struct Address {
     /// At least one, and at most [`MAX_SOCKETS`].
     sockets: Vec<SocketAddr>,
     local: Option<Local>,
+    secret: Option<Secret>,
+}
+
+/// What a peer must know to connect to a private endpoint. An MPI has 64 bytes for a whole address.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Secret(pub [u8; 12]);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("(hidden)")
+    }
+}
+
+impl Secret {
+    /// The low 96 bits of `number`.
+    pub fn new(number: u128) -> Self {
+        Self(std::array::from_fn(|place| number.to_le_bytes()[place]))
+    }
+
+    fn number(self) -> u128 {
+        self.0.iter().rev().fold(0, |number, &byte| number << 8 | u128::from(byte))
+    }
 }
 
 /// Where an endpoint listens for peers that can share memory with it.
@@ -103,21 +127,36 @@ const MAX_SOCKETS: usize = 8;
 const FORMAT: u8 = 1;
 /// Set in the count of sockets if a [`Local`] comes before them.
 const HAS_LOCAL: u8 = 0x80;
+/// Set there if a [`Secret`] follows the name.
+const HAS_SECRET: u8 = 0x40;
 
 impl Address {
     /// The endpoint with this name that listens at `socket`. If that is an address of this host,
     /// shared memory is tried first.
     pub fn new(name: Name, socket: SocketAddr) -> Self {
-        Self { name, sockets: vec![socket], local: None }
+        Self { name, sockets: vec![socket], local: None, secret: None }
     }
 
     pub(crate) fn with_sockets(name: Name, mut sockets: Vec<SocketAddr>) -> Option<Self> {
         sockets.truncate(MAX_SOCKETS);
-        (!sockets.is_empty()).then_some(Self { name, sockets, local: None })
+        (!sockets.is_empty()).then_some(Self { name, sockets, local: None, secret: None })
     }
 
     pub(crate) fn with_local(self, local: Option<Local>) -> Self {
         Self { local, ..self }
+    }
+
+    pub(crate) fn with_secret(self, secret: Option<Secret>) -> Self {
+        Self { secret, ..self }
+    }
+
+    pub(crate) fn secret(&self) -> Option<Secret> {
+        self.secret
+    }
+
+    /// What may be logged, or told to a peer.
+    pub(crate) fn public(&self) -> Self {
+        self.clone().with_secret(None)
     }
 
     pub(crate) fn local(&self) -> Option<Local> {
@@ -135,19 +174,23 @@ impl Address {
         &self.sockets
     }
 
-    /// Encodes the address: 14 bytes, 10 for shared memory, and 7 for each IPv4 or 19 for each IPv6
-    /// socket. An IPv6 scope is left out, since it means nothing on another host.
+    /// Encodes the address: 14 bytes, 12 for a secret, 10 for shared memory, and 7 for each IPv4 or
+    /// 19 for each IPv6 socket. An IPv6 scope is left out, since it means nothing on another host.
     pub fn to_bytes(&self) -> Vec<u8> {
         self.to_bytes_within(usize::MAX)
     }
 
     /// Like [`Address::to_bytes`], but leaves out the last sockets if they would take it past
-    /// `limit` bytes. The first is always kept, for which 43 bytes are enough.
+    /// `limit` bytes. The first is always kept, for which 43 bytes are enough, or 55 with a secret.
     pub fn to_bytes_within(&self, limit: usize) -> Vec<u8> {
         let mut bytes = vec![FORMAT, 0];
         bytes.extend(RawName::from(self.name).as_bytes());
+        if let Some(Secret(secret)) = self.secret {
+            bytes[1] |= HAS_SECRET;
+            bytes.extend(secret);
+        }
         if let Some(Local { domain, port }) = self.local {
-            bytes[1] = HAS_LOCAL;
+            bytes[1] |= HAS_LOCAL;
             bytes.extend(domain.to_le_bytes().iter().chain(&port.to_le_bytes()));
         }
         for (index, socket) in self.sockets.iter().enumerate() {
@@ -176,13 +219,16 @@ impl Address {
     fn decode(mut bytes: &[u8]) -> Option<Self> {
         let [FORMAT, count]: [u8; 2] = take(&mut bytes)? else { return None };
         let name = take::<RawName>(&mut bytes)?.into();
-        let mut local = None;
+        let (mut local, mut secret) = (None, None);
+        if count & HAS_SECRET != 0 {
+            secret = Some(Secret(take(&mut bytes)?));
+        }
         if count & HAS_LOCAL != 0 {
             let domain = take::<U64>(&mut bytes)?.get();
             local = Some(Local { domain, port: take::<U16>(&mut bytes)?.get() });
         }
         let mut sockets = Vec::new();
-        for _ in 0..count & !HAS_LOCAL {
+        for _ in 0..count & !(HAS_LOCAL | HAS_SECRET) {
             let ip = match take::<u8>(&mut bytes)? {
                 4 => take::<[u8; 4]>(&mut bytes)?.into(),
                 6 => Ipv6Addr::from(take::<[u8; 16]>(&mut bytes)?).into(),
@@ -191,27 +237,31 @@ impl Address {
             sockets.push(SocketAddr::new(ip, take::<U16>(&mut bytes)?.get()));
         }
         let padded = bytes.iter().all(|&byte| byte == 0);
-        Self::checked(name, sockets, local).filter(|_| padded)
+        Self { name, sockets, local, secret }.checked().filter(|_| padded)
     }
 
     /// No endpoint lists more sockets than fit, so none is dropped here.
-    fn checked(name: Name, sockets: Vec<SocketAddr>, local: Option<Local>) -> Option<Self> {
-        (1..=MAX_SOCKETS).contains(&sockets.len()).then_some(Self { name, sockets, local })
+    fn checked(self) -> Option<Self> {
+        (1..=MAX_SOCKETS).contains(&self.sockets.len()).then_some(self)
     }
 
     fn parse(text: &str) -> Option<Self> {
         let (name, rest) = text.trim().split_once('@')?;
         let (group, rank) = name.split_once('/')?;
         let name = Name::new(u64::from_str_radix(group, 16).ok()?, rank.parse().ok()?);
-        let (mut sockets, mut local) = (rest, None);
-        if let Some((before, after)) = rest.split_once(",shm:") {
+        let (mut sockets, mut local, mut secret) = (rest, None, None);
+        if let Some((before, after)) = sockets.split_once(",secret:") {
+            let number = u128::from_str_radix(after, 16).ok().filter(|_| after.len() == 24)?;
+            (sockets, secret) = (before, Some(Secret::new(number)));
+        }
+        if let Some((before, after)) = sockets.split_once(",shm:") {
             let (domain, port) = after.split_once(':')?;
             let (domain, port) = (u64::from_str_radix(domain, 16).ok()?, port.parse().ok()?);
             (sockets, local) = (before, Some(Local { domain, port }));
         }
         let sockets =
             sockets.split(',').map(|socket| socket.parse().ok()).collect::<Option<_>>()?;
-        Self::checked(name, sockets, local)
+        Self { name, sockets, local, secret }.checked()
     }
 }
 
@@ -221,7 +271,10 @@ impl fmt::Display for Address {
         for (index, socket) in self.sockets.iter().enumerate() {
             write!(f, "{}{socket}", if index == 0 { '@' } else { ',' })?;
         }
-        self.local.iter().try_for_each(|Local { domain, port }| write!(f, ",shm:{domain:x}:{port}"))
+        if let Some(Local { domain, port }) = self.local {
+            write!(f, ",shm:{domain:x}:{port}")?;
+        }
+        self.secret.iter().try_for_each(|secret| write!(f, ",secret:{:024x}", secret.number()))
     }
 }
 

@@ -43,7 +43,8 @@ pub enum Error {
     /// The [`Peer`](crate::Peer) was removed, or belongs to another endpoint.
     #[error("this peer was removed or belongs to another endpoint: get a handle from `add_peer`")]
     UnknownPeer,
-    /// The message was longer than the receive buffer, which holds its first bytes.
+    /// The message was longer than the receive buffer, which holds its first bytes. That buffer may
+    /// have been the one of an earlier receive, which was dropped.
     #[error("a message of {} bytes was cut to the {capacity} bytes of its receive buffer: use a larger one", status.len)]
     #[non_exhaustive]
     Truncated {
@@ -109,6 +110,11 @@ pub enum AccessError {
     /// The region has been revoked.
     #[error("the region has been revoked: get a current key")]
     Revoked,
+    /// A put since the last notice has failed. This put's data was written, and its notice not sent.
+    #[error(
+        "the notice was not sent, since an earlier put to this peer failed: repeat that put, and then this one"
+    )]
+    NoticeWithheld,
 }
 
 /// What went wrong with a peer.
@@ -120,7 +126,7 @@ pub enum PeerError {
     Refused(Duration),
     /// No attempt got an answer before the deadline.
     #[error(
-        "did not answer for {0:.1?}: check that its host is up and has an RDMA device on that address"
+        "did not answer for {0:.1?}: check that its process is not stopped, and if it is on another host, that the fabric reaches it"
     )]
     NoAnswer(Duration),
     /// No RDMA device had a route before the deadline.
@@ -136,9 +142,10 @@ pub enum PeerError {
     /// Another process answers at the peer's address.
     #[error("is not the process that listens there: get its current address")]
     WrongPeer,
-    /// The two endpoints have different job keys, or only one has a key.
+    /// The two endpoints have different job keys, or only one has a key. Or the peer is
+    /// [`private`](crate::Builder::private), and was not added by the address that it gave out.
     #[error(
-        "does not share this endpoint's job key: give both the same VERBLINE_KEY or VERBLINE_KEY_FILE, or neither"
+        "does not share this endpoint's job key: give both the same VERBLINE_KEY or VERBLINE_KEY_FILE, or neither, and add a private endpoint by its own address"
     )]
     WrongKey,
     /// The listener does not speak this protocol.
@@ -190,6 +197,11 @@ pub enum PeerError {
         "took nothing for {0:.1?} while the connection was closing: make it receive its messages, or raise close_timeout"
     )]
     CloseTimedOut(Duration),
+    /// The peer has been removed, and this many of its messages could not be kept.
+    #[error(
+        "was removed, and {0} of its messages were dropped, as removed peers may keep only a quarter of unexpected_budget: receive a peer's messages before removing it"
+    )]
+    Unreceived(usize),
 }
 
 /// What is wrong on this host.

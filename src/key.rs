@@ -116,6 +116,10 @@ impl Target<'_> {
     /// Follows a put with an empty message, which the peer can receive only once the data is in
     /// place. Among the sends to that peer it takes its turn when the last of the data has left,
     /// or on shared memory when it has landed.
+    ///
+    /// The notice also vouches for every put to that peer since the previous one. If any of them
+    /// has failed it is not sent, and its put ends with
+    /// [`AccessError::NoticeWithheld`](crate::AccessError::NoticeWithheld).
     pub fn notify(mut self, envelope: impl Into<Envelope>) -> Self {
         self.notify = Some(envelope.into());
         self

@@ -10,6 +10,11 @@
 #[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
 compile_error!("Verbline runs on 64-bit Linux only");
 
+#[macro_use]
+mod notes;
+#[macro_use]
+mod tables;
+
 mod address;
 #[cfg(any(test, feature = "__fuzzing"))]
 #[doc(hidden)]

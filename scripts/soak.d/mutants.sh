@@ -47,7 +47,7 @@ each_mutant() {
   "$1" greeting '' src/protocol/proof.rs 'mac.verify_truncated_left(proof).is_ok()' true
   "$1" live_handshake '' src/protocol/proof.rs 'mac.verify_truncated_left(proof).is_ok()' true
   "$1" frame '' src/protocol/wire/reader.rs 'body.0.is_empty()' true
-  "$1" live_frames '' $close 'self.fail_outgoing(id, &error)' '()'
+  "$1" live_frames '' $close 'self.fail_outgoing(connection.peer, id, &error)' '()'
   "$1" pmi '' src/job/pmi.rs 'value < below' true
   "$1" launcher '' src/job/start.rs 'rank >= size' false
   "$1" shm '' src/device/shm/segment.rs '!sealed' false

@@ -87,7 +87,9 @@ pub(crate) enum Loss {
     NoPath,
     /// No adapter has a route to the address.
     NoRoute,
-    /// Nobody listens there, or the listener refused.
+    /// Nobody listens there.
+    Vacant,
+    /// The listener refused, or is too busy to take the request.
     Refused,
     /// The request got no answer.
     NoAnswer,

@@ -2,6 +2,7 @@
 //! itself and hands to a handler. The tag is the handler's id, and the data word the header's length.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,6 +23,8 @@ const SPARE_SIZE: usize = 1 << 20;
 const SPARE_COUNT: usize = 64;
 /// Handlers that one poll runs, so that a flood cannot keep a waiter from its own business.
 const BATCH: usize = 64;
+/// Of a header and of a payload, so that a handler can read numbers in place.
+const ALIGNMENT: usize = 16;
 
 type Handler = Arc<dyn Fn(&ActiveMessage<'_>) + Send + Sync>;
 
@@ -77,10 +80,30 @@ fn envelope(id: u32, header_len: usize) -> Envelope {
     envelope
 }
 
+/// Where the header and the payload of a message lie in `buffer`, which has [`room_for`] it.
+fn places(buffer: &[u8], status: &Status) -> [Range<usize>; 2] {
+    let header_len = status.len.min(status.data.unwrap_or(0) as usize);
+    let header = buffer.as_ptr().addr().wrapping_neg() % ALIGNMENT;
+    let payload = header + header_len.next_multiple_of(ALIGNMENT);
+    [header..header + header_len, payload..payload + status.len - header_len]
+}
+
+fn room_for(status: &Status) -> usize {
+    status.len + 2 * ALIGNMENT
+}
+
 impl State {
     #[inline(always)]
     pub(super) fn has_active_work(&self) -> bool {
         self.core.active_arrived || !self.inbox.queue.is_empty() || !self.inbox.receiving.is_empty()
+    }
+
+    pub(super) fn has_handlers_to_run(&self) -> bool {
+        let Inbox { queue, receiving, running, .. } = &self.inbox;
+        let has_messages = self.core.active_arrived
+            || !queue.is_empty()
+            || receiving.iter().any(|receiving| self.core.is_done(receiving.op));
+        has_messages && self.inbox.has_handlers() && !running
     }
 
     /// Starts an active message whose two parts are laid out by `header` and `payload`.
@@ -110,7 +133,7 @@ impl State {
                 self.inbox.queue.push_back(message);
             } else {
                 let warn =
-                    || log::warn!("an active message waits for handler {tag}: call `set_handler`");
+                    || note!(Warn, "an active message waits for handler {tag}: call `set_handler`");
                 self.inbox
                     .parked
                     .entry(tag)
@@ -127,10 +150,13 @@ impl State {
     ) {
         let mut buffer = self.inbox.spare.pop().unwrap_or_default();
         // One that is too long to allocate is truncated to nothing, and so reported.
-        let len = buffer.try_reserve(status.len).map_or(0, |()| status.len);
-        // SAFETY: `receiving` keeps the buffer, untouched, until the operation is collected.
+        let parts = buffer.try_reserve(room_for(&status)).map(|()| places(&buffer, &status));
+        let start = buffer.as_mut_ptr();
+        // SAFETY: the parts lie within the buffer's capacity, and `receiving` keeps it, untouched,
+        // until the operation is collected.
         let op = self.start_claimed(&mut Some(claim), |layout| unsafe {
-            layout.push(buffer.as_mut_ptr(), len)
+            let mut parts = parts.into_iter().flatten();
+            parts.try_for_each(|part| layout.push(start.add(part.start), part.len()))
         });
         self.inbox.receiving.push_back(Receiving { source: status.source, op, buffer, behind });
     }
@@ -184,24 +210,30 @@ impl Shared {
             if state.inbox.running || !state.inbox.has_handlers() {
                 break;
             }
-            let Some((outcome, mut buffer)) = state.next_active() else { break };
+            let Some((outcome, buffer)) = state.next_active() else { break };
             // A batch of lost messages counts too, or the caller would sleep on those behind it.
             busy = true;
             let status = match outcome {
                 Ok(status) => status,
                 Err(error) => {
-                    log::warn!("an active message was lost: {error}");
+                    note!(Warn, "an active message was lost: {error}");
                     continue;
                 }
             };
-            // SAFETY: a receive that succeeds has written every byte of the message.
-            unsafe { buffer.set_len(status.len) };
             let handler = state.inbox.handlers[&status.tag].clone();
             state.inbox.running = true;
             drop(state);
             let running = Running(self, buffer);
-            let (header, payload) =
-                running.1.split_at(status.len.min(status.data.unwrap_or(0) as usize));
+            let [header, payload] = places(&running.1, &status).map(|part| {
+                // SAFETY: a receive that succeeds has written every byte of both parts. If the
+                // buffer has no room they are empty, and its pointer is still not null.
+                unsafe {
+                    std::slice::from_raw_parts(
+                        running.1.as_ptr().wrapping_add(part.start),
+                        part.len(),
+                    )
+                }
+            });
             handler(&ActiveMessage { shared: self, source: status.source, header, payload });
             drop((handler, running));
             state = self.lock();
@@ -216,7 +248,7 @@ impl Endpoint {
     ///
     /// Handlers run one at a time, in each sender's order, on a thread that is inside
     /// [`run_handlers`](Endpoint::run_handlers), [`progress`](Endpoint::progress) or any call that
-    /// waits. No other active message is received while one runs, so it must not block: it sends
+    /// waits, or that awaits a [`Request`]. No other active message is received while one runs, so it must not block: it sends
     /// with [`ActiveMessage::reply`] or a non-blocking call. If one panics inside a blocking call on
     /// borrowed memory, the endpoint drops its connections before the panic goes on.
     pub fn set_handler(
@@ -282,12 +314,12 @@ impl ActiveMessage<'_> {
         self.source
     }
 
-    /// The header that it was sent with.
+    /// The header that it was sent with, aligned to 16 bytes.
     pub fn header(&self) -> &[u8] {
         self.header
     }
 
-    /// The payload that it was sent with.
+    /// The payload that it was sent with, aligned to 16 bytes.
     pub fn payload(&self) -> &[u8] {
         self.payload
     }
@@ -303,6 +335,7 @@ impl ActiveMessage<'_> {
         let describe = |layout: &mut Layout| unsafe { layout.push(buffer.as_ptr(), buffer.len()) };
         let op = state.start_send(self.source, envelope(id, header.len()), false, describe);
         state.watch(op, Watcher::Reply(buffer));
+        state.core.promise(op);
     }
 }
 

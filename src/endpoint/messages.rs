@@ -138,7 +138,8 @@ impl Endpoint {
 
     /// Starts to receive into `buffer`, which the request hands back when it ends.
     ///
-    /// The buffer's length is the room for the message, and stays as it is.
+    /// The buffer's length is the room for the message, and stays as it is. Dropping the request
+    /// [loses no message](Request#cancel-safety).
     #[inline(always)]
     pub fn irecv<B: RecvBuffer>(&self, filter: impl Into<Filter>, buffer: B) -> Request<B> {
         let filter = filter.into();
@@ -157,5 +158,6 @@ impl Endpoint {
                 state.start_receive(&filter, |layout| unsafe { buffer.describe_mut(layout) })
             },
         )
+        .receiving()
     }
 }

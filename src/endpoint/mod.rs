@@ -31,7 +31,7 @@ use self::service::Runner;
 pub(crate) use self::service::{Scheduler, Service};
 pub(crate) use self::shared::Shared;
 use self::wait::Interest;
-use crate::address::{Address, Name};
+use crate::address::{Address, Name, Secret};
 use crate::counters::Counters;
 use crate::device::{Listening, Paths};
 use crate::error::{DeviceError, Result};
@@ -59,7 +59,9 @@ impl Builder {
     /// Checks the settings, finds the devices and starts to listen.
     pub fn open(self) -> Result<Endpoint> {
         let settings = self.settings()?;
-        let (device, listening) = Paths::open(self.listen, &settings)?;
+        let opened = Paths::open(self.listen, &settings);
+        crate::notes::flush();
+        let (device, listening) = opened?;
         let wake_fds = device.wake_fds()?;
         let mut endpoint =
             self.assemble(device, listening, settings, crate::random()?, Runner::thread()?)?;
@@ -77,8 +79,9 @@ impl Builder {
     ) -> Result<Endpoint> {
         let mut random = fastrand::Rng::with_seed(seed);
         let name = self.name.unwrap_or_else(|| Name::new(random.u64(..), 0));
-        let address =
-            Address::with_sockets(name, sockets).ok_or(DeviceError::NoAddress)?.with_local(local);
+        let secret = Secret::new(u128::from(crate::random()?) << 64 | u128::from(crate::random()?));
+        let address = Address::with_sockets(name, sockets).ok_or(DeviceError::NoAddress)?;
+        let address = address.with_local(local).with_secret(self.private.then_some(secret));
         let shared = Shared::new(Core::new(device, settings, address, random), runner)?;
         Ok(Endpoint { shared: Arc::new(shared), service: None, closed: false })
     }
@@ -124,8 +127,12 @@ impl Endpoint {
 
     /// Delivers the sends that are under way, says goodbye to every peer, and frees everything.
     ///
-    /// Receives that have no message yet fail with [`Error::Closed`](crate::Error::Closed). The
-    /// result is an error if some peer could not be given all that was sent to it.
+    /// A send that was reported complete is waited for as long as its receiver lives, unless
+    /// [`close_timeout`](Builder::close_timeout) is set. The result is an error if some peer could
+    /// not be given all that was sent to it.
+    ///
+    /// Receives that have no message yet fail with [`Error::Closed`](crate::Error::Closed).
+    /// Messages that were never received are dropped, and a warning in the log counts them.
     pub fn close(mut self) -> Result<()> {
         self.shut_down()
     }
@@ -165,12 +172,13 @@ impl Endpoint {
         let mut state = self.shared.lock();
         state.stopped = true;
         state.core.news = true;
-        if state.core.settings.stats {
-            crate::say(format_args!("verbline stats: {}", state.core.counters()));
-        }
+        let stats = state.core.settings.stats.then(|| state.core.counters());
         // Requests may keep the rest alive, but not the port or the pinned memory.
         state.core.device = Paths::default();
         drop(state);
+        if let Some(counters) = stats {
+            crate::say(format_args!("verbline stats: {counters}"));
+        }
         self.shared.runner.kick();
         if let Some(thread) = self.service.take() {
             let _ = thread.join();

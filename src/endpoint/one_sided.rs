@@ -18,9 +18,15 @@ impl State {
         target: Target<'_>,
         describe: impl FnOnce(&mut Layout) -> Result<()>,
     ) -> OpId {
-        self.core.begin(action == Action::Get, describe, |core, op| {
+        let mut is_refused = true;
+        let op = self.core.begin(action == Action::Get, describe, |core, op| {
+            is_refused = false;
             core.access(op, peer, action, target)
-        })
+        });
+        if is_refused && action == Action::Put {
+            self.core.note_refused_put(peer, target);
+        }
+        op
     }
 
     pub(super) fn start_flush(&mut self, peer: Peer) -> OpId {
@@ -31,8 +37,9 @@ impl State {
 /// One-sided operations to one peer start and end in the order of their calls, and puts land in
 /// that order. Beyond that, one sees another's effect for certain only after a [`flush`].
 ///
-/// An access that the key does not allow fails with [`Error::Access`] and harms nothing. One to a
-/// revoked region fails too, and may end the connection.
+/// An access that the key does not allow fails with [`Error::Access`] and changes nothing. One to a
+/// revoked region fails too, and may end the connection. A put that fails holds back the next
+/// [notice](Target::notify).
 ///
 /// [`flush`]: Endpoint::flush
 /// [`Error::Access`]: crate::Error::Access

@@ -78,8 +78,12 @@ impl Endpoint {
 
     /// Delivers the sends to `peer` that are under way, says goodbye, and forgets it.
     ///
-    /// Its messages that have not been received are dropped, and receives that name it fail. The
-    /// result is an error if it could not be given all that was sent to it.
+    /// Its messages that have arrived whole can still be received, from any source or by the old
+    /// handle. Other receives that name it fail.
+    ///
+    /// The result is an error if it could not be given all that was sent to it, or if its messages
+    /// were dropped: removed peers together may keep a quarter of
+    /// [`unexpected_budget`](crate::Builder::unexpected_budget). Either way it is removed.
     pub fn remove_peer(&self, peer: Peer) -> Result<()> {
         let mut state = self.shared.lock();
         state.core.start_removal(peer)?;

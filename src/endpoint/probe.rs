@@ -119,6 +119,7 @@ impl Claim {
             // SAFETY: the request keeps the buffer, untouched, until the operation ends.
             state.start_claimed(&mut self.id, |layout| unsafe { buffer.describe_mut(layout) })
         })
+        .receiving()
     }
 
     /// Receives the message into a new buffer.

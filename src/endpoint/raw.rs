@@ -92,7 +92,8 @@ impl Endpoint {
     /// may be reused at once.
     ///
     /// `Ok(false)` means that nothing was sent, for lack of a credit or a connection: poll and
-    /// call again. That never waits for the peer to post a receive, unless 65536 messages already do.
+    /// call again. That never depends on the peer posting a receive. Once 65536 messages wait for
+    /// theirs, it goes at the peer's pace, or pauses for 100 ms each time that their number doubles.
     ///
     /// After `Ok(true)` the message arrives with no further call. It has left, or else a copy waits
     /// for a new connection or for a peer past its `unexpected_budget`. If that copy is lost, the
@@ -348,5 +349,6 @@ impl State {
         let describe = |layout: &mut Layout| unsafe { layout.push(copy.as_ptr(), copy.len()) };
         let op = self.start_send(to, envelope.protocol(Protocol::Eager), false, describe);
         self.watch(op, Watcher::Abandoned { _buffer: Box::new(copy), counter: None });
+        self.core.promise(op);
     }
 }

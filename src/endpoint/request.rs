@@ -7,10 +7,12 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use super::Endpoint;
+use super::buffer::RecvBuffer;
 use super::counter::{Counter, CounterId};
 use super::shared::{Quiet, Shared, State, Watcher};
 use super::wait::Interest;
 use crate::error::Result;
+use crate::memory::Layout;
 use crate::message::Status;
 use crate::protocol::OpId;
 
@@ -20,15 +22,27 @@ const FOREIGN_SLICE: Duration = Duration::from_millis(1);
 /// A non-blocking operation. It holds the buffer while the adapter may touch it, and hands it back
 /// with the result, even after an error.
 ///
-/// Wait for it, or `.await` it on any executor. Dropping it cancels a receive that has no message
-/// yet, and lets anything else finish unobserved. Leaking it leaks the buffer, which is safe.
+/// Wait for it, or `.await` it on any executor. Leaking it leaks the buffer, which is safe.
+///
+/// # Cancel safety
+///
+/// Dropping a receive loses nothing. If it has matched a message, even one that has arrived whole,
+/// it gives that back, and the next receive finds it in its old place. If part of the message is
+/// gone, as after truncation, the next receive gets that error. Only [`wait`](Request::wait),
+/// `.await` and [`count_on`](Request::count_on) consume a message.
+///
+/// Any other operation finishes unobserved.
 #[must_use = "a request holds its buffer and its result"]
 pub struct Request<B: Send + 'static> {
     shared: Arc<Shared>,
     op: OpId,
     /// Gone once the future has yielded it.
     buffer: Option<Lent<B>>,
+    /// For a receive, how its message is found in the buffer again.
+    describe: Option<Describe<B>>,
 }
+
+type Describe<B> = unsafe fn(&mut B, &mut Layout) -> Result<()>;
 
 /// A buffer that the device may be using. Moving a `Box` or a reference would assert that nobody
 /// else touches its memory, and moving a `MaybeUninit` does not.
@@ -47,6 +61,15 @@ impl<B> Drop for Lent<B> {
     fn drop(&mut self) {
         // SAFETY: it is always initialised.
         unsafe { self.0.assume_init_drop() }
+    }
+}
+
+impl<B: RecvBuffer> Request<B> {
+    /// Marks it as a receive, which gives its message back if it is dropped.
+    #[inline(always)]
+    pub(super) fn receiving(mut self) -> Self {
+        self.describe = Some(B::describe_mut);
+        self
     }
 }
 
@@ -88,7 +111,7 @@ impl<B: Send + 'static> Request<B> {
             Ok(op) => (op, buffer),
             Err(state) => slowly(state, buffer, start),
         };
-        Self { shared: shared.clone(), op, buffer: Some(Lent(buffer)) }
+        Self { shared: shared.clone(), op, buffer: Some(Lent(buffer)), describe: None }
     }
 
     /// Whether it has ended. This does not poll.
@@ -134,7 +157,7 @@ impl<B: Send + 'static> Request<B> {
     }
 
     /// Lets it finish unobserved, and has `counter` count its end. Its buffer is dropped then.
-    /// Unlike dropping the request, this does not cancel a receive.
+    /// Unlike dropping the request, this does not cancel a receive or give its message back.
     ///
     /// # Panics
     /// If `counter` is another endpoint's, or the request has already been awaited.
@@ -149,13 +172,19 @@ impl<B: Send + 'static> Request<B> {
     /// Hands the buffer to the endpoint, which keeps it until the operation has ended.
     fn abandon(&mut self, counter: Option<CounterId>) {
         // A panic in here leaks the buffer.
-        let buffer =
+        let mut buffer =
             ManuallyDrop::new(self.buffer.take().expect("the request has already been awaited"));
         let mut state = self.shared.lock();
         let waker = state.unwatch(self.op);
-        if counter.is_none() {
-            state.core.cancel(self.op);
+        if let Some(describe) = self.describe.filter(|_| counter.is_none()) {
+            // SAFETY: the buffer is always initialised. The core asks only once the device is done
+            // with it, and forgets the layout before it returns.
+            state.core.give_back(self.op, |layout| unsafe {
+                describe(buffer.0.assume_init_mut(), layout)
+            });
         }
+        // This may be the future that was woken to run handlers.
+        state.core.news |= state.has_handlers_to_run();
         let collected = counter.is_none() && state.core.collect(self.op).is_some();
         let buffer = ManuallyDrop::into_inner(buffer);
         if !collected {
@@ -182,9 +211,14 @@ impl<B: Send + 'static> Future for Request<B> {
         let waker = context.waker().clone();
         let mut state = self.shared.lock();
         let _earlier = state.unwatch(self.op);
+        // Handlers come first, since they may start reads that the service must hear of.
+        if state.has_active_work() {
+            state = self.shared.run_handlers(state).0;
+        }
         if !state.core.is_done(self.op) {
             state.core.watch_device();
         }
+        state.core.news |= state.has_handlers_to_run();
         let Some(result) = state.core.collect(self.op) else {
             state.watch(self.op, Watcher::Future(waker));
             drop(state);

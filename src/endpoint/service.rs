@@ -54,6 +54,9 @@ impl State {
         if self.needs_wake_ups() {
             self.core.watch_device();
         }
+        // The future that was woken to run them may not be polled for a long time.
+        self.core.news |= self.futures > 0 && self.has_handlers_to_run();
+        shrink!(self.watchers);
         next
     }
 }

@@ -148,9 +148,10 @@ impl Shared {
         drop(self.woken.wait_timeout_while(hold(&self.alarms), timeout, |alarms| *alarms == seen));
     }
 
-    /// Wakers are the caller's code and may use the endpoint, so they run outside the lock.
+    /// Wakers and the logger are the caller's code and may use the endpoint, so they run outside the lock.
     #[cold]
     fn run_wakers(&self) {
+        crate::notes::flush();
         let wakers: smallvec::SmallVec<[Waker; 16]> = hold(&self.wakers).drain(..).collect();
         // One that panics has said so, and must not cost the others their wake-up.
         wakers.into_iter().for_each(|waker| _ = catch_unwind(|| waker.wake()));
@@ -207,7 +208,7 @@ impl Quiet<'_> {
         let value = action(&mut state);
         let has_wakers = state.has_news_to_spread() && state.tell_watchers(shared);
         drop(state);
-        if has_wakers {
+        if has_wakers || crate::notes::any() {
             shared.run_wakers();
         }
         value
@@ -239,7 +240,7 @@ impl State {
     /// While nobody is listening, `core.news` is left as it is.
     #[inline(always)]
     fn has_news_to_spread(&mut self) -> bool {
-        (self.curious_sleepers | self.core.finished.len()) != 0
+        (self.curious_sleepers | self.futures | self.core.finished.len()) != 0
             || self.fd_armed
             || *self.core.service_due()
     }
@@ -265,7 +266,7 @@ impl State {
                 }
                 Some(Watcher::Reply(buffer)) => {
                     if let Some(Err(error)) = self.core.collect(op) {
-                        log::warn!("a reply was dropped: {error}");
+                        note!(Warn, "a reply was dropped: {error}");
                     }
                     self.inbox.recycle(buffer);
                 }
@@ -275,6 +276,15 @@ impl State {
                     (wake_threads, has_wakers) = (true, true);
                 }
                 None => wake_threads = true,
+            }
+        }
+        // Awaiting is waiting, so one of the futures runs the handlers.
+        if self.futures > 0 && self.has_handlers_to_run() {
+            let future = self.watchers.extract_if(|_, it| matches!(it, Watcher::Future(_))).next();
+            if let Some((_, Watcher::Future(waker))) = future {
+                self.futures -= 1;
+                hold(&shared.wakers).push(waker);
+                has_wakers = true;
             }
         }
         if wake_threads && self.sleepers > 0 {
@@ -297,7 +307,7 @@ impl Drop for Locked<'_> {
 impl Drop for Released<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        if self.has_wakers {
+        if self.has_wakers || crate::notes::any() {
             self.shared.run_wakers();
         }
     }

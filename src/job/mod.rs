@@ -67,6 +67,7 @@ impl Job {
     /// the job's. A name in the builder is not used. Unless the builder or the environment has a
     /// [`key`](Builder::key), the job draws one, so only its own ranks can connect.
     pub fn join_with(builder: Builder) -> Result<Self> {
+        let builder = builder.supervised(true);
         let variable = |name: &str| Some(std::env::var_os(name)?.to_string_lossy().into_owned());
         let Some(start) = Start::detect(variable)? else {
             let endpoint = builder.name(Name::new(crate::random()?, 0)).open()?;
@@ -139,7 +140,8 @@ impl Job {
 
     /// Waits until every rank has called this, closes the endpoint, and leaves the job.
     ///
-    /// While it waits, the endpoint still serves the others: transfers go on and handlers run.
+    /// While it waits, the endpoint still serves the others: transfers go on and handlers run. It
+    /// then waits for every send as long as its receiver lives, unless `close_timeout` is set.
     pub fn close(mut self) -> Result<()> {
         if let Some(launcher) = &mut self.launcher {
             let launcher = launcher.get_mut().unwrap_or_else(PoisonError::into_inner);

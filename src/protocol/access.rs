@@ -7,6 +7,7 @@ use std::ops::{Index, IndexMut};
 
 use rustc_hash::FxHashMap;
 
+use super::notices::Group;
 use super::operations::{Path, Reports, State};
 use super::reads::scattered;
 use super::wire::Record;
@@ -30,8 +31,12 @@ pub(crate) enum Action {
 #[derive(Default)]
 pub(super) struct Accesses(FxHashMap<OpId, Access>);
 
-#[cfg(feature = "__testing")]
 impl Accesses {
+    pub fn trim(&mut self) {
+        shrink!(self.0);
+    }
+
+    #[cfg(feature = "__testing")]
     pub fn count(&self) -> usize {
         self.0.len()
     }
@@ -57,6 +62,7 @@ pub(super) struct Access {
     pub key: RemoteKey,
     pub offset: usize,
     notify: Option<Envelope>,
+    group: Group,
     /// The next byte to issue, and where the next fetched bytes go.
     pub cursor: Cursor,
     pub landing: Cursor,
@@ -72,8 +78,14 @@ impl<D: Device> Core<D> {
         let Target { key, offset, notify } = target;
         let link = match self.check(op, action, target).and_then(|()| self.peer(peer)) {
             Ok(state) => state.handshake.active(),
-            Err(error) => return self.fail(op, error),
+            Err(error) => {
+                if action == Action::Put {
+                    self.note_refused_put(peer, target);
+                }
+                return self.fail(op, error);
+            }
         };
+        let group = self.peers[peer.key()].notices.join(notify.is_some());
         let (cursor, landing) = Default::default();
         let access = Access {
             action,
@@ -81,6 +93,7 @@ impl<D: Device> Core<D> {
             key: key.clone(),
             offset,
             notify,
+            group,
             cursor,
             landing,
             pending: 0,
@@ -95,8 +108,11 @@ impl<D: Device> Core<D> {
         } else if action == Action::Flush && state.waiting.is_empty() && state.failure.is_none() {
             self.finish_access(op);
         } else if peer == self.this {
-            self.accesses[op].outcome = self.access_own(op, action, key, offset);
-            match notify.filter(|_| self.accesses[op].outcome.is_ok()) {
+            match self.access_own(op, action, key, offset) {
+                Ok(value) => self.accesses[op].outcome = Ok(value),
+                Err(error) => self.spoil(op, error),
+            }
+            match self.notice_of(op) {
                 Some(envelope) => {
                     let notification = self.begin_notification(LinkId::default(), op, envelope);
                     self.send_to_self(notification);
@@ -106,6 +122,35 @@ impl<D: Device> Core<D> {
         } else {
             self.await_connection(op, peer);
         }
+    }
+
+    /// A put has failed in its call.
+    pub fn note_refused_put(&mut self, peer: Peer, Target { notify, .. }: Target<'_>) {
+        if self.known(peer).is_some() {
+            let notices = &mut self.peers[peer.key()].notices;
+            let group = notices.join(notify.is_some());
+            notices.on_failure(group, notify.is_some());
+        }
+    }
+
+    /// Writes down that an access has failed. It ends in its turn.
+    pub(super) fn spoil(&mut self, op: OpId, error: Error) {
+        let access = &mut self.accesses[op];
+        access.outcome = Err(error);
+        if let (Action::Put, Some(peer)) = (access.action, self.peers.get_mut(access.peer.key())) {
+            peer.notices.on_failure(access.group, access.notify.is_some());
+        }
+    }
+
+    /// The notice to send behind a put, if it has one and all that it vouches for is written.
+    fn notice_of(&mut self, put: OpId) -> Option<Envelope> {
+        let access = &mut self.accesses[put];
+        let notice = access.notify.filter(|_| access.outcome.is_ok())?;
+        if self.peers[access.peer.key()].notices.admits(access.group) {
+            return Some(notice);
+        }
+        access.outcome = Err(AccessError::NoticeWithheld.into());
+        None
     }
 
     fn check(
@@ -151,7 +196,7 @@ impl<D: Device> Core<D> {
             match self.issue(link, op) {
                 Ok(true) => {}
                 Ok(false) => break,
-                Err(error) => self.accesses[op].outcome = Err(error),
+                Err(error) => self.spoil(op, error),
             }
             self.connections[link].issued += 1;
         }
@@ -279,7 +324,7 @@ impl<D: Device> Core<D> {
 
     /// Queues a put's notification, if it has one.
     pub(super) fn notify(&mut self, link: LinkId, put: OpId) {
-        if let Some(envelope) = self.accesses[put].notify {
+        if let Some(envelope) = self.notice_of(put) {
             let notification = self.begin_notification(link, put, envelope);
             self.connections[link].queue.push_back(notification);
         }
@@ -368,7 +413,7 @@ impl<D: Device> Core<D> {
 
     /// Ends an access whose link is closed.
     pub(super) fn fail_access(&mut self, op: OpId, error: &Error) {
-        self.accesses[op].outcome = Err(error.clone());
+        self.spoil(op, error.clone());
         self.finish_access(op);
     }
 }

@@ -1,7 +1,9 @@
 //! Memory for the payload of unexpected messages: how much is held, and buffers to use again.
 
+use crate::memory::Layout;
+
 /// What a held message is charged beyond its payload, so that empty ones count too.
-const MESSAGE_COST: usize = 128;
+pub(super) const MESSAGE_COST: usize = 128;
 /// Buffers are kept in powers of two from 32 B to 1 MiB.
 const CLASSES: std::ops::RangeInclusive<u32> = 5..=20;
 const MAX_SPARE_BYTES: usize = 8 << 20;
@@ -41,6 +43,15 @@ impl Backlog {
         let spare =
             self.spare[capacity.ilog2() as usize].pop().inspect(|_| self.spare_bytes -= capacity);
         spare.unwrap_or_else(|| Vec::with_capacity(capacity))
+    }
+
+    /// A buffer for one message, with the first `len` bytes of `layout`.
+    pub fn copy(&mut self, layout: &Layout, len: usize) -> Vec<u8> {
+        let mut copy = self.open(len);
+        copy.resize(len, 0);
+        layout.gather_all(&mut copy);
+        self.bytes += len;
+        copy
     }
 
     pub fn append(&mut self, buffer: &mut Vec<u8>, payload: &[u8]) {

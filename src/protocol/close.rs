@@ -1,10 +1,10 @@
 //! Ending connections: draining and goodbyes, or failure.
 
-use super::Core;
 use super::connection::{Control, Farewell};
 use super::missed::Unseen;
 use super::timers::Timer;
 use super::wire::Record;
+use super::{Core, OpId};
 use crate::address::{Peer, PeerKey};
 use crate::device::{Device, LinkId, Loss};
 use crate::error::{Error, PeerError, Result};
@@ -17,7 +17,10 @@ impl<D: Device> Core<D> {
         }
         self.peer(peer)?;
         self.leave(peer.key());
-        self.abandon_receives(Some(peer.key()), &Error::UnknownPeer);
+        // A probe may be waiting for it.
+        self.news = true;
+        self.fail_receives(Some(peer.key()), &Error::UnknownPeer);
+        self.drop_markers(peer.key());
         Ok(())
     }
 
@@ -29,7 +32,11 @@ impl<D: Device> Core<D> {
         let name = state.address.name();
         self.stop_dialing(peer.key());
         self.names.remove(&name);
-        self.peers.remove(peer.key())?.undrained.map_or(Some(Ok(())), |error| Some(Err(error)))
+        let state = self.peers.remove(peer.key())?;
+        self.drop_markers(peer.key());
+        let dropped = Some(self.limit_orphans(peer.key())).filter(|&count| count > 0);
+        let unreceived = dropped.map(|count| state.error(PeerError::Unreceived(count)));
+        Some(unreceived.or(state.undrained).map_or(Ok(()), Err))
     }
 
     /// Starts to part from every peer. [`Core::finish_close`] says when that is over.
@@ -38,7 +45,7 @@ impl<D: Device> Core<D> {
         for key in self.peers.keys().collect::<Vec<_>>() {
             self.leave(key);
         }
-        self.abandon_receives(None, &Error::Closed);
+        self.abandon_receives();
     }
 
     pub fn finish_close(&mut self) -> Option<Result<()>> {
@@ -48,6 +55,9 @@ impl<D: Device> Core<D> {
         }
         for link in self.attempts.keys().collect::<Vec<_>>() {
             self.drop_attempt(link);
+        }
+        if let count @ 1.. = std::mem::take(&mut self.discarded) {
+            note!(Warn, "closed with {count} messages that were never received");
         }
         Some(self.peers.values_mut().find_map(|peer| peer.undrained.take()).map_or(Ok(()), Err))
     }
@@ -65,7 +75,7 @@ impl<D: Device> Core<D> {
             self.peers[key].leaving = true;
             self.fail_peer(key, &Error::Closed);
         }
-        self.abandon_receives(None, &Error::Closed);
+        self.abandon_receives();
     }
 
     fn leave(&mut self, key: PeerKey) {
@@ -73,12 +83,19 @@ impl<D: Device> Core<D> {
         peer.leaving = true;
         if let Some(link) = peer.handshake.active() {
             self.start_draining(link);
-        } else if let Some(deadline) = self.timers.get(Timer::GiveUp(key)) {
-            self.timers.set(
-                Timer::GiveUp(key),
-                deadline.min(self.device.now() + self.settings.close_timeout),
-            );
+        } else if !peer.waiting.is_empty()
+            && !self.outwaits(self.peers[key].waiting.iter().copied())
+        {
+            let sooner = self.timers.get(Timer::GiveUp(key)).filter(|_| !self.outwaits_silence());
+            let deadline = self.device.now() + self.settings.close_timeout;
+            self.timers.set(Timer::GiveUp(key), deadline.min(sooner.unwrap_or(deadline)));
         }
+    }
+
+    /// Whether closing waits for these sends as long as their receiver lives.
+    fn outwaits(&self, mut sends: impl Iterator<Item = OpId>) -> bool {
+        !self.settings.has_close_deadline
+            && (self.settings.supervised || sends.any(|op| self.is_promised(op)))
     }
 
     fn start_farewell(&mut self, link: LinkId) -> &mut Farewell {
@@ -95,17 +112,21 @@ impl<D: Device> Core<D> {
 
     /// Takes no more messages, finishes what is under way, and then says goodbye.
     pub(super) fn start_draining(&mut self, link: LinkId) {
-        self.start_farewell(link);
-        self.decline_unmatched(
-            link,
-            if self.closed { &Error::Closed } else { &Error::UnknownPeer },
-        );
+        let is_late = |id| self.incoming[id].op.is_none() && self.incoming[id].is_eager();
+        let late = self.connections[link].incoming.iter().find(|&(_, &id)| is_late(id));
+        // A removed peer's messages are kept, so one that is half here may go on.
+        let late = late.map(|(&transfer, _)| transfer).filter(|_| !self.closed);
+        self.start_farewell(link).late = late;
+        let error = if self.closed { Error::Closed } else { Error::UnknownPeer };
+        self.decline_unmatched(link, late, &error);
     }
 
-    fn decline_unmatched(&mut self, link: LinkId, error: &Error) {
-        let connection = &mut self.connections[link];
+    pub(super) fn decline_unmatched(&mut self, link: LinkId, spared: Option<u32>, error: &Error) {
+        let is_declined = |&transfer: &u32, &mut id: &mut _| {
+            self.incoming[id].op.is_none() && Some(transfer) != spared
+        };
         let mut unmatched: Vec<_> =
-            connection.incoming.extract_if(|_, &mut id| self.incoming[id].op.is_none()).collect();
+            self.connections[link].incoming.extract_if(is_declined).collect();
         unmatched.sort_unstable();
         for (transfer, id) in unmatched {
             // Otherwise two endpoints that close at once would wait for each other's receives.
@@ -116,13 +137,17 @@ impl<D: Device> Core<D> {
             }
             self.fail_incoming(id, error.clone());
         }
+        let key = self.connections[link].peer;
+        if self.peers[key].leaving && !self.closed {
+            self.drop_markers(key);
+        }
     }
 
     pub(super) fn on_goodbye(&mut self, link: LinkId) {
         self.start_farewell(link).heard = true;
         let key = self.connections[link].peer;
         let error = self.peers[key].error(PeerError::Closed);
-        self.decline_unmatched(link, &error);
+        self.decline_unmatched(link, None, &error);
         let connection = &mut self.connections[link];
         let (batch, unsent) = (connection.batch.take(), std::mem::take(&mut connection.queue));
         // Transfers that have begun fail with the link, which revokes their windows.
@@ -130,7 +155,7 @@ impl<D: Device> Core<D> {
         connection.requested.clear();
         connection.control.clear();
         self.fail_batch(batch, &error);
-        unsent.into_iter().for_each(|op| self.fail(op, error.clone()));
+        unsent.into_iter().for_each(|op| self.fail_send(key, op, error.clone()));
         if self.peers[key].handshake.on_end(link) {
             self.peers[key].unseen = Unseen::Nothing;
             self.fail_peer(key, &error);
@@ -154,11 +179,26 @@ impl<D: Device> Core<D> {
 
     pub(super) fn on_close_timeout(&mut self, link: LinkId) {
         let timeout = self.settings.close_timeout;
-        if std::mem::take(&mut self.connections[link].lively) {
+        let is_lively = std::mem::take(&mut self.connections[link].lively);
+        let connection = &self.connections[link];
+        let is_over = connection.farewell.is_some_and(|it| it.confirmed || it.heard);
+        let transfers = connection.outgoing.values().map(|&id| self.outgoing[id].op);
+        // The device notices a peer's death, so this one lives.
+        if is_lively || !is_over && self.outwaits(transfers.chain(connection.queue.iter().copied()))
+        {
             self.timers.set(Timer::Close(link), self.device.now() + timeout);
         } else {
             self.fail_connection(link, PeerError::CloseTimedOut(timeout));
         }
+    }
+
+    /// Fails a send to a peer that has gone. If its caller takes it as complete, only our own
+    /// closing is left to say so.
+    pub(super) fn fail_send(&mut self, key: PeerKey, op: OpId, error: Error) {
+        if self.is_promised(op) {
+            self.peers[key].undrained = Some(error.clone());
+        }
+        self.fail(op, error);
     }
 
     pub(super) fn on_connection_lost(&mut self, link: LinkId, loss: Loss) {
@@ -192,7 +232,7 @@ impl<D: Device> Core<D> {
             Some(Farewell { heard: true, .. }) => error = peer.error(PeerError::Closed),
             Some(Farewell { confirmed: false, .. }) => peer.undrained = Some(error.clone()),
             Some(_) => {}
-            None => log::debug!("{error}"),
+            None => note!(Debug, "{error}"),
         }
         let was_active = peer.handshake.on_end(link);
         if was_active && connection.heard {
@@ -203,9 +243,12 @@ impl<D: Device> Core<D> {
         connection.accesses.into_iter().for_each(|op| self.fail_access(op, &error));
         let mut outgoing: Vec<_> = connection.outgoing.into_iter().collect();
         outgoing.sort_unstable();
-        outgoing.into_iter().for_each(|(_, id)| self.fail_outgoing(id, &error));
+        outgoing.into_iter().for_each(|(_, id)| self.fail_outgoing(connection.peer, id, &error));
         self.fail_batch(connection.batch, &error);
-        connection.queue.into_iter().for_each(|op| self.fail(op, error.clone()));
+        connection
+            .queue
+            .into_iter()
+            .for_each(|op| self.fail_send(connection.peer, op, error.clone()));
         connection.incoming.into_values().for_each(|id| self.fail_incoming(id, error.clone()));
         if was_active {
             self.fail_peer(connection.peer, &error);

@@ -32,6 +32,10 @@ impl Completions {
         push_with(&mut self.new, || Completion { user, result });
     }
 
+    pub(super) fn trim(&mut self) {
+        shrink!(self.left, self.new);
+    }
+
     pub(super) fn append(&mut self, completions: &mut Vec<Completion>) {
         if !completions.is_empty() {
             move_all(completions, &mut self.new);

@@ -11,7 +11,7 @@ use super::lookup::LookupId;
 use super::missed::Unseen;
 use super::operations::State;
 use super::peers::Unreached;
-use super::proof::Transcript;
+use super::proof::{Prover, Transcript};
 use super::timers::Timer;
 use super::wire::{Hello, Purpose};
 use crate::address::{Name, PeerKey};
@@ -63,17 +63,17 @@ impl<D: Device> Core<D> {
         &mut self,
         link: LinkId,
         attempt: Attempt,
-        said: Transcript,
+        (said, prover): (Transcript, Prover),
         limit: Duration,
     ) {
         self.callers += usize::from(attempt.is_callers());
-        self.attempts.insert(link, (attempt, said));
+        self.attempts.insert(link, (attempt, said, prover));
         self.timers.set(Timer::Handshake(link), self.device.now() + limit);
     }
 
     pub(super) fn untrack(&mut self, link: LinkId) -> Option<Attempt> {
         self.timers.clear(Timer::Handshake(link));
-        let (attempt, _) = self.attempts.remove(link)?;
+        let (attempt, ..) = self.attempts.remove(link)?;
         self.callers -= usize::from(attempt.is_callers());
         Some(attempt)
     }
@@ -93,7 +93,7 @@ impl<D: Device> Core<D> {
     ) {
         self.stop_dialing(key);
         let peer = &mut self.peers[key];
-        log::debug!("connected to {}", peer.address);
+        note!(Debug, "connected to {}", peer.address.public());
         peer.failure = None;
         peer.unseen = if first.is_some() { Unseen::Connection(session) } else { Unseen::Nothing };
         peer.connections += 1;

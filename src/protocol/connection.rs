@@ -8,6 +8,7 @@ use super::OpId;
 use super::batch::Batch;
 use super::credits::Credits;
 use super::incoming::IncomingId;
+use super::inject::Throttle;
 use super::outgoing::OutgoingId;
 use super::overdraft::Overdraft;
 use super::proof::Proof;
@@ -35,6 +36,9 @@ pub(super) struct Farewell {
     /// Our goodbye, and so everything before it, is in the peer's memory.
     pub confirmed: bool,
     pub heard: bool,
+    /// A long eager message that no receive had when closing began. It needs nothing from us, so
+    /// the goodbye does not wait for it.
+    pub late: Option<u32>,
 }
 
 #[derive(Default)]
@@ -53,6 +57,7 @@ pub(super) struct Connection {
     /// Whether any frame has come.
     pub heard: bool,
     pub overdraft: Overdraft,
+    pub throttle: Throttle,
     /// Whether anything has moved since a timer last looked.
     pub lively: bool,
     pub farewell: Option<Farewell>,
@@ -131,7 +136,7 @@ impl Connection {
         self.farewell.is_some_and(|farewell| {
             let drained = !self.has_data()
                 && self.outgoing.is_empty()
-                && self.incoming.is_empty()
+                && self.incoming.keys().all(|&transfer| Some(transfer) == farewell.late)
                 && self.accesses.is_empty();
             !farewell.said && self.control.is_empty() && (farewell.heard || drained)
         })

@@ -1,9 +1,10 @@
 //! Bringing messages and receives together, whichever comes first.
 
-use slotmap::new_key_type;
+use slotmap::{SlotMap, new_key_type};
 
-use super::incoming::IncomingId;
-use super::matching::Heading;
+use super::backlog::MESSAGE_COST;
+use super::incoming::{Incoming, IncomingId};
+use super::matching::{Heading, Serial};
 use super::operations::{Op, State};
 use super::receivers::Receiver;
 use super::wire::{Records, Violation};
@@ -23,13 +24,19 @@ new_key_type! {
 
 /// A message that has no receive yet.
 pub(super) struct Arrival {
-    status: Status,
-    body: Body,
+    pub status: Status,
+    pub serial: Serial,
+    pub body: Body,
 }
 
 impl Arrival {
     pub fn len(&self) -> usize {
         self.status.len
+    }
+
+    /// Whether it only keeps the place of a message that failed on its way.
+    fn is_marker(&self, incoming: &SlotMap<IncomingId, Incoming>) -> bool {
+        matches!(self.body, Body::Transfer(id) if incoming[id].has_failed())
     }
 }
 
@@ -38,14 +45,25 @@ pub(super) enum Body {
     Transfer(IncomingId),
     /// A send to ourselves that keeps its data until it is matched.
     Local(OpId),
+    /// A dropped receive gave it back. This is the receive that took it first.
+    Returned(OpId),
 }
 
 impl<D: Device> Core<D> {
     /// Takes the receive for a new message.
     #[inline(always)]
-    pub(super) fn match_message(&mut self, source: PeerKey, label: Label) -> Option<OpId> {
+    pub(super) fn match_message(
+        &mut self,
+        source: PeerKey,
+        label: Label,
+        len: usize,
+    ) -> Option<OpId> {
         let heading = Heading { source, context: label.context, tag: label.tag };
-        self.posted.take(heading).map(|receiver| self.operation_for(receiver))
+        let id = self.posted.take(heading).map(|receiver| self.operation_for(receiver))?;
+        let source = self.handle(source);
+        self.ops[id].set_status(source, label, len);
+        self.ops[id].arrival = Some(self.unexpected.draw_serial());
+        Some(id)
     }
 
     #[inline]
@@ -59,8 +77,10 @@ impl<D: Device> Core<D> {
         self.counters.unexpected_messages += 1;
         self.news = true;
         self.active_arrived |= label.context.active;
-        let arrival = Arrival { status: Status::new(self.handle(source), label, len), body };
-        self.unexpected.push(Heading { source, context: label.context, tag: label.tag }, arrival);
+        let (status, serial) =
+            (Status::new(self.handle(source), label, len), self.unexpected.draw_serial());
+        let heading = Heading { source, context: label.context, tag: label.tag };
+        self.unexpected.insert(heading, serial, Arrival { status, serial, body });
     }
 
     /// Delivers whole messages for as long as each is for the next receive, and returns the rest.
@@ -95,6 +115,7 @@ impl<D: Device> Core<D> {
                         #[cfg(feature = "__testing")]
                         op.layout.extents().for_each(|span| self.device.audit(span, false));
                         op.layout.reset(false);
+                        op.arrival = Some(self.unexpected.draw_serial());
                     }
                 }
                 (records, bytes) = (rest, bytes + payload.len() as u64);
@@ -117,7 +138,7 @@ impl<D: Device> Core<D> {
     ) -> Result<(), Violation> {
         let source = self.connections[link].peer;
         self.counters.bytes_copied += payload.len() as u64;
-        if let Some(op) = self.match_message(source, label) {
+        if let Some(op) = self.match_message(source, label, payload.len()) {
             self.ops[op].layout.scatter_all(payload);
             self.finish_receive(op, Status::new(self.handle(source), label, payload.len()));
             return Ok(());
@@ -134,18 +155,12 @@ impl<D: Device> Core<D> {
             unreachable!("it was just made a send")
         };
         let (this, len) = (self.this.key(), self.ops[op].layout.len());
-        if let Some(receive) = self.match_message(this, label) {
-            self.deliver(
-                Arrival { status: Status::new(self.this, label, len), body: Body::Local(op) },
-                receive,
-            );
+        if let Some(receive) = self.match_message(this, label, len) {
+            self.deliver_local(op, receive);
         } else if synchronous || self.backlog.charged() + len > self.settings.unexpected_budget {
             self.keep_unexpected(this, label, len, Body::Local(op));
         } else {
-            let mut copy = self.backlog.open(len);
-            copy.resize(len, 0);
-            self.ops[op].layout.gather_all(&mut copy);
-            self.backlog.bytes += len;
+            let copy = self.backlog.copy(&self.ops[op].layout, len);
             self.counters.bytes_copied += len as u64;
             self.keep_unexpected(this, label, len, Body::Whole(copy));
             self.finish_send(op);
@@ -158,18 +173,11 @@ impl<D: Device> Core<D> {
         if self.closed {
             return Err(Error::Closed);
         }
-        let failed = match filter.source {
-            Some(source) => self.peer(source)?.failure.is_some(),
-            None => false,
-        };
-        let place = self.unexpected.find(filter);
-        match filter
-            .source
-            .filter(|_| failed && place.is_none())
-            .and_then(|source| self.peers[source.key()].failure.clone())
-        {
-            Some(error) => Err(error),
-            None => Ok(place),
+        // A peer's messages outlast its failure and its removal.
+        let is_ours = filter.source.is_none_or(|source| source.owner() == self.this.owner());
+        match (is_ours.then(|| self.unexpected.find(filter)).flatten(), filter.source) {
+            (None, Some(source)) => self.peer(source)?.failure.clone().map_or(Ok(None), Err),
+            (place, _) => Ok(place),
         }
     }
 
@@ -245,7 +253,9 @@ impl<D: Device> Core<D> {
     }
 
     #[inline(never)]
-    fn deliver(&mut self, Arrival { status, body }: Arrival, op: OpId) {
+    pub(super) fn deliver(&mut self, Arrival { status, serial, body }: Arrival, op: OpId) {
+        self.ops[op].set_status(status.source, status.label(), status.len);
+        self.ops[op].arrival = Some(serial);
         match body {
             Body::Whole(payload) => {
                 self.ops[op].layout.scatter_all(&payload);
@@ -258,31 +268,63 @@ impl<D: Device> Core<D> {
                 self.issue_reads();
                 self.pump_dirty();
             }
-            Body::Local(send) => {
-                self.ops[op].layout.copy_from(&self.ops[send].layout);
-                self.counters.bytes_copied += status.len.min(self.ops[op].layout.len()) as u64;
-                self.finish_send(send);
-                self.finish_receive(op, status);
-            }
+            Body::Local(send) => self.deliver_local(send, op),
+            Body::Returned(first) => self.deliver_returned(first, op),
         }
     }
 
-    /// Fails the receives that name `source` and drops its messages; or all of both. Its
-    /// connection must be draining already.
-    pub(super) fn abandon_receives(&mut self, source: Option<PeerKey>, error: &Error) {
+    fn deliver_local(&mut self, send: OpId, receive: OpId) {
+        let status = self.ops[receive].status();
+        self.ops[receive].layout.copy_from(&self.ops[send].layout);
+        self.counters.bytes_copied += status.len.min(self.ops[receive].layout.len()) as u64;
+        self.finish_send(send);
+        self.finish_receive(receive, status);
+    }
+
+    /// Drops the markers of a peer that is being removed, so that they fail no other peer's receive.
+    pub(super) fn drop_markers(&mut self, source: PeerKey) {
+        let markers = self
+            .unexpected
+            .drain(|heading, it| heading.source == source && it.is_marker(&self.incoming));
+        self.discard(markers);
+    }
+
+    /// Drops the messages of a peer that was just removed if all such take too much room, since
+    /// nobody may ever ask for them. Returns how many it dropped.
+    pub(super) fn limit_orphans(&mut self, source: PeerKey) -> usize {
+        let orphans = self.unexpected.iter().filter(|(it, _)| !self.peers.contains_key(it.source));
+        let charged: usize = orphans.map(|(_, arrival)| MESSAGE_COST + arrival.len()).sum();
+        if charged <= self.settings.unexpected_budget / 4 {
+            return 0;
+        }
+        let arrivals = self.unexpected.drain(|heading, _| heading.source == source);
+        self.discard(arrivals)
+    }
+
+    /// Fails every receive and drops every message. The connections must be draining already.
+    pub(super) fn abandon_receives(&mut self) {
         // A probe may be waiting for the same messages.
         self.news = true;
-        self.fail_receives(source, error);
-        let mut arrivals = self.unexpected.drain(source);
-        if source.is_none() {
-            arrivals.extend(self.claims.drain().map(|(_, arrival)| arrival));
-        }
-        for Arrival { body, .. } in arrivals {
-            match body {
+        self.fail_receives(None, &Error::Closed);
+        let mut arrivals = self.unexpected.drain(|_, _| true);
+        arrivals.extend(self.claims.drain().map(|(_, arrival)| arrival));
+        self.discarded += self.discard(arrivals);
+    }
+
+    /// Returns how many of them their senders take as delivered.
+    fn discard(&mut self, arrivals: Vec<Arrival>) -> usize {
+        let mut delivered = 0;
+        for arrival in arrivals {
+            delivered += usize::from(
+                !arrival.is_marker(&self.incoming) && !matches!(arrival.body, Body::Local(_)),
+            );
+            match arrival.body {
                 Body::Whole(payload) => self.backlog.close(payload),
                 Body::Transfer(id) => self.discard_incoming(id),
-                Body::Local(send) => self.fail(send, error.clone()),
+                Body::Local(send) => self.fail(send, Error::Closed),
+                Body::Returned(first) => self.discard_returned(first),
             }
         }
+        delivered
     }
 }

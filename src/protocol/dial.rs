@@ -6,12 +6,12 @@ use super::Core;
 use super::connect::{ANSWER_TIME, Attempt};
 use super::connection::Control;
 use super::handshake::Session;
-use super::missed::MISSED;
+use super::missed::{MISSED, Unseen};
 use super::peers::{Dialing, Unreached};
-use super::proof::Transcript;
+use super::proof::{Prover, Transcript};
 use super::timers::Timer;
 use super::wire::{Header, Hello, Purpose, Record, Unreadable, Writer};
-use crate::address::PeerKey;
+use crate::address::{PeerKey, Secret};
 use crate::device::{Device, Door, Greeting, Lane, LinkId, Loss};
 use crate::error::{Error, PeerError};
 use crate::time::Time;
@@ -30,29 +30,38 @@ impl<D: Device> Core<D> {
     pub(super) fn request(
         &mut self,
         door: Door,
+        secret: Option<Secret>,
         request: Greeting,
         attempt: Attempt,
         limit: Duration,
     ) -> Result<LinkId, Loss> {
-        let request = self.key.seal_request(request);
+        let prover = self.key.prover(secret);
+        let request = prover.seal_request(request);
         let link = self.device.connect(door, &request)?;
-        self.track(link, attempt, Transcript { request, answer: [0; _] }, limit);
+        self.track(link, attempt, (Transcript { request, answer: [0; _] }, prover), limit);
         Ok(link)
+    }
+
+    /// Whether a peer that may be only stopped or busy has no deadline, since its death would end us.
+    pub(super) fn outwaits_silence(&self) -> bool {
+        self.settings.supervised && !self.settings.has_connect_deadline
     }
 
     /// Starts an attempt if one is wanted and nothing else is under way.
     pub(super) fn dial_if_needed(&mut self, key: PeerKey) {
         let (now, timeout) = (self.device.now(), self.settings.connect_timeout);
+        let outwaits = self.outwaits_silence();
         let peer = &mut self.peers[key];
         let has_sends = !peer.waiting.is_empty();
         if !has_sends && (!peer.awaited || peer.leaving) {
             return;
         }
-        let dialing =
-            peer.dialing.get_or_insert(Dialing { started: now, attempts: 0, doors: 1, last: None });
-        // A receive has no deadline until an attempt has failed. A peer that is stopped in a
-        // debugger gives no answer either, and only the device can tell that from a dead one.
-        let is_patient = !has_sends && dialing.last.is_none();
+        let dialing = peer.dialing.get_or_insert(Dialing::new(now));
+        // A receive, or a send that was reported complete, has no deadline until an attempt has
+        // failed. A peer that is stopped in a debugger gives no answer either, and only the device
+        // can tell that from a dead one.
+        let is_promised = peer.unseen == Unseen::Injection && !self.settings.has_connect_deadline;
+        let is_patient = (!has_sends || is_promised && !outwaits) && dialing.last.is_none();
         if !is_patient && self.timers.get(Timer::GiveUp(key)).is_none() {
             dialing.started = now;
             self.timers.set(Timer::GiveUp(key), now + timeout);
@@ -70,12 +79,14 @@ impl<D: Device> Core<D> {
             Err(loss) => return self.retry(key, Unreached::Lost(loss)),
         };
         dialing.doors = doors.len() as u32;
-        let share = if is_patient { Duration::MAX } else { timeout / dialing.doors };
+        let is_endless = is_patient || outwaits && dialing.doors == 1;
+        let share = if is_endless { Duration::MAX } else { timeout / dialing.doors };
+        let secret = peer.address.secret();
         let (epoch, expects) = (peer.handshake.epoch(), Hello::digest(peer.address.name()));
         self.counters.connect_attempts += 1;
         let request = Hello { epoch, expects, ..self.hello(Purpose::Connect) };
         let (door, request) = (doors[turn % doors.len()], request.encode(self.version));
-        match self.request(door, request, Attempt::Dialing(key), share) {
+        match self.request(door, secret, request, Attempt::Dialing(key), share) {
             Ok(link) => self.peers[key].handshake.dial(link),
             Err(loss) => self.retry(key, Unreached::Lost(loss)),
         }
@@ -93,17 +104,20 @@ impl<D: Device> Core<D> {
     }
 
     pub(super) fn retry(&mut self, key: PeerKey, why: Unreached) {
+        let (now, outwaits) = (self.device.now(), self.outwaits_silence());
         let peer = &mut self.peers[key];
         let Some(dialing) = &mut peer.dialing else { return };
         let rounds = dialing.attempts / dialing.doors;
+        let is_absent = matches!(why, Unreached::Lost(Loss::Vacant | Loss::NoRoute));
+        dialing.absent_since = is_absent.then(|| dialing.absent_since.unwrap_or(now));
+        let is_gone = |since| outwaits && now.since(since) >= self.settings.connect_timeout;
         let why = why.or(dialing.last.take());
-        let hopeless = why.is_final() && rounds > 0;
+        let hopeless = why.is_final() && rounds > 0 || dialing.absent_since.is_some_and(is_gone);
         dialing.last = Some(why);
         if hopeless {
             self.give_up(key);
         } else {
-            self.timers
-                .set(Timer::Redial(key), self.device.now() + back_off(rounds, &mut self.random));
+            self.timers.set(Timer::Redial(key), now + back_off(rounds, &mut self.random));
         }
     }
 
@@ -116,11 +130,30 @@ impl<D: Device> Core<D> {
         );
     }
 
-    pub(super) fn give_up(&mut self, key: PeerKey) {
+    pub(super) fn on_connect_timeout(&mut self, key: PeerKey) {
+        let peer = &self.peers[key];
+        if !self.outwaits_silence() || peer.leaving && self.settings.has_close_deadline {
+            return self.give_up(key);
+        }
+        if peer.dialing.as_ref().is_some_and(|dialing| dialing.absent_since.is_none()) {
+            let silence = peer.error(PeerError::NoAnswer(self.settings.connect_timeout));
+            note!(Warn, "still waiting: {silence}");
+        }
+        self.timers.set(Timer::GiveUp(key), Time::NEVER);
+    }
+
+    fn give_up(&mut self, key: PeerKey) {
         let is_wanted = !self.peers[key].waiting.is_empty() || self.is_awaited(key);
+        let outwaits = self.outwaits_silence();
         let peer = &mut self.peers[key];
         let Some(Dialing { started, last, .. }) = peer.dialing.take() else { return };
-        let why = last.unwrap_or(Unreached::Lost(Loss::NoAnswer));
+        let why = match last {
+            // It has left in good order, or the launcher would have ended us.
+            Some(Unreached::Lost(Loss::Vacant)) if outwaits && peer.waiting.is_empty() => {
+                Unreached::Peer(PeerError::Closed)
+            }
+            last => last.unwrap_or(Unreached::Lost(Loss::NoAnswer)),
+        };
         let error = why.into_error(
             Some(peer.address.name()),
             peer.address.sockets()[0],
@@ -135,7 +168,7 @@ impl<D: Device> Core<D> {
     }
 
     pub(super) fn fail_unconnected(&mut self, key: PeerKey, error: &Error) {
-        log::debug!("{error}");
+        note!(Debug, "{error}");
         let peer = &mut self.peers[key];
         if peer.leaving && !peer.waiting.is_empty() {
             peer.undrained = Some(error.clone());
@@ -169,26 +202,32 @@ impl<D: Device> Core<D> {
         let Ok(hello) = Hello::decode(greeting, self.version) else {
             return self.on_denied(link, greeting);
         };
-        let Some(&(_, Transcript { request, .. })) = self.attempts.get(link) else { return };
-        let said = Transcript { request, answer: *greeting };
-        if !self.key.admits_answer(&said) {
+        let Some((_, asked, prover)) = self.attempts.get(link).cloned() else { return };
+        let said = Transcript { answer: *greeting, ..asked };
+        if !prover.admits_answer(&said) {
             return self.on_attempt_lost(link, Unreached::Peer(PeerError::WrongKey));
         }
         match self.untrack(link) {
             Some(Attempt::Lookup(lookup)) => self.settle_lookup(lookup, Ok(hello.name)),
             Some(Attempt::Dialing(key)) if self.peers.contains_key(key) => {
-                if self.on_answer(link, key, hello, &said) {
+                if self.on_answer(link, key, hello, (&said, &prover)) {
                     return;
                 }
                 self.counters.cnaks_sent += 1;
             }
             _ => {}
         }
-        self.send_cnak(link, said);
+        self.send_cnak(link, (said, prover));
     }
 
     /// Acts on the answer to a request to connect. Returns whether the link became a connection.
-    fn on_answer(&mut self, link: LinkId, key: PeerKey, hello: Hello, said: &Transcript) -> bool {
+    fn on_answer(
+        &mut self,
+        link: LinkId,
+        key: PeerKey,
+        hello: Hello,
+        (said, prover): (&Transcript, &Prover),
+    ) -> bool {
         let peer = &mut self.peers[key];
         let expected = hello.name == peer.address.name() && hello.purpose != Purpose::Identity;
         let is_lack = expected && hello.purpose == Purpose::Lack;
@@ -200,7 +239,8 @@ impl<D: Device> Core<D> {
             return false;
         }
         if is_lack && peer.handshake.on_lack(link, session, self.answered) {
-            let proof = self.key.seal_cack(said, self.device.rail(link), &self.address.to_bytes());
+            let proof =
+                prover.seal_cack(said, self.device.rail(link), &self.address.public().to_bytes());
             #[cfg(feature = "__testing")]
             self.record_handshake(said.request, proof);
             self.open_connection(link, key, session, hello.rail, Some(Control::Cack(proof)));
@@ -217,7 +257,7 @@ impl<D: Device> Core<D> {
         false
     }
 
-    fn send_cnak(&mut self, link: LinkId, said: Transcript) {
+    fn send_cnak(&mut self, link: LinkId, said: (Transcript, Prover)) {
         // The listener takes a disconnect for a CNAK as well.
         if self.device.open_frame(link, Lane::Control).is_err() {
             return self.drop_attempt(link);

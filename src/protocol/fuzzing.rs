@@ -1,6 +1,6 @@
 //! Fuzzing harnesses for the wire format. `checks/fuzzing/live.rs` feeds it to a whole core.
 
-use super::proof::{JobKey, Transcript};
+use super::proof::{JobKey, Prover, Transcript};
 use super::wire::{Header, Hello, Purpose, Record, VERSION, Writer};
 use crate::address::Name;
 use crate::checks::fuzzing::{Harness, conversations, padded};
@@ -17,13 +17,13 @@ pub(crate) const GREETING: Harness = Harness {
 
 pub(crate) const FRAME: Harness = Harness { name: "frame", run: frame, samples: conversations };
 
-fn job_key() -> JobKey {
-    JobKey::new(b"a key for fuzzing only", 1)
+fn job_key() -> Prover {
+    JobKey::new(b"a key for fuzzing only", 1).prover(None)
 }
 
 /// The only request and answer that anyone has proved.
 fn sealed() -> Transcript {
-    let (mut key, name) = (job_key(), Name::new(2, 3));
+    let (key, name) = (job_key(), Name::new(2, 3));
     let hello = |purpose| Hello { purpose, name, incarnation: 4, epoch: 5, ..Hello::denial() };
     let request = key.seal_request(hello(Purpose::Connect).encode(VERSION));
     Transcript { request, answer: key.seal_answer(&request, hello(Purpose::Lack).encode(VERSION)) }

@@ -21,7 +21,8 @@ pub struct Recording {
 
 impl<D: Device> Core<D> {
     pub(super) fn record_handshake(&mut self, request: Greeting, proof: Proof) {
-        self.recording = Some(Recording { request, proof, address: self.address.to_bytes() });
+        self.recording =
+            Some(Recording { request, proof, address: self.address.public().to_bytes() });
     }
 
     pub fn last_handshake(&self) -> Recording {
@@ -75,6 +76,7 @@ impl<D: Device> Core<D> {
             ("exposures", self.exposed.total()),
             ("accesses", self.accesses.count()),
             ("claims", self.claims.len()),
+            ("messages given back", self.returned.len()),
             ("unexpected bytes", self.backlog.charged()),
             ("handshakes", self.attempts.len() + self.callers),
             ("lookups", self.lookups.len()),
@@ -122,7 +124,8 @@ impl<D: Device> Core<D> {
             .and_then(|doors| self.device.connect(doors[0], greeting))
             .expect("the address has a route");
         let said = Transcript { request: *greeting, answer: [0; _] };
-        self.track(link, Attempt::Dialing(self.this.key()), said, self.settings.connect_timeout);
+        let (attempt, prover) = (Attempt::Dialing(self.this.key()), self.key.prover(None));
+        self.track(link, attempt, (said, prover), self.settings.connect_timeout);
     }
 
     pub fn repeat_request(&mut self, peer: Peer) {
@@ -131,7 +134,8 @@ impl<D: Device> Core<D> {
         let (epoch, expects) = (peer.handshake.epoch() - 1, Hello::digest(peer.address.name()));
         let greeting =
             Hello { epoch, expects, ..self.hello(Purpose::Connect) }.encode(self.version);
-        let (socket, greeting) = (peer.address.sockets()[0], self.key.seal_request(greeting));
+        let (socket, prover) = (peer.address.sockets()[0], self.key.prover(peer.address.secret()));
+        let greeting = prover.seal_request(greeting);
         self.send_raw_request(socket, &greeting);
     }
 }

@@ -51,6 +51,15 @@ enum Stage {
 }
 
 impl Incoming {
+    pub fn has_failed(&self) -> bool {
+        matches!(self.stage, Stage::Failed(_))
+    }
+
+    /// Whether its sender takes it as delivered once its last byte has left.
+    pub fn is_eager(&self) -> bool {
+        !self.answer
+    }
+
     pub fn awaits_answer(&self) -> bool {
         self.answer && matches!(self.stage, Stage::Offered)
     }
@@ -80,7 +89,7 @@ impl<D: Device> Core<D> {
             return Err("a message inside another's first offer");
         }
         let (source, len) = (connection.peer, len as usize);
-        let op = self.match_message(source, label);
+        let op = self.match_message(source, label, len);
         let id = self.incoming.insert(Incoming {
             link,
             transfer,

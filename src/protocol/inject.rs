@@ -1,5 +1,7 @@
 //! A small send that goes straight into a frame, with no operation to stand for it.
 
+use std::time::Duration;
+
 use super::Core;
 use super::missed::Unseen;
 use super::sends::Small;
@@ -8,9 +10,35 @@ use crate::address::Peer;
 use crate::device::{Device, Lane, LinkId};
 use crate::error::{Error, Result};
 use crate::message::Label;
+use crate::time::Time;
 
-/// Copies that may wait for one peer's receives. Past that, a flood is held up.
-const MAX_COPIES: usize = 1 << 16;
+/// Messages that may wait for one peer's receives before injections are held back.
+const FLOOD: usize = 1 << 16;
+/// A peer that makes no room for this long may be waiting for a later message.
+const PAUSE: Duration = Duration::from_millis(100);
+
+/// Keeps a flood of injections to its receiver's pace, so that their copies do not fill the memory.
+#[derive(Default)]
+pub(super) struct Throttle {
+    raised_limit: usize,
+    held_since: Option<Time>,
+}
+
+impl Throttle {
+    /// Whether one more may join those that are `waiting`. It always may in the end.
+    fn admits(&mut self, waiting: usize, now: Time) -> bool {
+        if waiting < FLOOD {
+            self.raised_limit = 0;
+        } else if waiting >= self.raised_limit {
+            if now.since(*self.held_since.get_or_insert(now)) < PAUSE {
+                return false;
+            }
+            self.raised_limit = 2 * waiting;
+        }
+        self.held_since = None;
+        true
+    }
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Injection {
@@ -46,9 +74,10 @@ impl<D: Device> Core<D> {
                 None => Ok(Injection::Busy),
             };
         };
-        let connection = &self.connections[link];
+        let connection = &mut self.connections[link];
         if connection.peer_full {
-            let has_room = connection.queue.is_empty() && connection.outgoing.len() < MAX_COPIES;
+            let has_room = connection.queue.is_empty()
+                && connection.throttle.admits(connection.outgoing.len(), self.device.now());
             return Ok(if has_room { Injection::NeedsCopy } else { Injection::Busy });
         }
         if !(connection.is_idle() || self.clear_the_way(link))

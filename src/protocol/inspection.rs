@@ -104,13 +104,13 @@ impl Core<Puppet> {
             (if heard { Unseen::Nothing } else { peer.unseen }).hash(into);
         }
         let orders = || {
-            self.attempts.values().filter_map(|(attempt, _)| match *attempt {
+            self.attempts.values().filter_map(|(attempt, ..)| match *attempt {
                 Attempt::Accepted { order, .. } => Some(order),
                 _ => None,
             })
         };
         for (_, link, _) in self.device.ports() {
-            let attempt = self.attempts.get(link).map(|&(attempt, _)| attempt);
+            let attempt = self.attempts.get(link).map(|&(attempt, ..)| attempt);
             attempt.as_ref().map(std::mem::discriminant).hash(into);
             peer.map(|peer| peer.handshake.dialing() == Some(link)).hash(into);
             match attempt {

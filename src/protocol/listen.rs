@@ -1,5 +1,7 @@
 //! The listener's side of a handshake: LACK or LNAK, and then the connector's CACK or CNAK.
 
+use std::time::Duration;
+
 use super::Core;
 use super::connect::{ANSWER_TIME, Attempt};
 use super::handshake::{Answer, Session};
@@ -16,23 +18,29 @@ impl<D: Device> Core<D> {
         let hello = match Hello::decode(request, self.version) {
             Ok(hello @ Hello { purpose: Purpose::Connect | Purpose::Lookup, .. }) => hello,
             Err(Unreadable::Version(theirs)) => {
-                log::warn!("a peer {}", PeerError::Version { ours: self.version, theirs });
+                note!(Warn, "a peer {}", PeerError::Version { ours: self.version, theirs });
                 return self.device.deny(link, &Hello::denial().encode(self.version));
             }
             Ok(_) | Err(Unreadable::Stranger) => {
-                log::info!("refused a connection that does not speak Verbline's protocol");
+                note!(Info, "refused a connection that does not speak Verbline's protocol");
                 self.counters.protocol_errors += 1;
                 return self.device.close(link);
             }
         };
-        if !self.key.admits_request(request) {
-            log::warn!("refused a peer that does not share this endpoint's job key");
+        let prover = self.key.prover(self.address.secret());
+        if !prover.admits_request(request) {
+            match self.address.secret() {
+                Some(_) => {
+                    note!(Warn, "refused a peer that lacks this endpoint's address or job key")
+                }
+                None => note!(Warn, "refused a peer that does not share this endpoint's job key"),
+            }
             self.counters.protocol_errors += 1;
             return self.device.deny(link, &Hello::denial().encode(self.version));
         }
         // A nonce is used once, so this is a recording. It must not take one place after another.
-        let is_repeated =
-            self.key.is_set() && self.attempts.values().any(|(_, said)| said.request == *request);
+        let is_repeated = prover.is_keyed()
+            && self.attempts.values().any(|(_, said, _)| said.request == *request);
         if self.callers >= self.settings.max_handshakes || is_repeated {
             self.counters.handshakes_refused += 1;
             return self.device.close(link);
@@ -43,16 +51,18 @@ impl<D: Device> Core<D> {
         };
         let Some((purpose, epoch, attempt)) = decision else { return self.device.close(link) };
         let answer = Hello { epoch, rail: self.device.rail(link), ..self.hello(purpose) };
-        let answer = self.key.seal_answer(request, answer.encode(self.version));
+        let answer = prover.seal_answer(request, answer.encode(self.version));
         let said = Transcript { request: *request, answer };
         let limit = match attempt {
             Attempt::Refused | Attempt::Warned(_) => ANSWER_TIME,
+            // A connector that is stopped now will take this link for its connection when it goes on.
+            _ if prover.is_keyed() && self.outwaits_silence() => Duration::MAX,
             _ => self.settings.connect_timeout.max(ANSWER_TIME),
         };
-        self.track(link, attempt, said, limit);
+        self.track(link, attempt, (said, prover), limit);
         if let Err(loss) = self.device.accept(link, &answer) {
             if let Loss::Local(error) = &loss {
-                log::warn!("refused a connection: {error}");
+                note!(Warn, "refused a connection: {error}");
             }
             self.on_attempt_lost(link, Unreached::Lost(loss));
         }
@@ -104,16 +114,16 @@ impl<D: Device> Core<D> {
         record: Record<'_>,
     ) -> Result<bool, Violation> {
         let (rail, address, name, session, order) = match (record, self.attempts.get(link)) {
-            (Record::Cnak, Some(&(Attempt::Warned(key), _))) => {
+            (Record::Cnak, Some(&(Attempt::Warned(key), ..))) => {
                 self.on_missed_heard(key);
                 return Ok(false);
             }
             (Record::Cnak, _) => return Ok(false),
             (
                 Record::Cack { rail, proof, address },
-                Some(&(Attempt::Accepted { name, session, order }, said)),
+                Some(&(Attempt::Accepted { name, session, order }, said, ref prover)),
             ) => {
-                if !self.key.admits_cack(&said, rail, address, &proof) {
+                if !prover.admits_cack(&said, rail, address, &proof) {
                     return Err("a CACK without proof of the job key");
                 }
                 (rail, address, name, session, order)
@@ -136,7 +146,7 @@ impl<D: Device> Core<D> {
         self.untrack(link);
         let peer = &mut self.peers[key];
         peer.handshake.activate(link, session, order);
-        peer.address = address;
+        peer.address = address.with_secret(peer.address.secret());
         peer.leaving |= self.closed;
         self.open_connection(link, key, session, rail, None);
         Ok(true)

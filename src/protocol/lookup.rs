@@ -20,7 +20,7 @@ impl<D: Device> Core<D> {
     pub fn start_lookup(&mut self, door: Door, limit: Duration) -> LookupId {
         let lookup = self.lookups.insert(None);
         let request = self.hello(Purpose::Lookup).encode(self.version);
-        if let Err(loss) = self.request(door, request, Attempt::Lookup(lookup), limit) {
+        if let Err(loss) = self.request(door, None, request, Attempt::Lookup(lookup), limit) {
             self.settle_lookup(lookup, Err(Unreached::Lost(loss)));
         }
         lookup

@@ -29,6 +29,7 @@ mod listen;
 mod lookup;
 mod matching;
 mod missed;
+mod notices;
 mod operations;
 mod outgoing;
 mod overdraft;
@@ -41,11 +42,13 @@ mod receivers;
 mod regions;
 mod relayed;
 mod report;
+mod returned;
 mod sends;
 mod shortcuts;
 mod slots;
 mod timers;
 mod transmit;
+mod trim;
 mod window;
 mod wire;
 
@@ -73,10 +76,11 @@ use self::matching::{Posted, Unexpected};
 use self::outgoing::{Exposed, Outgoing, OutgoingId};
 use self::peers::PeerState;
 pub(crate) use self::peers::Unreached;
-use self::proof::{JobKey, Transcript};
+use self::proof::{JobKey, Prover, Transcript};
 use self::receivers::Receiver;
 use self::regions::Region;
 use self::report::Stall;
+use self::returned::Returned;
 use self::shortcuts::Shortcuts;
 pub(crate) use self::slots::OpId;
 use self::slots::Slots;
@@ -100,7 +104,7 @@ pub(crate) struct Core<D> {
     peers: SlotMap<PeerKey, PeerState>,
     names: FxHashMap<Name, PeerKey>,
     /// Links in their handshake, and how many handshakes have been answered.
-    attempts: SecondaryMap<LinkId, (Attempt, Transcript)>,
+    attempts: SecondaryMap<LinkId, (Attempt, Transcript, Prover)>,
     answered: u64,
     /// How many of those links others began.
     callers: usize,
@@ -129,6 +133,10 @@ pub(crate) struct Core<D> {
     /// Whether a receive has found its message waiting since [`Core::is_catching_up`] last asked.
     catching_up: bool,
     claims: SlotMap<ClaimId, Arrival>,
+    /// Messages that dropped receives gave back, by the receive that took them first.
+    returned: FxHashMap<OpId, Returned>,
+    /// Messages that closing has dropped.
+    discarded: usize,
     backlog: Backlog,
     outgoing: SlotMap<OutgoingId, Outgoing>,
     incoming: SlotMap<IncomingId, Incoming>,
@@ -157,6 +165,7 @@ pub(crate) struct Core<D> {
     holding: bool,
     hold_tick_until: Option<Time>,
     next_tick: Time,
+    next_trim: Time,
     /// Frames and one-sided pieces handed to the device, to tell whether a pump got anywhere.
     posts: u64,
     stall: Stall,
@@ -203,6 +212,8 @@ impl<D: Device> Core<D> {
             unexpected: Unexpected::new(),
             catching_up: false,
             claims: SlotMap::with_key(),
+            returned: FxHashMap::default(),
+            discarded: 0,
             backlog: Backlog::default(),
             outgoing: SlotMap::with_key(),
             incoming: SlotMap::with_key(),
@@ -222,6 +233,7 @@ impl<D: Device> Core<D> {
             holding: false,
             hold_tick_until: None,
             next_tick: Time::default(),
+            next_trim: Time::default(),
             posts: 0,
             stall: Stall::default(),
             #[cfg(feature = "__testing")]

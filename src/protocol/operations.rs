@@ -1,5 +1,6 @@
 //! The life of an operation: it borrows the caller's memory, finishes once, and is collected.
 
+use super::matching::Serial;
 use super::{Core, OpId};
 use crate::address::Peer;
 use crate::device::{Device, LinkId};
@@ -15,7 +16,9 @@ pub(super) struct Op {
     pub label: Label,
     source: Peer,
     len: usize,
-    error: Option<Box<Error>>,
+    pub error: Option<Box<Error>>,
+    /// For a receive that has matched, its message's place in the order of arrival.
+    pub arrival: Option<Serial>,
 }
 
 /// Who is told when an operation ends.
@@ -24,6 +27,8 @@ pub(super) enum Reports {
     Nobody,
     /// It is put in [`Core::finished`].
     Endpoint,
+    /// Likewise, and it is a send that its caller takes as complete already.
+    Promised,
     /// It is put in [`Core::completions`] with this word.
     Word(u64),
     /// It is the notification of this put.
@@ -59,6 +64,7 @@ impl Op {
             source: Peer::new(Default::default(), 0),
             len: 0,
             error: None,
+            arrival: None,
         }
     }
 
@@ -86,7 +92,7 @@ impl Op {
     }
 
     #[inline(always)]
-    fn status(&self) -> Status {
+    pub fn status(&self) -> Status {
         Status::new(self.source, self.label, self.len)
     }
 
@@ -128,18 +134,21 @@ impl<D: Device> Core<D> {
         debug_assert!(op.state != State::Done);
         #[cfg(feature = "__testing")]
         op.layout.extents().for_each(|span| self.device.audit(span, false));
-        op.layout.reset(false);
         op.state = State::Done;
         self.ended += 1;
         self.news = true;
         match op.reports {
-            Reports::Nobody => {}
+            Reports::Nobody => op.layout.reset(false),
             _ => self.report_end(id),
         }
     }
 
     #[inline(never)]
     fn report_end(&mut self, id: OpId) {
+        if self.returned.contains_key(&id) {
+            self.on_returned_end(id);
+        }
+        self.ops[id].layout.reset(false);
         match self.ops[id].reports {
             Reports::Put(link, put) => self.on_notified(link, put, id),
             Reports::Word(word) => self.completions.push(word, self.ops.release(id).take_outcome()),
@@ -223,6 +232,15 @@ impl<D: Device> Core<D> {
             self.news = true;
         }
         self.ops[id].reports = Reports::Endpoint;
+    }
+
+    /// Notes that the caller of a watched send takes it as complete, so closing must not drop it.
+    pub fn promise(&mut self, id: OpId) {
+        self.ops[id].reports = Reports::Promised;
+    }
+
+    pub(super) fn is_promised(&self, id: OpId) -> bool {
+        matches!(self.ops[id].reports, Reports::Promised)
     }
 
     /// Has an operation that was just begun put in [`Core::completions`] with `word` when it ends.

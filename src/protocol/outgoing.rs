@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 use super::operations::{Op, Path, State};
 use super::wire::{Record, Violation, Writer};
 use super::{Core, OpId};
+use crate::address::PeerKey;
 use crate::device::{Busy, Device, ExposureId, ExposureLimits, LinkId, PACKET};
 use crate::error::{Error, PeerError};
 use crate::memory::Cursor;
@@ -26,7 +27,7 @@ pub(super) const FALLBACK_SIZE: usize = 1 << 20;
 pub(super) const WINDOWS_PER_OFFER: usize = 1024;
 
 pub(super) struct Outgoing {
-    op: OpId,
+    pub op: OpId,
     link: LinkId,
     transfer: u32,
     stage: Stage,
@@ -212,7 +213,8 @@ impl<D: Device> Core<D> {
     pub(super) fn note_fallback(&mut self) {
         self.counters.zero_copy_fallbacks += 1;
         if self.counters.zero_copy_fallbacks == 1 {
-            log::warn!(
+            note!(
+                Warn,
                 "copying part of a large message, for lack of a window or of pinned memory: raise `ulimit -l`, max_pinned or max_windows"
             );
         }
@@ -302,21 +304,21 @@ impl<D: Device> Core<D> {
         let connection = &mut self.connections[link];
         connection.outgoing.remove(&transfer);
         if declined {
-            let error = self.peers[connection.peer].error(PeerError::Closed);
-            self.fail(op, error);
+            let key = connection.peer;
+            self.fail_send(key, op, self.peers[key].error(PeerError::Closed));
         } else {
             self.finish_send(op);
         }
     }
 
     /// Ends a transfer whose link is closed. One that was acknowledged has succeeded.
-    pub(super) fn fail_outgoing(&mut self, id: OutgoingId, error: &Error) {
+    pub(super) fn fail_outgoing(&mut self, key: PeerKey, id: OutgoingId, error: &Error) {
         let Some(mut outgoing) = self.outgoing.remove(id) else { return };
         self.exposed.forget(&mut outgoing);
         if outgoing.stage == (Stage::Acknowledged { declined: false }) {
             self.finish_send(outgoing.op);
         } else {
-            self.fail(outgoing.op, error.clone());
+            self.fail_send(key, outgoing.op, error.clone());
         }
     }
 }

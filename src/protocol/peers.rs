@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::handshake::Handshake;
 use super::missed::Unseen;
+use super::notices::Notices;
 use super::timers::Timer;
 use super::{Core, OpId};
 use crate::address::{Address, Name, Peer, PeerKey};
@@ -30,10 +31,11 @@ pub(super) struct PeerState {
     pub unseen: Unseen,
     /// Set once the caller has begun to remove it.
     pub leaving: bool,
-    /// Why its sends could not be drained when it was left.
+    /// Why sends that closing answers for could not be delivered.
     pub undrained: Option<Error>,
     /// Its connections, closing ones included.
     pub connections: usize,
+    pub notices: Notices,
 }
 
 /// An effort to reach a peer, over any number of attempts.
@@ -43,6 +45,14 @@ pub(super) struct Dialing {
     /// How many ways there are to try.
     pub doors: u32,
     pub last: Option<Unreached>,
+    /// Since when no attempt has found anyone there.
+    pub absent_since: Option<Time>,
+}
+
+impl Dialing {
+    pub fn new(started: Time) -> Self {
+        Self { started, attempts: 0, doors: 1, last: None, absent_since: None }
+    }
 }
 
 /// Why one attempt failed.
@@ -72,7 +82,7 @@ impl Unreached {
             Self::Lost(Loss::Local(error)) => return error.into(),
             Self::Lost(Loss::NoPath) => PeerError::NoPath,
             Self::Lost(Loss::NoRoute) => PeerError::NoRoute,
-            Self::Lost(Loss::Refused | Loss::Disconnected | Loss::Corrupt) => {
+            Self::Lost(Loss::Vacant | Loss::Refused | Loss::Disconnected | Loss::Corrupt) => {
                 PeerError::Refused(tried)
             }
             Self::Lost(Loss::NoAnswer | Loss::AccessRefused | Loss::Work(_)) => {
@@ -97,6 +107,7 @@ impl PeerState {
             leaving: false,
             undrained: None,
             connections: 0,
+            notices: Notices::default(),
         }
     }
 
@@ -152,6 +163,8 @@ impl<D: Device> Core<D> {
             peer.address = address.clone();
             if peer.failure.take().is_some() {
                 peer.unseen = Unseen::Nothing;
+                peer.undrained = None;
+                peer.notices.forgive();
             }
         }
         Ok(self.handle(key))

@@ -112,7 +112,7 @@ impl<D: Device> Core<D> {
         while let Some(timer) = self.timers.pop_due(now) {
             match timer {
                 Timer::Redial(peer) => self.dial_if_needed(peer),
-                Timer::GiveUp(peer) => self.give_up(peer),
+                Timer::GiveUp(peer) => self.on_connect_timeout(peer),
                 Timer::Awaited => self.dial_awaited(),
                 Timer::Handshake(link) => self.on_handshake_timeout(link),
                 Timer::Close(link) => self.on_close_timeout(link),
@@ -123,6 +123,7 @@ impl<D: Device> Core<D> {
         if now >= self.next_tick {
             self.next_tick = now + TICK;
             self.shrink_quiet_windows();
+            self.trim_tables(now);
         }
         self.pump_dirty();
         let drained = stands_back && !self.device.has_events() || self.drain();
@@ -134,7 +135,9 @@ impl<D: Device> Core<D> {
         self.hold_tick_until = self.hold_tick_until.filter(|&until| now < until);
         self.timers.service_due = false;
         let fast_tick = (self.hold_tick_until.is_some() || !drained).then(|| now + HOLD_TICK);
-        let ticks = !self.connections.is_empty() || !self.settings.stall_report.is_zero();
+        let ticks = !self.connections.is_empty()
+            || !self.settings.stall_report.is_zero()
+            || self.ops.is_oversized();
         let tick = ticks.then_some(self.next_tick);
         [self.timers.next(), fast_tick, tick].into_iter().flatten().min()
     }

@@ -1,13 +1,15 @@
-//! Proving in the handshake that both sides know the job key. `docs/security.md` has the argument.
+//! Proving in the handshake that both sides know the job key, and the listener's secret if it has
+//! one. `docs/security.md` has the argument.
 //!
-//! Each step carries a truncated HMAC-SHA-256 of all that has been said so far. Without a key
-//! those bytes are zeros, and a flag tells the two cases apart.
+//! Each step carries a truncated HMAC-SHA-256 of all that has been said so far. With neither, those
+//! bytes are zeros, and a flag tells the two cases apart.
 
 use std::ops::Range;
 
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
+use crate::address::Secret;
 use crate::device::Greeting;
 
 /// Whether the sender has a key.
@@ -27,10 +29,18 @@ pub(super) struct Transcript {
 }
 
 pub(super) struct JobKey {
-    mac: Option<Hmac<Sha256>>,
+    key: Vec<u8>,
     /// Together they never repeat, so neither does a nonce.
     incarnation: u64,
-    nonces: u64,
+    handshakes: u64,
+}
+
+/// Makes and checks the proofs of one handshake.
+#[derive(Clone)]
+pub(super) struct Prover {
+    mac: Option<Box<Hmac<Sha256>>>,
+    /// What its one nonce is made from.
+    seed: [u64; 2],
 }
 
 /// Keeps the proof of one step from serving as another's.
@@ -45,16 +55,25 @@ enum Step {
 impl JobKey {
     /// An empty `key` is none.
     pub fn new(key: &[u8], incarnation: u64) -> Self {
-        let mac = (!key.is_empty()).then(|| Hmac::new_from_slice(key).expect("any length will do"));
-        Self { mac, incarnation, nonces: 0 }
+        Self { key: key.into(), incarnation, handshakes: 0 }
     }
 
-    pub fn is_set(&self) -> bool {
+    /// For a new handshake, whose listener has this secret.
+    pub fn prover(&mut self, secret: Option<Secret>) -> Prover {
+        let key = [&self.key[..], secret.as_ref().map_or(&[], |secret| &secret.0)].concat();
+        let mac = || Hmac::new_from_slice(&key).expect("any length will do").into();
+        self.handshakes += 1;
+        Prover { mac: (!key.is_empty()).then(mac), seed: [self.incarnation, self.handshakes] }
+    }
+}
+
+impl Prover {
+    pub fn is_keyed(&self) -> bool {
         self.mac.is_some()
     }
 
     fn digest(&self, step: Step, parts: &[&[u8]]) -> Option<Hmac<Sha256>> {
-        let mac = self.mac.clone()?.chain_update([step as u8]);
+        let mac = self.mac.as_deref()?.clone().chain_update([step as u8]);
         Some(parts.iter().fold(mac, |mac, part| mac.chain_update(part)))
     }
 
@@ -69,20 +88,15 @@ impl JobKey {
         self.digest(step, parts).is_none_or(|mac| mac.verify_truncated_left(proof).is_ok())
     }
 
-    fn draw_nonce(&mut self, into: &mut [u8]) {
-        self.nonces += 1;
-        self.prove(
-            Step::Nonce,
-            &[&self.incarnation.to_le_bytes(), &self.nonces.to_le_bytes()],
-            into,
-        );
+    fn draw_nonce(&self, into: &mut [u8]) {
+        self.prove(Step::Nonce, &[self.seed.map(u64::to_le_bytes).as_flattened()], into);
     }
 
     fn agrees_with(&self, greeting: &Greeting) -> bool {
         greeting[KEYED] == u8::from(self.mac.is_some())
     }
 
-    pub fn seal_request(&mut self, mut request: Greeting) -> Greeting {
+    pub fn seal_request(&self, mut request: Greeting) -> Greeting {
         request[KEYED] = self.mac.is_some().into();
         self.draw_nonce(&mut request[REQUEST_NONCE]);
         let (said, proof) = request.split_at_mut(REQUEST_PROOF.start);
@@ -96,7 +110,7 @@ impl JobKey {
         self.agrees_with(request) && self.verify(Step::Request, &[said], proof)
     }
 
-    pub fn seal_answer(&mut self, request: &Greeting, mut answer: Greeting) -> Greeting {
+    pub fn seal_answer(&self, request: &Greeting, mut answer: Greeting) -> Greeting {
         answer[KEYED] = self.mac.is_some().into();
         self.draw_nonce(&mut answer[ANSWER_NONCE]);
         let (said, proof) = answer.split_at_mut(ANSWER_PROOF.start);
@@ -126,14 +140,18 @@ mod tests {
 
     const KEY: &[u8] = b"sixteen bytes or more";
 
-    fn greet(connector: &mut JobKey, listener: &mut JobKey) -> Transcript {
+    fn prover(key: &[u8], incarnation: u64) -> Prover {
+        JobKey::new(key, incarnation).prover(None)
+    }
+
+    fn greet(connector: &Prover, listener: &Prover) -> Transcript {
         let request = connector.seal_request([0; 56]);
         Transcript { request, answer: listener.seal_answer(&request, [0; 56]) }
     }
 
     fn verdicts(
-        connector: &JobKey,
-        listener: &JobKey,
+        connector: &Prover,
+        listener: &Prover,
         said: &Transcript,
         proof: &Proof,
     ) -> [bool; 3] {
@@ -145,13 +163,16 @@ mod tests {
     }
 
     #[test]
-    fn only_equal_keys_pass_any_step() {
+    fn only_equal_keys_and_secrets_pass_any_step() {
         let keys: [&[u8]; 3] = [b"", KEY, b"another key, just as long"];
-        for (ours, theirs) in keys.iter().flat_map(|ours| keys.map(|theirs| (*ours, theirs))) {
-            let (mut connector, mut listener) = (JobKey::new(ours, 1), JobKey::new(theirs, 2));
-            let said = greet(&mut connector, &mut listener);
+        let secrets = [None, Some(Secret::new(1)), Some(Secret::new(2))];
+        let all = || keys.into_iter().flat_map(|key| secrets.map(|secret| (key, secret)));
+        for (ours, theirs) in all().flat_map(|ours| all().map(move |theirs| (ours, theirs))) {
+            let connector = JobKey::new(ours.0, 1).prover(ours.1);
+            let listener = JobKey::new(theirs.0, 2).prover(theirs.1);
+            let said = greet(&connector, &listener);
             let proof = connector.seal_cack(&said, 1, b"address");
-            let (same, unchecked) = (ours == theirs, theirs.is_empty());
+            let (same, unchecked) = (ours == theirs, theirs == (&[], None));
             assert_eq!(
                 verdicts(&connector, &listener, &said, &proof),
                 [same, same, same || unchecked]
@@ -161,8 +182,8 @@ mod tests {
 
     #[test]
     fn a_change_to_any_bit_fails_that_step_and_all_later_ones() {
-        let (mut connector, mut listener) = (JobKey::new(KEY, 1), JobKey::new(KEY, 2));
-        let said = greet(&mut connector, &mut listener);
+        let (connector, listener) = (prover(KEY, 1), prover(KEY, 2));
+        let said = greet(&connector, &listener);
         let proof = connector.seal_cack(&said, 1, b"address");
         for bit in 0..56 * 8 {
             let (mut in_request, mut in_answer) = (said, said);
@@ -178,13 +199,14 @@ mod tests {
     #[test]
     fn a_recording_fails_against_the_same_endpoint_and_its_successor() {
         let (mut connector, mut listener) = (JobKey::new(KEY, 1), JobKey::new(KEY, 2));
-        let recorded = greet(&mut connector, &mut listener);
-        let proof = connector.seal_cack(&recorded, 1, b"address");
-        for mut victim in [listener, JobKey::new(KEY, 3)] {
+        let first = connector.prover(None);
+        let recorded = greet(&first, &listener.prover(None));
+        let proof = first.seal_cack(&recorded, 1, b"address");
+        for victim in [listener.prover(None), prover(KEY, 3)] {
             let answer = victim.seal_answer(&recorded.request, [0; 56]);
             assert!(!victim.admits_cack(&Transcript { answer, ..recorded }, 1, b"address", &proof));
         }
-        for mut victim in [connector, JobKey::new(KEY, 4)] {
+        for victim in [connector.prover(None), prover(KEY, 4)] {
             let request = victim.seal_request([0; 56]);
             assert!(!victim.admits_answer(&Transcript { request, ..recorded }));
         }

@@ -6,7 +6,7 @@ use super::credits::Buffer;
 use super::relayed::Reply;
 use super::wire::{Header, Record, Records, Violation};
 use crate::device::{Device, Frame, LinkId};
-use crate::error::PeerError;
+use crate::error::{Error, PeerError};
 
 impl<D: Device> Core<D> {
     #[inline(always)]
@@ -46,7 +46,7 @@ impl<D: Device> Core<D> {
         self.counters.protocol_errors += 1;
         if let Some(connection) = self.connections.get(link) {
             let error = self.peers[connection.peer].error(PeerError::Violation(violation));
-            log::warn!("{error}");
+            note!(Warn, "{error}");
             self.end_connection(link, error);
         } else {
             self.on_attempt_lost(link, super::Unreached::Peer(PeerError::Violation(violation)));
@@ -67,7 +67,7 @@ impl<D: Device> Core<D> {
         connection.credits.receive(header.credits)?;
         (connection.peer_full, connection.heard) = (header.full, true);
         if let Some(farewell) = connection.farewell {
-            return self.read_parting_records(link, records, farewell.said || farewell.heard);
+            return self.read_parting_records(link, records, farewell.said);
         }
         connection.lively |= !records.is_empty();
         let source = connection.peer;
@@ -116,8 +116,9 @@ impl<D: Device> Core<D> {
         }
     }
 
-    /// A closing connection finishes its matched transfers and takes nothing new. Once a goodbye
-    /// has passed, it is `finished` with those too.
+    /// A closing connection finishes its matched transfers and declines new ones. Once a goodbye
+    /// has passed, it is `finished` with those. An eager message cannot be declined, as its sender
+    /// is done with it, so it is kept unless the whole endpoint is closing.
     #[inline(never)]
     fn read_parting_records(
         &mut self,
@@ -128,13 +129,35 @@ impl<D: Device> Core<D> {
         while !records.is_empty() {
             let record = records.take()?;
             let connection = &mut self.connections[link];
+            let farewell = connection.farewell.get_or_insert_default();
+            let is_late = |transfer| {
+                farewell.late == Some(transfer) && connection.incoming.contains_key(&transfer)
+            };
             match record {
                 Record::Goodbye => {
                     self.on_goodbye(link);
                     break;
                 }
+                _ if farewell.heard => {}
+                Record::Eager { .. } | Record::Start { answer: false, .. } if self.closed => {
+                    self.discarded += 1
+                }
+                Record::Eager { label, payload } => self.on_eager(link, label, payload)?,
+                Record::Start { transfer, answer: false, .. } => {
+                    farewell.late = Some(transfer);
+                    self.on_record(link, record)?
+                }
+                Record::Data { transfer, .. } if is_late(transfer) => {
+                    self.on_record(link, record)?
+                }
                 _ if finished => {}
-                Record::Eager { .. } | Record::Start { .. } => {}
+                Record::Start { .. } => {}
+                // It was cut short, and now waits for an answer like any other.
+                Record::Offered { transfer } if is_late(transfer) => {
+                    farewell.late = None;
+                    self.on_record(link, record)?;
+                    self.decline_unmatched(link, None, &Error::UnknownPeer);
+                }
                 Record::Data { transfer, .. } | Record::Window { transfer, .. }
                     if !connection.incoming.contains_key(&transfer) => {}
                 Record::Offered { transfer } if !connection.incoming.contains_key(&transfer) => {

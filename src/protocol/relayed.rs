@@ -106,7 +106,7 @@ impl<D: Device> Core<D> {
             // Only now is it certain that the data is in place.
             (Action::Put, Reply::Value(_)) => self.notify(link, op),
             (Action::Flush, Reply::Value(_)) => {}
-            (_, Reply::Gone) => access.outcome = Err(AccessError::Revoked.into()),
+            (_, Reply::Gone) => self.spoil(op, AccessError::Revoked.into()),
             _ => return Err("a reply that does not fit its request"),
         }
         self.on_piece_done(link, op);

@@ -175,7 +175,7 @@ impl<D: Device> Core<D> {
                     let cack = Record::Cack {
                         rail: self.device.rail(link),
                         proof,
-                        address: &self.address.to_bytes(),
+                        address: &self.address.public().to_bytes(),
                     };
                     Writer { frame: self.device.frame(), used }.write(cack)
                 }

@@ -26,12 +26,18 @@ macro_rules! settings {
         #[derive(Clone, Debug)]
         pub(crate) struct Settings {
             $(pub $name: $type,)*
+            pub supervised: bool,
+            /// Whether the program or the environment chose these. A default gives way to a peer
+            /// that may be alive, where a choice does not.
+            pub has_connect_deadline: bool,
+            pub has_close_deadline: bool,
         }
 
         /// The values that the program chose.
         #[derive(Clone, Debug, Default)]
         struct Chosen {
             $($name: Option<$type>,)*
+            supervised: bool,
         }
 
         impl Builder {
@@ -65,7 +71,13 @@ macro_rules! settings {
             const NAMES: &[&str] = &[$(stringify!($name),)*];
 
             fn resolve(chosen: &Chosen, variables: &[(String, String)]) -> Result<Self> {
-                Ok(Self { $($name: pick(stringify!($name), &$kind, chosen.$name.clone(), variables)?.unwrap_or($default),)* })
+                let given = Chosen { $($name: pick(stringify!($name), &$kind, chosen.$name.clone(), variables)?,)* ..*chosen };
+                Ok(Self {
+                    supervised: given.supervised,
+                    has_connect_deadline: given.connect_timeout.is_some(),
+                    has_close_deadline: given.close_timeout.is_some(),
+                    $($name: given.$name.unwrap_or($default),)*
+                })
             }
 
             /// Each setting's name and value, as its variable would be written.
@@ -139,12 +151,14 @@ settings! {
     key_file(&str): String = String::new(), Text;
     /// Connections from others that may be in their handshake at once. More are refused, and try again.
     max_handshakes(usize): usize = 256, Count(2..=65536);
-    /// How long to keep trying to reach a peer.
+    /// How long to keep trying to reach a peer. Unless you set it, a rank of a job or an MPI that
+    /// is only stopped or busy has no deadline.
     connect_timeout(Duration): Duration = Duration::from_secs(30), Seconds(Duration::from_millis(1)..=24 * HOUR);
     /// Within this time a silent host or link is noticed, unless the adapter gives up sooner. 0 sends
     /// no probes, and then only a send notices.
     peer_timeout(Duration): Duration = Duration::from_secs(10), Timeout(Duration::from_secs(1)..=24 * HOUR);
-    /// How long closing waits for a peer that takes nothing.
+    /// How long closing waits for a peer that takes nothing. Unless you set it, a peer that lives has no
+    /// deadline for a send that was reported complete, or for any send of a job or an MPI.
     close_timeout(Duration): Duration = Duration::from_secs(10), Seconds(Duration::from_millis(1)..=24 * HOUR);
     /// How long a wait polls after the last activity before it sleeps.
     spin_time(Duration): Duration = Duration::from_millis(2), Seconds(Duration::ZERO..=HOUR);
@@ -167,12 +181,14 @@ settings! {
 pub struct Builder {
     pub(crate) name: Option<Name>,
     pub(crate) listen: SocketAddr,
+    pub(crate) private: bool,
     chosen: Chosen,
 }
 
 impl Builder {
     pub(crate) fn new() -> Self {
-        Self { name: None, listen: (Ipv6Addr::UNSPECIFIED, 0).into(), chosen: Chosen::default() }
+        let listen = (Ipv6Addr::UNSPECIFIED, 0).into();
+        Self { name: None, listen, private: false, chosen: Chosen::default() }
     }
 
     /// Names the endpoint. By default it is rank 0 of a random group.
@@ -192,6 +208,24 @@ impl Builder {
     /// Listens on this port, of verbs and of shared memory. By default it takes any free one.
     pub fn port(mut self, port: u16) -> Self {
         self.listen.set_port(port);
+        self
+    }
+
+    /// Lets only those connect who were given the endpoint's [`Address`](crate::Address), which then
+    /// holds a random secret. No lookup finds it, and a peer does not learn the secret by being
+    /// connected to. A job key is still required, if there is one.
+    pub fn private(mut self, private: bool) -> Self {
+        self.private = private;
+        self
+    }
+
+    /// Says that a launcher ends this process if a peer dies. A peer that is only stopped or busy
+    /// then has no deadline: connecting waits for it, and so does closing, for every send.
+    ///
+    /// A [`connect_timeout`](Builder::connect_timeout) or [`close_timeout`](Builder::close_timeout)
+    /// that is set still applies. A [`Job`](crate::Job) is always supervised.
+    pub fn supervised(mut self, supervised: bool) -> Self {
+        self.chosen.supervised = supervised;
         self
     }
 

@@ -53,7 +53,7 @@ impl Monitor {
         let start = || {
             Self::start()
                 .inspect_err(|error| {
-                    log::info!("no registration cache, for lack of userfaultfd: {error}")
+                    note!(Info, "no registration cache, for lack of userfaultfd: {error}")
                 })
                 .ok()
         };

@@ -56,7 +56,8 @@ impl Windows {
                 {
                     return Err(shortage(adapter, "try a memory window", errno, 1 << 20));
                 }
-                Err(errno) => log::info!(
+                Err(errno) => note!(
+                    Info,
                     "{} claims {candidate:?} windows but cannot bind one: {errno}",
                     limits.name
                 ),

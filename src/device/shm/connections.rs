@@ -60,8 +60,8 @@ struct Attached {
 /// Every refusal is worth another try. The rest are this host's limits.
 fn socket_failure(errno: Errno) -> Loss {
     match errno {
-        Errno::ECONNREFUSED | Errno::ECONNRESET | Errno::EPIPE => Loss::Refused,
-        Errno::EAGAIN | Errno::ETOOMANYREFS => Loss::Refused,
+        Errno::ECONNREFUSED => Loss::Vacant,
+        Errno::ECONNRESET | Errno::EPIPE | Errno::EAGAIN | Errno::ETOOMANYREFS => Loss::Refused,
         _ => Loss::Local(DeviceError::system("connect to a local peer", errno)),
     }
 }
@@ -86,7 +86,7 @@ impl Shm {
 
     fn add_channel(&mut self, socket: Socket) -> Result<LinkId, Loss> {
         let Some(pid) = socket.same_user_peer() else {
-            log::warn!("refused to share memory with a process of another user");
+            note!(Warn, "refused to share memory with a process of another user");
             self.counters.protocol_errors += 1;
             return Err(Loss::Refused);
         };
@@ -170,7 +170,7 @@ impl Shm {
                 Err(Errno::ECONNABORTED | Errno::EINTR) => {}
                 Err(Errno::EAGAIN) => return,
                 Err(errno) => {
-                    log::warn!("{}", DeviceError::system("accept a local peer", errno));
+                    note!(Warn, "{}", DeviceError::system("accept a local peer", errno));
                     return self.listener.refuse_waiting();
                 }
             }
@@ -206,7 +206,7 @@ impl Shm {
             }
             (_, Err(loss)) => {
                 if let Loss::Local(error) = loss {
-                    log::warn!("refused a connection: {error}");
+                    note!(Warn, "refused a connection: {error}");
                 }
                 self.close(id);
             }

@@ -265,15 +265,15 @@ impl Fabric {
         let (host, network) = Host::at(to.ip()).expect("it was resolved");
         let machine = &self.machines[usize::from(host.0)];
         let nic = machine.networks.iter().position(|&n| n == network).expect("it was resolved");
-        let has_room = |&listener: &ProcessId| {
-            let process = &self.processes[listener];
-            let waiting = process.events.iter().filter(|e| matches!(e, CmEvent::Request { .. }));
-            let fits = process.events.len() < machine.backlog || waiting.count() < machine.backlog;
-            process.listening.contains(&to) && fits
+        let listens = |&listener: &ProcessId| self.processes[listener].listening.contains(&to);
+        let Some(process) = machine.listeners.get(&to.port()).copied().filter(listens) else {
+            return self.lose_later(from, Loss::Vacant);
         };
-        let Some(process) = machine.listeners.get(&to.port()).copied().filter(has_room) else {
+        let events = &self.processes[process].events;
+        let waiting = events.iter().filter(|event| matches!(event, CmEvent::Request { .. }));
+        if events.len() >= machine.backlog && waiting.count() >= machine.backlog {
             return self.lose_later(from, Loss::Refused);
-        };
+        }
         let link =
             Link { peer: Some(from), reads, ..Link::new(nic, Role::Listener, Stage::Requested) };
         let end = End { process, link: self.processes[process].links.insert(link) };

@@ -21,6 +21,8 @@ use crate::error::DeviceError;
 pub(super) const RESOLVE_TIMEOUT_MS: i32 = 2000;
 /// The kernel lowers this to `net.rdma_ucm.max_backlog`.
 const BACKLOG: i32 = 4096;
+/// The status of a rejection by a listener, or by the kernel for one whose backlog is full.
+const IB_CM_REJ_CONSUMER_DEFINED: i32 = 28;
 const RDMA_OPTION_ID: i32 = 0;
 const RDMA_OPTION_ID_AFONLY: i32 = 2;
 
@@ -51,7 +53,7 @@ impl Channel {
         // are valid until the acknowledgement, and these three kinds fill in `param.conn`.
         unsafe {
             check(sys::rdma_get_cm_event(self.0.as_ptr(), &mut event)).ok()?;
-            let (kind, id) = ((*event).event, (*event).id);
+            let (kind, status, id) = ((*event).event, (*event).status, (*event).id);
             let (mut greeting, mut reads): (Greeting, u8) = ([0; _], 0);
             if matches!(
                 kind,
@@ -66,7 +68,7 @@ impl Channel {
             }
             let link = KeyData::from_ffi((*id).context.addr() as u64).into();
             sys::rdma_ack_cm_event(event);
-            Some(RawEvent { kind, id: NonNull::new(id)?, link, greeting, reads })
+            Some(RawEvent { kind, status, id: NonNull::new(id)?, link, greeting, reads })
         }
     }
 }
@@ -80,6 +82,7 @@ impl Drop for Channel {
 
 struct RawEvent {
     kind: sys::rdma_cm_event_type::Type,
+    status: i32,
     id: NonNull<sys::rdma_cm_id>,
     /// Names no link for the listener or a new request.
     link: LinkId,
@@ -263,7 +266,7 @@ impl Verbs {
 
     fn translate(&mut self, event: RawEvent) -> Option<CmEvent> {
         use sys::rdma_cm_event_type::*;
-        let RawEvent { kind, id, link, greeting, reads } = event;
+        let RawEvent { kind, status, id, link, greeting, reads } = event;
         if kind == RDMA_CM_EVENT_CONNECT_REQUEST {
             // Dropping the link refuses a request on a device that we must not use.
             let link = Link::requested(Id(id));
@@ -311,7 +314,8 @@ impl Verbs {
             RDMA_CM_EVENT_REJECTED if greeting != [0; _] => {
                 return Some(CmEvent::Rejected { link, greeting });
             }
-            RDMA_CM_EVENT_REJECTED => Loss::Refused,
+            RDMA_CM_EVENT_REJECTED if status == IB_CM_REJ_CONSUMER_DEFINED => Loss::Refused,
+            RDMA_CM_EVENT_REJECTED => Loss::Vacant,
             RDMA_CM_EVENT_UNREACHABLE | RDMA_CM_EVENT_CONNECT_ERROR => Loss::NoAnswer,
             RDMA_CM_EVENT_DISCONNECTED => Loss::Disconnected,
             // The id had not yet told us its adapter.

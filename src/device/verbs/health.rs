@@ -88,7 +88,7 @@ impl Verbs {
         }
         nic.health.ports_down.retain(|&down| down != port);
         nic.health.ports_down.extend((!is_up).then_some(port));
-        log::warn!("port {port} of {} is {}", nic.name, if is_up { "up again" } else { "down" });
+        note!(Warn, "port {port} of {} is {}", nic.name, if is_up { "up again" } else { "down" });
         self.ports_changed = true;
     }
 
@@ -119,7 +119,7 @@ impl Verbs {
             return;
         }
         let error = DeviceError::Failed { device: nic.name.as_str().into(), reason };
-        log::warn!("{error}");
+        note!(Warn, "{error}");
         nic.unwatch(&self.epoll);
         (nic.health.failure, nic.health.sentinel) = (Some(error.clone()), None);
         let doomed = self.links.iter().filter(|(_, link)| link.id.nic(&self.nics) == Some(index));

@@ -190,7 +190,7 @@ impl Adapter for Verbs {
         if let Some(node) = numa::node_of(&self.nics[nic].name)
             && let Err(errno) = numa::prefer(node, mapping)
         {
-            log::debug!("cannot place buffers on NUMA node {node}: {errno}");
+            note!(Debug, "cannot place buffers on NUMA node {node}: {errno}");
         }
     }
 

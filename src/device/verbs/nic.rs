@@ -58,7 +58,7 @@ impl Nic {
         // leave the parent a copy, unless libibverbs is told to keep those pages from it.
         FORK_SAFETY.call_once(|| unsafe {
             if sys::ibv_is_fork_initialized() == sys::IBV_FORK_DISABLED && sys::ibv_fork_init() != 0 {
-                log::warn!("memory was registered before Verbline started, so a fork may corrupt transfers: set RDMAV_FORK_SAFE=1");
+                note!(Warn, "memory was registered before Verbline started, so a fork may corrupt transfers: set RDMAV_FORK_SAFE=1");
             }
         });
         let contexts = list.contexts();

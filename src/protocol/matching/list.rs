@@ -34,7 +34,7 @@ pub(super) struct Queue<T> {
 
 impl<T> Default for Queue<T> {
     fn default() -> Self {
-        let mut queue = Self { nodes: Vec::new(), free: NONE, len: 0, serials: 0 };
+        let mut queue = Self { nodes: Vec::new(), free: NONE, len: 0, serials: 1 };
         queue.grow();
         queue
     }
@@ -62,18 +62,52 @@ impl<T> Queue<T> {
         self.nodes.push(Node { value: None, serial: 0, links: UNLINKED });
     }
 
+    /// The next serial, which is never zero.
+    #[inline(always)]
+    pub fn draw_serial(&mut self) -> u64 {
+        self.serials += 1;
+        self.serials - 1
+    }
+
     #[inline(always)]
     pub fn push(&mut self, value: T) -> u32 {
+        let serial = self.draw_serial();
+        self.link(value, serial, NONE)
+    }
+
+    /// Adds an entry in the place of a serial that was drawn. That is quick at either end.
+    pub fn insert(&mut self, value: T, serial: u64) -> u32 {
+        let is_later = |&place: &u32| self.serial(place) > serial;
+        let last = self.nodes[NONE as usize].links.previous;
+        let next = is_later(&last).then(|| self.iter().map(|(place, _)| place).find(is_later));
+        self.link(value, serial, next.flatten().unwrap_or(NONE))
+    }
+
+    pub fn is_oversized(&self) -> bool {
+        crate::tables::is_oversized(self.len, self.nodes.capacity())
+    }
+
+    /// Takes every entry with its serial, oldest first, and gives up the memory.
+    pub fn take_all(&mut self) -> Vec<(u64, T)> {
+        let places: Vec<u32> = self.iter().map(|(place, _)| place).collect();
+        let all =
+            places.into_iter().map(|place| (self.serial(place), self.remove(place))).collect();
+        *self = Self { serials: self.serials, ..Self::default() };
+        all
+    }
+
+    #[inline(always)]
+    fn link(&mut self, value: T, serial: u64, next: u32) -> u32 {
         if self.free == NONE {
             self.grow();
         }
-        let (place, serial, nodes) = (self.free, self.serials, &mut self.nodes[..]);
-        let previous = std::mem::replace(&mut nodes[NONE as usize].links.previous, place);
+        let (place, nodes) = (self.free, &mut self.nodes[..]);
+        let previous = std::mem::replace(&mut nodes[next as usize].links.previous, place);
         nodes[previous as usize].links.next = place;
         let node = &mut nodes[place as usize];
         self.free = node.links.next;
-        *node = Node { value: Some(value), serial, links: Links { previous, next: NONE } };
-        (self.len, self.serials) = (self.len + 1, serial + 1);
+        *node = Node { value: Some(value), serial, links: Links { previous, next } };
+        self.len += 1;
         place
     }
 
@@ -131,16 +165,28 @@ impl<K: Hash + Eq> Index<K> {
     /// Adds the entries that came since the last call.
     pub fn catch_up<T>(&mut self, queue: &Queue<T>, mut key: impl FnMut(&T) -> K) {
         for (place, value) in queue.since(self.upto) {
-            if self.links.len() <= place as usize {
-                self.links.resize(queue.nodes.capacity(), UNLINKED);
-            }
-            let ends = self.ends.entry(key(value)).or_insert(UNLINKED);
-            self.links[place as usize] = Links { previous: ends.previous, next: NONE };
-            let previous = ends.previous;
-            entry(&mut self.links, previous, ends).next = place;
-            ends.previous = place;
+            self.link(queue, key(value), place, NONE);
         }
         self.upto = queue.serials;
+    }
+
+    /// Adds an entry that was inserted among those that the index covers.
+    pub fn insert<T>(&mut self, queue: &Queue<T>, key: K, place: u32) {
+        let mut next = self.first(&key).unwrap_or(NONE);
+        while next != NONE && queue.serial(next) < queue.serial(place) {
+            next = self.links[next as usize].next;
+        }
+        self.link(queue, key, place, next);
+    }
+
+    fn link<T>(&mut self, queue: &Queue<T>, key: K, place: u32, next: u32) {
+        if self.links.len() <= place as usize {
+            self.links.resize(queue.nodes.capacity(), UNLINKED);
+        }
+        let ends = self.ends.entry(key).or_insert(UNLINKED);
+        let previous = std::mem::replace(&mut entry(&mut self.links, next, ends).previous, place);
+        entry(&mut self.links, previous, ends).next = place;
+        self.links[place as usize] = Links { previous, next };
     }
 
     pub fn first(&self, key: &K) -> Option<u32> {

@@ -11,7 +11,7 @@ mod unexpected;
 use slotmap::{Key as _, KeyData};
 
 pub(super) use self::posted::{Numbered, Posted};
-pub(super) use self::unexpected::Unexpected;
+pub(super) use self::unexpected::{Serial, Unexpected};
 use crate::address::PeerKey;
 use crate::message::{Context, Filter};
 

@@ -80,7 +80,7 @@ impl<T: Numbered> Posted<T> {
     #[cold]
     fn make_room(&mut self) {
         self.line.drain(..std::mem::take(&mut self.front));
-        self.line.reserve(self.line.len().min(1024) * 3 + self.line.len());
+        self.line.reserve(self.line.len().clamp(16, 1024) * 3 + self.line.len());
     }
 
     /// Offers `deliver` the receives at the front of the line in turn, and drops each that it uses.
@@ -126,6 +126,19 @@ impl<T: Numbered> Posted<T> {
             self.queue_line();
             self.search(heading).map(|place| self.remove_at(place))
         })
+    }
+
+    /// Gives up the memory of a burst. What is left in the queue goes back to the head of the line.
+    pub fn trim(&mut self) {
+        if self.queue.is_oversized()
+            || crate::tables::is_oversized(self.queue.len(), self.places.len())
+        {
+            let queued = self.queue.take_all().into_iter().map(|(_, entry)| entry);
+            let line = queued.chain(self.line.drain(self.front..)).collect();
+            *self = Self { line, ..Self::new() };
+        }
+        self.line.drain(..std::mem::take(&mut self.front));
+        shrink!(self.line);
     }
 
     fn queue_line(&mut self) {

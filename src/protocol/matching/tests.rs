@@ -21,6 +21,7 @@ enum Step {
     Probe(Filter),
     Cancel(prop::sample::Index),
     Leave(PeerKey),
+    GiveBack(prop::sample::Index),
 }
 
 fn steps() -> impl Strategy<Value = Vec<Step>> {
@@ -49,6 +50,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         40 => filter().prop_map(Step::Receive),
         10 => filter().prop_map(Step::Probe),
         5 => any::<prop::sample::Index>().prop_map(Step::Cancel),
+        10 => any::<prop::sample::Index>().prop_map(Step::GiveBack),
         1 => (1..4u64).prop_map(|from| Step::Leave(source(from))),
     ];
     prop::collection::vec(step, 0..600)
@@ -67,6 +69,7 @@ proptest! {
         let (mut posted, mut unexpected) = (Posted::new(), Unexpected::new());
         let mut receives: Vec<(Filter, usize)> = Vec::new();
         let mut messages: Vec<(Heading, usize)> = Vec::new();
+        let (mut arrivals, mut received) = (std::collections::HashMap::new(), Vec::new());
         for (id, step) in steps.into_iter().enumerate() {
             match step {
                 Step::Arrive(heading) => {
@@ -77,9 +80,12 @@ proptest! {
                     });
                     let taken = next.or_else(|| posted.take(heading));
                     prop_assert_eq!(taken, first.map(|first| receives.remove(first).1));
+                    arrivals.insert(id, (heading, unexpected.draw_serial()));
                     if first.is_none() {
-                        unexpected.push(heading, id);
+                        unexpected.insert(heading, arrivals[&id].1, id);
                         messages.push((heading, id));
+                    } else {
+                        received.push(id);
                     }
                 }
                 Step::Receive(filter) | Step::Probe(filter) => {
@@ -88,7 +94,10 @@ proptest! {
                     prop_assert_eq!(place.map(|place| *unexpected.get(place)), first.map(|first| messages[first].1));
                     match (step, place.zip(first)) {
                         (Step::Probe(_), _) => {}
-                        (_, Some((place, first))) => prop_assert_eq!(unexpected.remove(place), messages.remove(first).1),
+                        (_, Some((place, first))) => {
+                            received.push(messages.remove(first).1);
+                            prop_assert_eq!(Some(&unexpected.remove(place)), received.last());
+                        }
                         (_, None) => {
                             posted.push(&filter, id);
                             receives.push((filter, id));
@@ -99,12 +108,18 @@ proptest! {
                     let (_, id) = receives.remove(which.index(receives.len()));
                     prop_assert_eq!(posted.remove(id), id);
                 }
-                Step::Cancel(_) => {}
+                Step::GiveBack(which) if !received.is_empty() => {
+                    let id = received.remove(which.index(received.len()));
+                    let (heading, serial) = arrivals[&id];
+                    unexpected.insert(heading, serial, id);
+                    messages.insert(messages.partition_point(|message| message.1 < id), (heading, id));
+                }
+                Step::Cancel(_) | Step::GiveBack(_) => {}
                 Step::Leave(gone) => {
                     let named = receives.extract_if(.., |(filter, ..)| filter.source.is_some_and(|peer| peer.key() == gone));
                     prop_assert_eq!(posted.drain(Some(gone)), named.map(|(_, id)| id).collect::<Vec<_>>());
                     let sent = messages.extract_if(.., |(heading, _)| heading.source == gone);
-                    prop_assert_eq!(unexpected.drain(Some(gone)), sent.map(|(_, id)| id).collect::<Vec<_>>());
+                    prop_assert_eq!(unexpected.drain(|heading, _| heading.source == gone), sent.map(|(_, id)| id).collect::<Vec<_>>());
                 }
             }
         }

@@ -2,11 +2,13 @@
 
 use super::list::{Index, Queue};
 use super::{Heading, Key, SCAN, Shape};
-use crate::address::PeerKey;
 use crate::message::Filter;
 
 /// The most shapes that are indexed at once.
 const MAX_INDEXES: usize = 16;
+
+/// A message's place in the order of arrival.
+pub(in crate::protocol) type Serial = std::num::NonZeroU64;
 
 pub(in crate::protocol) struct Unexpected<T> {
     queue: Queue<(Heading, T)>,
@@ -24,8 +26,26 @@ impl<T> Unexpected<T> {
         self.queue.len() == 0
     }
 
-    pub fn push(&mut self, heading: Heading, message: T) {
-        self.queue.push((heading, message));
+    /// For a message that has just arrived. One that is matched at once may yet be given back.
+    #[inline(always)]
+    pub fn draw_serial(&mut self) -> Serial {
+        Serial::new(self.queue.draw_serial()).unwrap_or(Serial::MIN)
+    }
+
+    pub fn insert(&mut self, heading: Heading, serial: Serial, message: T) {
+        let place = self.queue.insert((heading, message), serial.get());
+        for (shape, index) in self.indexes.iter_mut().filter(|(_, it)| it.covers(serial.get())) {
+            index.insert(&self.queue, shape.key(heading), place);
+        }
+    }
+
+    pub fn trim(&mut self) {
+        if self.queue.is_oversized() {
+            self.indexes.clear();
+            for (serial, entry) in self.queue.take_all() {
+                self.queue.insert(entry, serial);
+            }
+        }
     }
 
     pub fn get(&self, place: u32) -> &T {
@@ -75,13 +95,12 @@ impl<T> Unexpected<T> {
         self.queue.iter().map(|(_, entry)| entry)
     }
 
-    /// Takes the messages from `source`, or all of them.
-    pub fn drain(&mut self, source: Option<PeerKey>) -> Vec<T> {
-        let named = |heading: &Heading| source.is_none_or(|source| heading.source == source);
+    /// Takes the messages that are `wanted`.
+    pub fn drain(&mut self, wanted: impl Fn(&Heading, &T) -> bool) -> Vec<T> {
         let places: Vec<u32> = self
             .queue
             .iter()
-            .filter(|(_, (heading, _))| named(heading))
+            .filter(|(_, (heading, message))| wanted(heading, message))
             .map(|(place, _)| place)
             .collect();
         places.into_iter().map(|place| self.remove(place)).collect()

@@ -69,7 +69,14 @@ fn listening(endpoint: &Endpoint) -> String {
 
 /// Sleeps until a peer speaks.
 fn next_words(door: &Endpoint) -> Result<Claim> {
-    door.claim(Filter::any(), None)?.context("an endless wait for a client ended")
+    loop {
+        let words =
+            door.claim(Filter::any(), None)?.context("an endless wait for a client ended")?;
+        // What a peer said before it was seen off is of no use.
+        if door.peer_address(words.status().source).is_ok() {
+            return Ok(words);
+        }
+    }
 }
 
 /// Returns the outcome of the first client.
