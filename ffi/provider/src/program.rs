@@ -2,6 +2,15 @@
 
 use std::ffi::{CStr, CString, c_int, c_void};
 
+/// What launchers give each rank. They show an MPI that is linked statically, and has no symbols.
+const RANK_VARIABLES: [&str; 5] =
+    ["PMI_FD", "PMI_PORT", "PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK"];
+
+/// Whether the job ends when one of its processes dies. An MPI needs no launcher for that.
+pub fn is_mpi() -> bool {
+    RANK_VARIABLES.into_iter().any(is_set) || is_loaded(c"PMPI_Init")
+}
+
 pub fn is_open_mpi() -> bool {
     is_set("OMPI_COMM_WORLD_RANK") || is_loaded(c"ompi_mpi_comm_world")
 }

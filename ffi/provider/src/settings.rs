@@ -1,5 +1,7 @@
 //! The provider's variables.
 
+use std::time::Duration;
+
 use verbline::raw::INJECT_LIMIT;
 use verbline::{Builder, Endpoint};
 
@@ -41,14 +43,29 @@ fn setting(variable: &str) -> String {
     variable.trim_start_matches("VERBLINE_").to_lowercase()
 }
 
+/// Peers always get an endpoint's name from its owner, so nobody else need be let in.
+///
 /// libfabric lists each variable with `FI_` in front, so that spelling counts too, and wins.
-pub fn builder() -> Result<Builder> {
-    Builder::variables().iter().try_fold(Endpoint::builder(), |builder, (name, _)| {
+pub fn builder(supervised: bool) -> Result<Builder> {
+    let builder = Endpoint::builder().private(true).supervised(supervised);
+    Builder::variables().iter().try_fold(builder, |builder, (name, _)| {
         match variable(&format!("FI_{name}")) {
             Some(value) => builder.set(&setting(name), &value).map_err(refuse),
             None => Ok(builder),
         }
     })
+}
+
+/// The endpoint's `close_timeout`, if the user has set it.
+pub fn chosen_close_timeout(endpoint: &Endpoint) -> Option<Duration> {
+    variable("FI_VERBLINE_CLOSE_TIMEOUT").or_else(|| variable("VERBLINE_CLOSE_TIMEOUT"))?;
+    let (_, shown) = endpoint.settings().into_iter().find(|(name, _)| *name == "close_timeout")?;
+    // It is at least a millisecond, so it is shown in one of these two units.
+    let (number, unit) = match shown.strip_suffix("ms") {
+        Some(number) => (number, 1e-3),
+        None => (shown.strip_suffix('s')?, 1.0),
+    };
+    Some(Duration::from_secs_f64(number.parse::<f64>().ok()? * unit))
 }
 
 /// Over verbs, message rate comes from sends that wait to share a frame, as no injected one may.

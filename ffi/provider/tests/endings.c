@@ -28,6 +28,62 @@ TEST(closing_delivers_a_write_whose_key_is_not_yet_looked_up) {
     CHECK(is_pattern(room, 1, 8));
 }
 
+static void *continue_later(void *stranger) {
+    sleep(12);
+    signal_stranger(stranger, SIGCONT);
+    return NULL;
+}
+
+static void *close_now(void *node) { return close_node(node), NULL; }
+
+/* The target is stopped for longer than closing waits for what it may drop. The nodes close side by side. */
+TEST(closing_outwaits_a_stopped_target_for_what_was_injected_and_under_an_mpi_for_all) {
+    struct stranger to = start_stranger();
+    struct node *writer = OPEN(), *adder = OPEN(), *reader = OPEN();
+    setenv("PMI_RANK", "0", 1);
+    struct node *rank = OPEN();
+    uint64_t values[] = {5, 6, 7}, found[3];
+    pthread_t threads[3];
+    signal_stranger(&to, SIGSTOP);
+    OK(fi_inject_write(writer->ep, &values[0], 8, insert(writer, to.name), to.address, to.key));
+    OK(fi_inject_atomic(adder->ep, &values[1], 1, insert(adder, to.name), to.address + 8, to.key, FI_UINT64, FI_SUM));
+    OK(fi_write(rank->ep, &values[2], 8, NULL, insert(rank, to.name), to.address + 16, to.key, NULL));
+    OK(pthread_create(&threads[0], NULL, continue_later, &to));
+    OK(pthread_create(&threads[1], NULL, close_now, writer));
+    OK(pthread_create(&threads[2], NULL, close_now, adder));
+    close_node(rank);
+    for (int thread = 0; thread < 3; thread++) OK(pthread_join(threads[thread], NULL));
+    OK(fi_read(reader->ep, found, sizeof found, NULL, insert(reader, to.name), to.address, to.key, ID(1)));
+    NEXT(reader, 1);
+    CHECK(!memcmp(found, values, sizeof found));
+}
+
+TEST(a_close_timeout_that_is_set_applies_and_fails_the_close) {
+    struct stranger to = start_stranger();
+    setenv("FI_VERBLINE_CLOSE_TIMEOUT", "0.1", 1), setenv("PMI_RANK", "0", 1);
+    struct node *writer = OPEN(), *sender = OPEN();
+    insert(writer, to.name), insert(sender, to.name);
+    OK(send_with(sender, 1, NULL, 0, 1, FI_DELIVERY_COMPLETE));
+    NEXT(sender, 1);
+    signal_stranger(&to, SIGSTOP);
+    OK(fi_inject_write(writer->ep, pattern(1, 8), 8, 0, to.address, to.key));
+    OK(send_with(sender, 1, pattern(1, LARGE), LARGE, 2, 0));
+    EQ(fi_close(&writer->ep->fid), -FI_ETIMEDOUT);
+    EQ(fi_close(&sender->ep->fid), -FI_ETIMEDOUT);
+}
+
+TEST(closing_ends_when_the_target_of_an_injected_write_dies) {
+    struct stranger to = start_stranger();
+    struct node *a = OPEN();
+    insert(a, to.name);
+    OK(send_with(a, 1, NULL, 0, 1, FI_DELIVERY_COMPLETE));
+    NEXT(a, 1);
+    signal_stranger(&to, SIGSTOP);
+    OK(fi_inject_write(a->ep, pattern(1, 8), 8, 0, to.address, to.key));
+    signal_stranger(&to, SIGKILL);
+    close_node(a);
+}
+
 TEST(a_goodbye_fails_sends_and_leaves_receives_to_be_cancelled) {
     PAIR(a, b);
     OK(send_with(a, 1, NULL, 0, 1, FI_DELIVERY_COMPLETE));

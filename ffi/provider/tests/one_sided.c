@@ -68,6 +68,47 @@ TEST(a_write_with_data_makes_an_entry_at_its_target_once_it_is_in_place) {
     }
 }
 
+TEST(a_write_with_data_is_not_failed_by_an_earlier_write) {
+    PAIR(a, b);
+    char *memory = zeros(LARGE);
+    uint64_t key = fi_mr_key(expose(b, memory, LARGE, REMOTE));
+    for (int id = 0; id < 2; id++) {
+        size_t len = id ? LARGE : 8;
+        OK(fi_write(a->ep, memory, 8, NULL, 0, AT(memory) + LARGE, key, ID(1)));
+        FAILED(a, 1, FI_EACCES);
+        OK(fi_writedata(a->ep, pattern(id, len), len, NULL, 7, 0, AT(memory), key, ID(2)));
+        NEXT(a, 2);
+        struct fi_cq_tagged_entry entry = NEXT(b, 0);
+        CHECK(entry.data == 7 && entry.len == len && is_pattern(memory, id, len));
+    }
+    OK(fi_writedata(a->ep, memory, 8, NULL, 7, 0, AT(memory) + LARGE, key, ID(3)));
+    FAILED(a, 3, FI_EACCES);
+    QUIET(b);
+}
+
+TEST(only_under_open_mpi_does_an_address_outrank_its_key) {
+    for (int mends = 0; mends < 2; mends++) {
+        if (mends) setenv("OMPI_COMM_WORLD_RANK", "0", 1);
+        PAIR(a, b);
+        char *memory = zeros(32);
+        struct fid_mr *closed = expose(b, memory + 8, 8, REMOTE);
+        uint64_t keys[] = {fi_mr_key(closed), fi_mr_key(expose(b, memory, 8, REMOTE)), fi_mr_key(expose(b, memory + 16, 8, FI_REMOTE_READ))};
+        OK(fi_close(&closed->fid));
+        expose(b, memory + 8, 8, REMOTE);
+        for (int id = 0; id < 3; id++) {
+            OK(fi_write(a->ep, pattern(id, 8), 8, NULL, 0, AT(memory) + 8, keys[id], ID(1)));
+            mends ? (void)NEXT(a, 1) : (void)FAILED(a, 1, id ? FI_EACCES : FI_EKEYREJECTED);
+            EQ(is_pattern(memory + 8, id, 8), mends);
+        }
+        /* What no region allows stays refused. */
+        OK(fi_write(a->ep, pattern(1, 8), 8, NULL, 0, AT(memory) + 16, keys[1], ID(2)));
+        FAILED(a, 2, FI_EACCES);
+        OK(fi_write(a->ep, pattern(1, 8), 8, NULL, 0, AT(memory) + 24, keys[1], ID(3)));
+        FAILED(a, 3, mends ? FI_EKEYREJECTED : FI_EACCES);
+        CHECK(!memcmp(memory + 16, zeros(16), 16));
+    }
+}
+
 TEST(a_refused_access_changes_nothing_and_holds_up_nothing) {
     PAIR(a, b);
     char *memory = zeros(64), *bytes = pattern(1, 64);

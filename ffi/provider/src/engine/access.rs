@@ -64,6 +64,8 @@ pub struct Pending {
     len: usize,
     /// Whether a write ends only once it is in place.
     flush: bool,
+    /// Whether the program may take it as complete since its call.
+    injected: bool,
 }
 
 #[derive(Default)]
@@ -71,6 +73,7 @@ pub struct Accesses {
     lines: FxHashMap<Peer, Line>,
     grants: FxHashMap<(Peer, u64), Grant>,
     under_way: usize,
+    injected: usize,
 }
 
 #[derive(Default)]
@@ -86,8 +89,12 @@ struct Line {
 }
 
 impl Accesses {
-    pub fn waiting(&self) -> usize {
-        self.lines.values().map(|line| line.waiting.len()).sum()
+    pub fn under_way(&self) -> usize {
+        self.under_way
+    }
+
+    pub fn has_injected(&self) -> bool {
+        self.injected > 0
     }
 
     fn has_room_for(&self, peer: Peer) -> bool {
@@ -95,17 +102,19 @@ impl Accesses {
             || self.lines.get(&peer).is_none_or(|line| line.under_way < ALLOWANCE)
     }
 
-    fn begin(&mut self, peer: Peer, job: usize) {
+    fn begin(&mut self, peer: Peer, job: usize, injected: bool) {
         let line = self.lines.entry(peer).or_default();
         line.waiting.push_back(job);
         line.under_way += 1;
         self.under_way += 1;
+        self.injected += usize::from(injected);
     }
 
     fn end(&mut self, pending: &Pending) {
         let line = self.lines.entry(pending.peer).or_default();
         line.under_way -= 1;
         self.under_way -= 1;
+        self.injected -= usize::from(pending.injected);
         if line.under_way == 0 {
             line.waiting.shrink_to(ALLOWANCE);
         }
@@ -173,15 +182,16 @@ impl Engine {
             iovs.iter().try_fold(0usize, |len, iov| len.checked_add(iov.len)).ok_or(FI_EMSGSIZE)?;
         let mut job = Job::new(Receipt::new(context, access.action.flags().0, flags), Work::Send);
         let is_write = matches!(access.action, Action::Write(_));
-        let iovs = match is_write && flags & FI_INJECT != 0 {
+        let injected = flags & FI_INJECT != 0;
+        let iovs = match is_write && injected {
             // SAFETY: the caller's promise.
             true => smallvec![unsafe { self.copy_into(&mut job, iovs) }?],
             false => SmallVec::from_slice(iovs),
         };
         let flush = is_write && flags & crate::info::LEVELS != FI_INJECT_COMPLETE;
-        job.work = Work::Access(Pending { access, peer, iovs, len, flush });
+        job.work = Work::Access(Pending { access, peer, iovs, len, flush, injected });
         let index = self.jobs.insert(job);
-        self.accesses.begin(peer, index);
+        self.accesses.begin(peer, index, injected);
         self.advance(peer);
         Ok(())
     }
@@ -247,6 +257,19 @@ impl Engine {
                 *parts += 1;
                 self.core.post_flush(peer, user);
             }
+        }
+    }
+
+    /// The core's notice vouches for earlier writes too, so it sends none after one has failed. CQ
+    /// data vouches only for its own write, which has succeeded. This send takes that part's place.
+    #[cold]
+    pub(super) fn send_withheld_data(&mut self, index: usize) {
+        if let Work::Access(Pending { access, peer, len, .. }) = &self.jobs[index].work
+            && let Action::Write(Some(data)) = access.action
+        {
+            let user = word::of(word::PART, index);
+            // SAFETY: no memory is named.
+            unsafe { self.core.post_send(*peer, wire::written(*len, data), &[], user) };
         }
     }
 

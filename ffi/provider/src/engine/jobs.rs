@@ -1,7 +1,7 @@
 //! Operations that take more than one of the core's, or that own their bytes.
 
 use verbline::raw::{INJECT_LIMIT, IoVec};
-use verbline::{Peer, Status};
+use verbline::{AccessError, Error, Peer, Status};
 
 use super::Engine;
 use super::access::Pending;
@@ -80,6 +80,9 @@ impl Engine {
     }
 
     pub(super) fn on_part(&mut self, index: usize, result: verbline::Result<Status>) {
+        if matches!(result, Err(Error::Access(AccessError::NoticeWithheld))) {
+            return self.send_withheld_data(index);
+        }
         let status = result.as_ref().ok().copied();
         self.end_part(index, result.err().map(Failure::from), status);
     }

@@ -4,6 +4,7 @@
 //! adds, and each file has the methods for one part of it.
 
 mod access;
+mod close;
 mod control;
 mod jobs;
 mod multi;
@@ -15,7 +16,6 @@ mod send;
 use std::ffi::c_int;
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use slab::Slab;
@@ -24,6 +24,7 @@ use verbline::{Claim, Endpoint, Name, Status};
 
 use self::access::Accesses;
 pub use self::access::{Access, Action};
+use self::close::Drain;
 use self::jobs::Job;
 use self::multi::Untagged;
 use self::peers::Peers;
@@ -39,8 +40,6 @@ use crate::sys::*;
 /// Completions taken from the core at once, and how often one call goes back for more.
 const BATCH: usize = 256;
 const ROUNDS: usize = 32;
-/// How long closing waits for an answer that one-sided operations need in order to start.
-const DRAIN_TIME: Duration = Duration::from_secs(10);
 
 /// What a completion from the core belongs to. It is posted as the low bits of the user word,
 /// under an index.
@@ -87,7 +86,7 @@ pub struct Engine {
     jobs: Slab<Job>,
     spare_buffers: Vec<Vec<u8>>,
     accesses: Accesses,
-    drain_deadline: Option<Instant>,
+    drain: Drain,
     domain: Arc<Object<Domain>>,
 }
 
@@ -98,9 +97,11 @@ impl Engine {
         caps: u64,
         tx_flags: u64,
         rx_flags: u64,
+        supervised: bool,
     ) -> Self {
         Self {
             name: core.address().name(),
+            drain: Drain::new(&core, supervised),
             core,
             enabled: false,
             peers: Peers::new(caps),
@@ -113,7 +114,6 @@ impl Engine {
             jobs: Slab::new(),
             spare_buffers: Vec::new(),
             accesses: Accesses::default(),
-            drain_deadline: None,
             domain,
         }
     }
@@ -206,33 +206,5 @@ impl Engine {
     pub fn arm(&self) -> RawFd {
         self.core.arm();
         self.core.event_fd().as_raw_fd()
-    }
-
-    /// Polls, and says whether one-sided operations still wait here, where the core cannot drain them.
-    pub fn is_draining(&mut self) -> bool {
-        let waiting = self.accesses.waiting();
-        if waiting == 0 {
-            return false;
-        }
-        self.progress();
-        if self.accesses.waiting() < waiting {
-            self.drain_deadline = None;
-        }
-        let patient = Instant::now()
-            < *self.drain_deadline.get_or_insert_with(|| Instant::now() + DRAIN_TIME);
-        if !patient {
-            log::warn!(
-                "closing with {waiting} one-sided operations that never started: have their target read its completion queue"
-            );
-        }
-        patient
-    }
-
-    /// Delivers what has been sent, and says goodbye to every peer.
-    pub fn close(mut self) {
-        self.claims.clear();
-        self.domain.registry().release_endpoint(&self.core);
-        drop(self.core);
-        self.domain.registry().forget_endpoint(self.name);
     }
 }

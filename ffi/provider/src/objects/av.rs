@@ -25,6 +25,12 @@ pub fn encode(address: &Address) -> RawName {
     name
 }
 
+/// Programs print this, so it has the name and the sockets and leaves out the secret.
+fn public_text(address: &Address) -> String {
+    let sockets: Vec<_> = address.sockets().iter().map(ToString::to_string).collect();
+    format!("verbline://{}@{}", address.name(), sockets.join(","))
+}
+
 pub struct Av {
     table: Mutex<Table>,
     removals: AtomicU64,
@@ -166,7 +172,7 @@ entry_points! {
 
     fn describe(_av: *mut fid_av, name: *const c_void, buffer: *mut c_char, len: *mut usize) -> *const c_char {
         let text = Address::from_bytes(given(name.cast::<RawName>())?)
-            .map_or("(not a Verbline address)".into(), |address| format!("verbline://{address}"));
+            .map_or("(not a Verbline address)".into(), |address| public_text(&address));
         copy_text(text.as_bytes(), buffer.cast(), std::mem::replace(given_mut(len)?, text.len() + 1));
         Ok(buffer.cast_const())
     }

@@ -13,7 +13,7 @@ use crate::boundary::{Result, copy_out, given, given_mut, list, nosys, only_flag
 use crate::engine::Engine;
 use crate::failure::refuse;
 use crate::sys::*;
-use crate::{calls, info, settings};
+use crate::{calls, info, program, settings};
 
 pub struct Ep {
     pub engine: RefCell<Engine>,
@@ -50,12 +50,16 @@ impl Ep {
     fn new(domain: Arc<Object<Domain>>, caps: u64, tx_flags: u64, rx_flags: u64) -> Result<Self> {
         only_flags(tx_flags, info::TX_FLAGS)?;
         only_flags(rx_flags, info::RX_FLAGS)?;
-        let core = Arc::new(settings::builder()?.open().map_err(refuse)?);
+        let supervised = program::is_mpi();
+        if supervised {
+            log::info!("this is an MPI program, so a peer that lives has no deadline");
+        }
+        let core = Arc::new(settings::builder(supervised)?.open().map_err(refuse)?);
         if caps & (FI_REMOTE_READ | FI_REMOTE_WRITE) != 0 {
             domain.registry().add_endpoint(&core)?;
         }
         let name = av::encode(&core.address());
-        let engine = Engine::new(core, domain.clone(), caps, tx_flags, rx_flags);
+        let engine = Engine::new(core, domain.clone(), caps, tx_flags, rx_flags, supervised);
         Ok(Self { engine: engine.into(), domain, caps, name })
     }
 
@@ -134,13 +138,12 @@ entry_points! {
 
     fn close(handle: *mut fid) -> c_int {
         let endpoint = Object::<Ep>::at(handle);
-        while endpoint.with(Engine::is_draining) {
-            std::thread::yield_now();
+        while let Some(pause) = endpoint.with(Engine::drain) {
+            std::thread::sleep(pause);
         }
         endpoint.with(|engine| engine.reports.each_source(|progress| progress.remove(endpoint)));
         // Nothing else leads to it now, so the wait for its peers holds up no other thread.
-        Object::<Ep>::take(handle)?.engine.into_inner().close();
-        Ok(())
+        Object::<Ep>::take(handle)?.engine.into_inner().close()
     }
 
     fn bind(handle: *mut fid, other: *mut fid, flags: u64) -> c_int {
