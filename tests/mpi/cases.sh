@@ -16,7 +16,11 @@ build_cases() {
 
 # run_job MPI CASES PATH: PATH is shm or verbs.
 run_job() {
-  local mpi=$1 name=$2 selection=(env "VERBLINE_TRANSPORT=$3" "$verbline" exec --) rank=(env)
+  local mpi=$1 name=$2 selection=(env "VERBLINE_TRANSPORT=$3" "$verbline" exec --) rank=(env) ranks=4
+  # Only the variables that are named here reach another host.
+  [ -z "${TEST_BURST:-}" ] || rank+=("TEST_BURST=$TEST_BURST")
+  # MPICH connects some ranks as it starts: of four, every pair.
+  [[ $name != a_stopped_* ]] || ranks=6
   if [[ $name == a_shared_window_* && $mpi == mpich ]]; then
     # Two nodes, so that there is both memory to share and traffic for Verbline.
     rank+=(-u MPIR_CVAR_NOLOCAL TEST_RANKS_PER_NODE=2)
@@ -25,7 +29,7 @@ run_job() {
     rank+=("TEST_RANKS_PER_NODE=$((${two_hosts:-0} ? 2 : 4))")
   fi
   # shellcheck disable=SC2086 # Several names.
-  launch "$mpi" 4 "${selection[@]}" LAUNCHER "${rank[@]}" "$work/cases-$mpi" $name
+  launch "$mpi" "$ranks" "${selection[@]}" LAUNCHER "${rank[@]}" "$work/cases-$mpi" $name
 }
 
 # objection MPI CASES PATH LOG: prints why the job does not count as a pass on Verbline, if so.
@@ -61,44 +65,51 @@ exclusion() {
 # plan NAME...: prints each job's cases on a line. Starting a job is slow, so only the cases with
 # counters or a set-up of their own run alone.
 plan() {
-  local lines alone='^(puts_and_gets|a_stream|spawned|a_shared_window|a_burst|threads)_' last='^a_rank_finalizes_'
+  local lines alone='^(puts_and_gets|a_stream|spawned|a_shared_window|a_burst|a_late|a_stopped|threads)_' last='^a_rank_finalizes_'
   lines=$(printf '%s\n' "$@")
   { grep -Ev "$alone|$last" <<< "$lines" || true; grep -E "$last" <<< "$lines" || true; } | xargs --no-run-if-empty
   grep -E "$alone" <<< "$lines" || true
 }
 
-# run_cases PATH
-run_cases() {
-  local path=$1 mpi job name names log cause passed=0 failed=0 excluded=0
+# try_job MPI CASES PATH: runs it, and prints a line for each case, and the cause of a failure.
+try_job() {
+  local log=$work/$1-$3-${2%% *}.log cause name
+  if run_job "$@" &> "$log"; then cause=$(objection "$@" "$log"); else cause="exit status $?"; fi
+  for name in $2; do echo "test $1::$name ... $([ -z "$cause" ] && echo ok || echo FAILED)"; done
+  [ -z "$cause" ] || { echo "$cause; see $log" && { grep -av 'verbline stats:' "$log" | head -n 12 || true; }; }
+}
+
+# try_cases PATH: on one host, the jobs that mostly sleep start first and run beside the others.
+try_cases() {
+  local mpi name cause job names jobs=() sleepers=() reports=()
   for mpi in "${mpis[@]}"; do
     names=()
     for name in $("$work/cases-$mpi" | grep -E "${TEST_CASES:-.}"); do
       if cause=$(exclusion "$mpi" "$name"); then
         echo "test $mpi::$name ... excluded: $cause"
-        excluded=$((excluded + 1))
+      elif [[ -z $two_hosts && $name =~ ^a_(late|stopped)_ ]]; then
+        reports+=("$work/$mpi-$name.report")
+        (renice 10 "$BASHPID" > /dev/null && seconds=180 try_job "$mpi" "$name" "$1") > "${reports[-1]}" &
+        sleepers+=($!)
       else
         names+=("$name")
       fi
     done
-    while read -r job; do
-      log=$work/$mpi-$path-${job%% *}.log
-      if run_job "$mpi" "$job" "$path" &> "$log"; then
-        cause=$(objection "$mpi" "$job" "$path" "$log")
-      else
-        cause="exit status $?"
-      fi
-      for name in $job; do
-        if [ -z "$cause" ]; then
-          echo "test $mpi::$name ... ok"
-          passed=$((passed + 1))
-        else
-          echo "test $mpi::$name ... FAILED"
-          failed=$((failed + 1))
-        fi
-      done
-      [ -z "$cause" ] || { echo "$cause; see $log" && grep -av 'verbline stats:' "$log" | head -n 12; }
-    done < <(plan "${names[@]}")
+    while read -r job; do jobs+=("$mpi $job"); done < <(plan "${names[@]}")
   done
-  echo "test result: $( ((failed)) && echo FAILED || echo ok). $passed passed; $failed failed; $excluded excluded; on $path"
+  for job in "${jobs[@]}"; do try_job "${job%% *}" "${job#* }" "$1"; done
+  for job in "${!sleepers[@]}"; do
+    wait "${sleepers[job]}" || echo "test ${reports[job]} ... FAILED"
+    cat "${reports[job]}"
+  done
+}
+
+# run_cases PATH
+run_cases() {
+  local lines=$work/$1.report passed failed excluded
+  try_cases "$1" | tee "$lines"
+  passed=$(grep -ac '^test .* ok$' "$lines") failed=$(grep -ac '^test .* FAILED$' "$lines") \
+    excluded=$(grep -ac '^test .* excluded: ' "$lines") || true
+  echo "test result: $( ((failed)) && echo FAILED || echo ok). $passed passed; $failed failed; $excluded excluded; on $1"
   [ "$failed" = 0 ]
 }

@@ -16,7 +16,7 @@
         }                                                                                   \
     } while (0)
 
-// Every case runs on four ranks. `next` and `previous` are this rank's neighbours in a ring.
+// Every case but one runs on four ranks. `next` and `previous` are this rank's neighbours in a ring.
 enum { RANKS = 4, LARGE = 300000 };
 extern int rank, next, previous;
 extern char *program;
@@ -54,3 +54,6 @@ void add_case(const char *name, void (*run)(void));
 
 // What a process that MPI_Comm_spawn started does.
 void be_spawned(MPI_Comm parent);
+
+// What each of two jobs does that were started apart. The one that accepts leaves its port in the file.
+void meet_another_job(int accepts, const char *file);

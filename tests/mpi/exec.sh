@@ -175,6 +175,53 @@ exec_the_user_decides_whether_mpich_takes_each_rank_for_a_node() {
   nodes_have 4 mpich MPIR_CVAR_NOLOCAL=0 "$verbline" exec -- LAUNCHER -env MPIR_CVAR_NOLOCAL 0
 }
 
+# two_jobs_meet WORD...: the words start a job of two ranks.
+two_jobs_meet() {
+  mkfifo "$scratch/port"
+  "$@" accept "$scratch/port" &> "$scratch/first" &
+  ends 0 "$@" connect "$scratch/port"
+  wait $! || fail "the job that accepts failed: $(cat "$scratch/first")"
+  cat "$scratch/first" >> "$err"
+  ran_on_verbline
+}
+
+exec_two_mpich_jobs_that_were_started_apart_connect_and_accept() {
+  two_jobs_meet launch mpich 2 "$verbline" exec -- LAUNCHER "$work/cases-mpich"
+}
+
+# Its jobs can meet only under one server, whose variables the ranks get.
+exec_two_open_mpi_jobs_that_were_started_apart_connect_and_accept() {
+  local bin=${prefixes[openmpi]}/bin server
+  VERBLINE_STATS=1 timeout 120 "$verbline" exec -- "$bin/prte" --allow-run-as-root --report-uri "$scratch/uri" \
+    &> "$scratch/server" &
+  server=$!
+  until grep -qs 'DVM ready' "$scratch/server"; do
+    kill -0 "$server" || die "the server ended: $(cat "$scratch/server")"
+    sleep 0.1
+  done
+  two_jobs_meet timeout 60 "$bin/prun" --allow-run-as-root --dvm-uri "file:$scratch/uri" \
+    --map-by :oversubscribe --bind-to none -n 2 "$work/cases-openmpi"
+  ends 0 "$bin/pterm" --dvm-uri "file:$scratch/uri"
+  wait "$server"
+}
+
+# As under mpi4py, the MPI's symbols are not global. No launcher has set a variable.
+exec_an_mpi_is_recognised_in_a_singleton_that_loads_it_late() {
+  local library
+  gcc -x c - -o "$scratch/app" << 'END'
+#include <dlfcn.h>
+int main(int count, char **words) {
+    void *mpi = dlopen(words[count - 1], RTLD_NOW | RTLD_LOCAL);
+    int (*init)(void *, void *) = dlsym(mpi, "MPI_Init"), (*finalize)(void) = dlsym(mpi, "MPI_Finalize");
+    return init(0, 0) || finalize();
+}
+END
+  for library in "${prefixes[mpich]}/lib/libmpi.so" "${prefixes[openmpi]}/lib/libmpi.so"; do
+    ends 0 env FI_LOG_LEVEL=info timeout 60 "$verbline" exec -- "$scratch/app" "$library"
+    grep -aq 'this is an MPI program' "$err" || fail "$library was not recognised"
+  done
+}
+
 exec_conflicting_variables_are_overruled_aloud() {
   # The first and the last are what conda's activation sets while it builds a package.
   local mpi theirs=(FI_PROVIDER=tcp MPIR_CVAR_CH4_NETMOD=ucx HYDRA_ENV=none

@@ -22,8 +22,9 @@ relay=$work/relay
 two_hosts=
 
 # launch MPI RANKS WORD...: runs the words, with that MPI's launcher in place of the word LAUNCHER.
+# On one host, `seconds` may raise the time limit.
 launch() {
-  local mpi=$1 ranks=$2 word command=() launcher hosts="192.0.2.1:$(($2 / 2)),192.0.2.2:$(($2 / 2))" limit=60
+  local mpi=$1 ranks=$2 word command=() launcher hosts="192.0.2.1:$(($2 / 2)),192.0.2.2:$(($2 / 2))" limit=${seconds:-60}
   launcher=("$(mpi_program "$mpi" mpiexec)" -n "$ranks")
   [ "$mpi" = mpich ] || launcher+=(--oversubscribe --bind-to none)
   if [ -n "$two_hosts" ]; then
@@ -48,8 +49,8 @@ busy_endpoints() {
 # across_guests FUNCTION ARGUMENT...: runs it in the first of two guests, and its jobs on both.
 across_guests() {
   make_relay "$relay"
-  local stage="RXE_CACHE=${cache@Q} ci/mpi" cases=${TEST_CASES:-} chosen=${mpis[*]}
-  scripts/softroce "TEST_MPIS=${chosen@Q} TEST_CASES=${cases@Q} $stage --first ${*@Q}" "$stage --second"
+  local stage="RXE_CACHE=${cache@Q} ci/mpi" cases=${TEST_CASES:-} burst=${TEST_BURST:-} chosen=${mpis[*]}
+  scripts/softroce "TEST_MPIS=${chosen@Q} TEST_CASES=${cases@Q} TEST_BURST=${burst@Q} $stage --first ${*@Q}" "$stage --second"
 }
 
 first_guest() {

@@ -29,6 +29,32 @@ static void talk_across(MPI_Comm between) {
 
 void be_spawned(MPI_Comm parent) { talk_across(parent); }
 
+void meet_another_job(int accepts, const char *file) {
+    char port[MPI_MAX_PORT_NAME] = "";
+    MPI_Comm between;
+    if (rank == 0) {
+        // It is a named pipe, so each side waits for the other.
+        FILE *pipe = fopen(file, accepts ? "w" : "r");
+        CHECK(pipe);
+        if (accepts) MPI_Open_port(MPI_INFO_NULL, port);
+        CHECK(accepts ? fputs(port, pipe) >= 0 : fgets(port, sizeof port, pipe) != NULL);
+        fclose(pipe);
+    }
+    (accepts ? MPI_Comm_accept : MPI_Comm_connect)(port, MPI_INFO_NULL, 0, WORLD, &between);
+    talk_across(between);
+    if (rank == 0 && accepts) MPI_Close_port(port);
+}
+
+CASE(a_program_that_knows_a_ranks_port_is_not_let_in) {
+    char command[4096];
+    int found;
+    snprintf(command, sizeof command, "tests/mpi/knock \"$(dirname '%s')/prefix/bin/verbline\" %d", program, getpid());
+    CHECK(rank != 0 || system(command) == 0);
+    MPI_Barrier(WORLD);
+    MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, &found, MPI_STATUS_IGNORE);
+    CHECK(!found);
+}
+
 CASE(spawned_processes_talk_to_every_parent) {
     MPI_Comm children;
     MPI_Comm_spawn(program, (char *[]){"child", NULL}, 2, MPI_INFO_NULL, 0, WORLD, &children, MPI_ERRCODES_IGNORE);

@@ -1,4 +1,5 @@
 // Runs the named cases in one MPI job, or with no arguments lists them. ci/mpi drives it.
+// With `accept FILE` or `connect FILE` it is one of two jobs that meet.
 
 #include "check.h"
 
@@ -22,7 +23,7 @@ static void run_case(const char *name) {
     while (found < case_count && strcmp(cases[found].name, name) != 0) found++;
     CHECK(found < case_count);
     // Keeps one case's messages from another's wildcard receives.
-    MPI_Barrier(WORLD);
+    if (!strstr(name, "first_contact")) MPI_Barrier(WORLD);
     cases[found].run();
 }
 
@@ -49,7 +50,11 @@ int main(int argc, char **argv) {
         be_spawned(parent);
         return MPI_Finalize();
     }
-    CHECK(size == RANKS);
+    if (argc == 3 && (strcmp(argv[1], "accept") == 0 || strcmp(argv[1], "connect") == 0)) {
+        meet_another_job(strcmp(argv[1], "accept") == 0, argv[2]);
+        return MPI_Finalize();
+    }
+    CHECK(size >= RANKS);
     for (int i = 1; i < argc; i++) run_case(argv[i]);
     MPI_Finalize();
     printf("rank %d passed\n", rank);
