@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::endpoint::Shared;
 use crate::protocol::Recording;
@@ -26,6 +27,12 @@ impl Drop for Paused {
 /// Stops the service's periodic poll, which would make up for a lost wake-up.
 pub fn stop_ticks(endpoint: &Endpoint) {
     endpoint.shared.lock().core.stop_ticks();
+}
+
+/// Changes the defaults of `connect_timeout` and `close_timeout`, which is not to set them.
+pub fn shorten_default_timeouts(endpoint: &Endpoint, timeout: Duration) {
+    let settings = &mut endpoint.shared.lock().core.settings;
+    (settings.connect_timeout, settings.close_timeout) = (timeout, timeout);
 }
 
 /// Makes the endpoint claim, and insist on, another wire version.

@@ -32,8 +32,10 @@ struct Shared {
     services: Mutex<SecondaryMap<ProcessId, Service>>,
     /// How long blocking calls have waited since anything happened on the fabric.
     silence: Mutex<Duration>,
-    interlude: Mutex<Option<Box<dyn FnOnce() + Send>>>,
+    interlude: Mutex<Option<(Time, Interlude)>>,
 }
+
+type Interlude = Box<dyn FnOnce() + Send>;
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -124,7 +126,13 @@ impl Simulation {
 
     /// Runs `action` inside the next blocking call that has to wait, as another thread might.
     pub fn during_next_wait(&self, action: impl FnOnce() + Send + 'static) {
-        *lock(&self.shared.interlude) = Some(Box::new(action));
+        self.after_waiting(Duration::ZERO, action);
+    }
+
+    /// Does the same, but no sooner than `span` from now.
+    pub fn after_waiting(&self, span: Duration, action: impl FnOnce() + Send + 'static) {
+        let due = self.shared.fabric.lock().now + span;
+        *lock(&self.shared.interlude) = Some((due, Box::new(action)));
     }
 
     /// Cuts the power of the endpoint's host, so that its peers are told nothing.
@@ -276,11 +284,11 @@ impl Scheduler for Turns {
         if thread::panicking() {
             return self.hurry_to_deadline();
         }
-        let interlude = lock(&self.shared.interlude).take();
-        if let Some(action) = interlude {
+        let before = self.shared.fabric.lock().now;
+        let interlude = lock(&self.shared.interlude).take_if(|(due, _)| *due <= before);
+        if let Some((_, action)) = interlude {
             return action();
         }
-        let before = self.shared.fabric.lock().now;
         let until = until.filter(|&until| until != Time::NEVER);
         let stepped = self.shared.step(until);
         if until.is_none() && stepped != Stepped::Fabric {

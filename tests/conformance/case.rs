@@ -63,6 +63,11 @@ impl Case {
         Self { verbs: Verbs::Never, shm: false, ..self }
     }
 
+    /// Makes too many operations for an emulated device, and is about none.
+    pub const fn in_memory(self) -> Self {
+        Self { verbs: Verbs::Never, ..self }
+    }
+
     /// Is about what only an adapter has: queues, windows, pinned memory or the registration cache.
     pub const fn hardware(self) -> Self {
         Self { shm: false, ..self }

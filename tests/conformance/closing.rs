@@ -168,6 +168,7 @@ fn a_removed_peer_is_freed_and_can_be_added_again(w: &World) {
     a.remove_peer(peer).unwrap();
     w.finish([last]);
     w.expect(b.irecv(2, vec![0; 1000]), 2, 1000);
+    w.expect(a.irecv(1, vec![0; 1000]), 1, 1000);
     assert_eq!((a.counters().unexpected_bytes, a.counters().receive_buffers), (0, 0));
     assert_eq!(a.send(peer, 1, &[]), Err(Error::UnknownPeer));
     assert_eq!(a.remove_peer(peer), Err(Error::UnknownPeer));

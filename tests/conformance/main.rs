@@ -24,12 +24,15 @@ mod world;
 
 mod active;
 mod atomics;
+mod awaiting;
 mod bad_input;
+mod bursts;
 mod cache;
 mod closing;
 mod connecting;
 mod credits;
 mod devices;
+mod dropped;
 mod failures;
 mod keys;
 mod layouts;
@@ -40,10 +43,14 @@ mod matching;
 mod messages;
 mod misbehaving;
 mod missed;
+mod notices;
 mod one_sided;
+mod patience;
+mod private;
 mod raw_bursts;
 mod raw_layer;
 mod regions;
+mod removal;
 mod reports;
 mod requests;
 mod stalls;
@@ -71,12 +78,15 @@ fn main() -> std::process::ExitCode {
     case::run(&[
         active::CASES,
         atomics::CASES,
+        awaiting::CASES,
         bad_input::CASES,
+        bursts::CASES,
         cache::CASES,
         closing::CASES,
         connecting::CASES,
         credits::CASES,
         devices::CASES,
+        dropped::CASES,
         failures::CASES,
         keys::CASES,
         layouts::CASES,
@@ -92,10 +102,14 @@ fn main() -> std::process::ExitCode {
         messages::CASES,
         misbehaving::CASES,
         missed::CASES,
+        notices::CASES,
         one_sided::CASES,
+        patience::CASES,
+        private::CASES,
         raw_bursts::CASES,
         raw_layer::CASES,
         regions::CASES,
+        removal::CASES,
         reports::CASES,
         requests::CASES,
         stalls::CASES,

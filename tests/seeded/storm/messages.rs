@@ -247,9 +247,13 @@ impl Storm<'_> {
         self.census.ran(Op::Probe);
         match way {
             4 => {
-                drop(self.at(at).irecv(filter, vec![0u8; status.len]));
-                self.take(id, wish);
+                for _ in 0..self.random.u8(1..3) {
+                    drop(self.at(at).irecv(filter, vec![0u8; status.len]));
+                }
                 self.census.ran(Op::DroppedReceive);
+                if self.random.bool() {
+                    self.post(wish, status.len, Some(id));
+                }
             }
             5 => {
                 let mut room = BLANK[..status.len].to_vec();
