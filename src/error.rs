@@ -109,6 +109,16 @@ pub enum AccessError {
     /// The region has been revoked.
     #[error("the region has been revoked: get a current key")]
     Revoked,
+    /// The region's owner could not pin it, so only shared memory reaches it.
+    #[error(
+        "the region's owner could not pin its {} KiB, so only peers that share memory with it can put and get: raise the owner's locked-memory limit with `ulimit -l` or in /etc/security/limits.conf",
+        size.div_ceil(1024)
+    )]
+    #[non_exhaustive]
+    Unpinned {
+        /// The region's length.
+        size: usize,
+    },
 }
 
 /// What went wrong with a peer.
@@ -130,7 +140,7 @@ pub enum PeerError {
     NoRoute,
     /// Neither shared memory nor verbs can join the two endpoints.
     #[error(
-        "has no transport in common with this endpoint: shared memory needs one host and one user, and verbs an RDMA device on each side, so check `rdma link` and VERBLINE_TRANSPORT on both"
+        "has no transport in common with this endpoint: shared memory needs one host and one user, and verbs an RDMA device on each side, so check `rdma link`, `ulimit -l` and VERBLINE_TRANSPORT on both"
     )]
     NoPath,
     /// Another process answers at the peer's address.

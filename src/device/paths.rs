@@ -59,27 +59,36 @@ fn present<T>(device: Option<T>) -> T {
     device.expect("a link's device is open")
 }
 
+/// Whether the device works, and refuses only an address, a port or a setting that was asked for.
+fn is_callers_choice(error: &DeviceError) -> bool {
+    matches!(
+        error,
+        DeviceError::ForeignAddress(_)
+            | DeviceError::PortInUse(_)
+            | DeviceError::PrivilegedPort(_)
+            | DeviceError::NoWindows { .. }
+    )
+}
+
 impl Paths {
     /// Opens what the settings allow and the host has, and listens.
     pub fn open(listen: SocketAddr, settings: &Settings) -> Result<(Self, Listening), DeviceError> {
         let (mut paths, mut sockets) = (Self::default(), Vec::new());
         let optional = settings.transport == Transport::Auto && settings.device.is_empty();
         if settings.transport != Transport::Shm && !(optional && listen.ip().is_loopback()) {
-            match Verbs::new(&settings.device).map(|verbs| verbs.steered_by(settings)) {
-                Ok(verbs) => {
-                    let rdma;
-                    (rdma, sockets) = Rdma::open(verbs, listen, settings)?;
-                    paths.fabric = Some(Fabric::Verbs(rdma).into());
+            let verbs = Verbs::new(&settings.device).map(|verbs| verbs.steered_by(settings));
+            match verbs.and_then(|verbs| Rdma::open(verbs, listen, settings)) {
+                Ok((rdma, found)) => {
+                    (paths.fabric, sockets) = (Some(Fabric::Verbs(rdma).into()), found);
                 }
-                Err(error @ DeviceError::NoDevice) if optional => paths.no_fabric = Some(error),
-                // Many hosts have an adapter that nobody has set up, or that a container only sees.
-                Err(error @ (DeviceError::NoAddress | DeviceError::NoConnectionManager))
-                    if optional =>
-                {
+                Err(error) if !optional || is_callers_choice(&error) => return Err(error),
+                Err(error @ DeviceError::NoDevice) => paths.no_fabric = Some(error),
+                // Many hosts have an adapter that nobody has set up, that a container only sees,
+                // or that this user may not open or pin memory for.
+                Err(error) => {
                     crate::warn(format_args!("only peers on this host can be reached: {error}"));
                     paths.no_fabric = Some(error);
                 }
-                Err(error) => return Err(error),
             }
         }
         let mut local = None;
@@ -177,8 +186,11 @@ impl Device for Paths {
         }
         match &self.no_fabric {
             _ if !doors.is_empty() => Ok(doors),
-            Some(error) if !to.sockets()[0].ip().is_loopback() => Err(Loss::Local(error.clone())),
-            _ => Err(Loss::NoPath),
+            // Neither end has an adapter, so one here would not be enough.
+            Some(DeviceError::NoDevice) if to.sockets()[0].ip().is_loopback() => Err(Loss::NoPath),
+            // The ranks of a job have the same limits, so the peer may lack verbs for this reason too.
+            Some(error) => Err(Loss::Local(error.clone())),
+            None => Err(Loss::NoPath),
         }
     }
 
@@ -213,7 +225,14 @@ impl Device for Paths {
     }
 
     fn share(&mut self, memory: &SharedMemory) -> Result<Share, DeviceError> {
-        self.fabric.as_deref_mut().map_or(Ok(Share::default()), |fabric| fabric.share(memory))
+        match self.fabric.as_deref_mut().map(|fabric| fabric.share(memory)) {
+            // Shared memory pins nothing. A key with no rail tells other peers why they fail.
+            Some(Err(error)) if self.shm.is_some() => {
+                log::warn!("only peers on this host can put to a region or get from it: {error}");
+                Ok(Share::default())
+            }
+            outcome => outcome.unwrap_or_else(|| Ok(Share::default())),
+        }
     }
 
     fn unshare(&mut self, share: ShareId) {
@@ -225,7 +244,13 @@ impl Device for Paths {
     }
 
     fn keep_registered(&mut self, memory: Arc<MmapRaw>) -> Result<(), DeviceError> {
-        self.fabric.as_deref_mut().map_or(Ok(()), |fabric| fabric.keep_registered(memory))
+        match self.fabric.as_deref_mut().map(|fabric| fabric.keep_registered(memory)) {
+            Some(Err(error)) if self.shm.is_some() => {
+                log::warn!("a pool is pinned for each transfer, like other memory: {error}");
+                Ok(())
+            }
+            outcome => outcome.unwrap_or(Ok(())),
+        }
     }
 
     #[inline(always)]

@@ -16,6 +16,7 @@ const HUGE_PAGE: usize = 2 << 20;
 /// Pre-registered buffers of one size. Large transfers to and from them register nothing.
 ///
 /// The memory stays pinned until the pool and all its buffers are dropped, or the endpoint closes.
+/// If it cannot be pinned and the endpoint has shared memory, the pool works as ordinary memory.
 #[derive(Clone, Debug)]
 pub struct Pool(Arc<Slots>);
 

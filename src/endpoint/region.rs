@@ -30,6 +30,10 @@ pub struct Region {
 impl Endpoint {
     /// Allocates `len` zeroed bytes, aligned to a page, and opens them to every connected peer
     /// that is given the [`key`](Region::key). They stay pinned until they are revoked.
+    ///
+    /// If they cannot be pinned and the endpoint has shared memory, the region serves the peers on
+    /// this host. A put or a get over verbs then fails with
+    /// [`AccessError::Unpinned`](crate::AccessError::Unpinned).
     pub fn expose(&self, len: usize, permission: Permission) -> Result<Region> {
         let mapping = MmapRaw::from(
             MmapMut::map_anon(len).map_err(|error| DeviceError::io("map a region", &error))?,

@@ -176,6 +176,9 @@ impl<D: Device> Core<D> {
         if !direct {
             return Ok(self.relay(link, op));
         }
+        if key.rails.is_empty() {
+            return Err(AccessError::Unpinned { size: key.len }.into());
+        }
         let rail_key = key.rails.iter().find(|&&(rail, _)| rail == connection.peer_rail);
         let &(_, rail_key) = rail_key.ok_or(AccessError::ForeignKey)?;
         let start = Remote { address: key.address + offset as u64, len: 8, key: rail_key };

@@ -7,6 +7,11 @@ pub const CASES: &[Case] = &[
     case!(a_message_may_exceed_the_locked_memory_limit).seeds(1),
     case!(a_hopeless_limit_is_named_with_the_need_and_the_cure).hardware(),
     case!(a_pool_above_the_limit_is_refused_and_harms_nothing).hardware(),
+    case!(a_hopeless_limit_fails_only_the_peers_that_need_verbs).hardware().real(),
+    case!(a_hopeless_limit_is_named_on_a_host_with_two_adapters).simulated(),
+    case!(a_forbidden_device_fails_only_the_peers_that_need_verbs).in_guest().real(),
+    case!(memory_above_the_limit_fails_only_the_accesses_that_need_verbs).hardware().real(),
+    case!(a_pool_that_a_later_adapter_cannot_pin_costs_no_connection).simulated(),
     case!(messages_are_copied_when_nothing_more_can_be_pinned).simulated(),
     case!(pinned_memory_stays_within_max_pinned).hardware(),
 ];
@@ -38,6 +43,86 @@ fn a_pool_above_the_limit_is_refused_and_harms_nothing(w: &World) {
     let (a, b) = (open().unwrap(), open().unwrap());
     assert_names_limit(a.pool(9, MIB).err(), 8 * MIB);
     w.transfer(&a, &b, MIB);
+}
+
+/// Checks that endpoints left to choose work on shared memory. Returns why they do not reach a
+/// host that has verbs, and one that is in the same plight.
+fn errors_without_verbs(w: &World) -> [Option<Error>; 2] {
+    let [a, b] = [(); 2].map(|()| w.adopt(Endpoint::open().unwrap()));
+    assert_eq!(a.transports(), [Transport::Shm]);
+    let afar = Address::new(Name::new(1, 1), "192.0.2.2:18515".parse().unwrap());
+    let stranded = testing::on_another_host(&Endpoint::open().unwrap().address());
+    let errors = [afar, stranded].map(|to| a.send(a.add_peer(&to).unwrap(), 1, &[]).err());
+    w.transfer(&a, &b, MIB);
+    round_trip(w, &a, a.peer(&b), &filled(&b, 0, 100 * KIB).0, 1);
+    errors
+}
+
+fn a_hopeless_limit_fails_only_the_peers_that_need_verbs(w: &World) {
+    if limited(w, 64 * KIB).is_some() {
+        errors_without_verbs(w).into_iter().for_each(|error| assert_names_limit(error, 64 * KIB));
+    }
+}
+
+fn a_hopeless_limit_is_named_on_a_host_with_two_adapters(w: &World) {
+    let host = w.sim().host_on(w.profile().unwrap(), &[0, 1]);
+    w.sim().limit_locked_memory(host, 64 * KIB);
+    assert_names_limit(w.sim().open_on(host, Endpoint::builder()).err(), 64 * KIB);
+}
+
+fn a_forbidden_device_fails_only_the_peers_that_need_verbs(w: &World) {
+    const FILE: &str = "/dev/infiniband/rdma_cm";
+    if !w.is_child() {
+        // The file is covered by one that only root may open, for the child alone.
+        let cover = format!("mount --bind \"$(mktemp)\" {FILE} && exec \"$@\"");
+        w.run_in_child(&["unshare", "--mount", "sh", "-c", &cover, "sh"]);
+        return;
+    }
+    crate::other::become_ordinary_user();
+    let denied = Some(Error::Device(DeviceError::Permission(FILE.into())));
+    assert_eq!(w.try_open(Endpoint::builder()).err(), denied);
+    assert_eq!(errors_without_verbs(w), [denied.clone(), denied]);
+}
+
+fn memory_above_the_limit_fails_only_the_accesses_that_need_verbs(w: &World) {
+    let Some(open) = limited(w, 8 * MIB) else { return };
+    let [owner, local] = [(); 2].map(|()| w.adopt(Endpoint::open().unwrap()));
+    let remote = open().unwrap();
+    assert_names_limit(remote.expose(9 * MIB, Permission::ReadWrite).err(), 8 * MIB);
+    let (region, key) = filled(&owner, 0, 9 * MIB);
+    w.finish([local.iput(local.peer(&owner), key.at(8 * MIB), pattern(1, 8 * KIB))]);
+    w.expect(local.iget(local.peer(&owner), key.at(8 * MIB), vec![0; 8 * KIB]), 1, 8 * KIB);
+
+    let peer = remote.peer(&owner);
+    for access in [Endpoint::iput, Endpoint::iget] {
+        let error = w.wait(access(&remote, peer, key.at(0), vec![0; 8])).0.unwrap_err();
+        assert!(matches!(error, Error::Access(AccessError::Unpinned { .. })), "{error}");
+        let text = error.to_string();
+        assert!(text.contains("9216 KiB") && text.contains("ulimit -l"), "{text}");
+    }
+    drop(region);
+    round_trip(w, &remote, peer, &filled(&owner, 0, 8 * KIB).0, 2);
+
+    let pool = owner.pool(90, 100 * KIB).unwrap();
+    for to in [&local, &remote] {
+        send_from_pool(w, &pool, &owner, to);
+    }
+}
+
+fn send_from_pool(w: &World, pool: &Pool, from: &Node, to: &Node) {
+    let mut buffer = pool.take().unwrap();
+    let len = buffer.len();
+    buffer.copy_from_slice(&pattern(3, len));
+    let send = from.isend(from.peer(to), 1, buffer);
+    w.expect(to.irecv(1, vec![0; len]), 3, len);
+    w.finish([send]);
+}
+
+fn a_pool_that_a_later_adapter_cannot_pin_costs_no_connection(w: &World) {
+    let host = w.sim().host_on(w.profile().unwrap(), &[0, 1]);
+    w.sim().limit_locked_memory(host, 8 * MIB);
+    let a = w.adopt(w.sim().open_on(host, Endpoint::builder()).unwrap());
+    send_from_pool(w, &a.pool(90, 100 * KIB).unwrap(), &a, &w.open(Endpoint::builder()));
 }
 
 fn messages_are_copied_when_nothing_more_can_be_pinned(w: &World) {

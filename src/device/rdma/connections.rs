@@ -39,11 +39,11 @@ impl<A: Adapter> Rdma<A> {
         };
         self.drop_unused_pools();
         let mut rail = Rail::open(&mut self.adapter, nic, limits, &self.settings)?;
-        if let Err(error) =
-            self.pools.iter().try_for_each(|memory| rail.pins.add_pool(&mut self.adapter, memory))
-        {
-            rail.destroy(&mut self.adapter);
-            return Err(error);
+        for memory in &self.pools {
+            // The pool's caller has had its answer, and a connection matters more than its speed.
+            if let Err(error) = rail.pins.add_pool(&mut self.adapter, memory) {
+                log::warn!("a pool is pinned for each transfer, like other memory: {error}");
+            }
         }
         self.rails.0[nic] = Some(rail);
         Ok(())

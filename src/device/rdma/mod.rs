@@ -104,6 +104,11 @@ impl<A: Adapter> Rdma<A> {
         listen: SocketAddr,
         settings: &Settings,
     ) -> Result<(Self, Vec<SocketAddr>), DeviceError> {
+        // A rail may be opened only by its first link, when peers already have our address.
+        let needed = Rail::least_pinned(settings);
+        if let Some(limit) = adapter.locked_memory_limit().filter(|&limit| limit < needed) {
+            return Err(DeviceError::LockedMemory { limit, needed });
+        }
         let sockets = adapter.listen(listen)?;
         let nics = adapter.nics();
         let mut device = Self {
@@ -136,8 +141,14 @@ impl<A: Adapter> Rdma<A> {
 
     /// Deregisters the pools that nobody else holds.
     fn drop_unused_pools(&mut self) {
-        let holders = 1 + self.rails.iter_mut().count();
-        for memory in self.pools.extract_if(.., |memory| Arc::strong_count(memory) <= holders) {
+        let mut index = 0;
+        while let Some(memory) = self.pools.get(index) {
+            let holders = 1 + self.rails.iter_mut().filter(|it| it.pins.has_pool(memory)).count();
+            if Arc::strong_count(memory) > holders {
+                index += 1;
+                continue;
+            }
+            let memory = self.pools.remove(index);
             self.rails
                 .iter_mut()
                 .for_each(|rail| rail.pins.remove_pool(&mut self.adapter, &memory));

@@ -142,6 +142,10 @@ impl Pins {
         Ok(())
     }
 
+    pub fn has_pool(&self, memory: &MmapRaw) -> bool {
+        self.pools.contains_key(&memory.as_ptr().addr())
+    }
+
     pub fn remove_pool(&mut self, adapter: &mut impl Adapter, memory: &MmapRaw) {
         if let Some((_, region)) = self.pools.remove(&memory.as_ptr().addr()) {
             self.deregister_lasting(adapter, region, memory.len());

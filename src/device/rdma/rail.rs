@@ -28,6 +28,11 @@ pub(super) struct Rail {
 }
 
 impl Rail {
+    /// What a rail pins before it has any link.
+    pub fn least_pinned(settings: &Settings) -> usize {
+        (settings.send_buffers + RECEIVE_CHUNK + 2) * FRAME_SIZE
+    }
+
     pub fn open(
         adapter: &mut impl Adapter,
         nic: NicId,
@@ -56,8 +61,7 @@ impl Rail {
             Ok(()) => Ok(rail),
             Err(mut error) => {
                 if let DeviceError::LockedMemory { needed, .. } = &mut error {
-                    *needed =
-                        (*needed).max((settings.send_buffers + RECEIVE_CHUNK + 2) * FRAME_SIZE);
+                    *needed = (*needed).max(Self::least_pinned(settings));
                 }
                 rail.destroy(adapter);
                 Err(error)
