@@ -5,8 +5,8 @@
 
 use std::fs::File;
 use std::io::{Read, Write};
+use std::mem::ManuallyDrop;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Instant;
 
@@ -20,9 +20,10 @@ use crate::case::is_long_run;
 use crate::pages::{ANONYMOUS, Pages, map};
 use crate::prelude::*;
 
-/// Only a buffer that is exposed through a window can be cached for sending.
+/// Only a buffer that is exposed through a window can be cached for sending. The process has
+/// one monitor, and another test's changes would turn hits into misses.
 const fn cached(case: Case) -> Case {
-    case.on(&[Profile::Rxe]).seeds(1).hardware()
+    case.on(&[Profile::Rxe]).seeds(1).hardware().alone()
 }
 
 pub const CASES: &[Case] = &[
@@ -37,6 +38,13 @@ pub const CASES: &[Case] = &[
     cached(case!(a_buffer_across_mappings_is_cached_unless_one_has_a_file)),
     cached(case!(freed_memory_is_unpinned_with_no_call)),
     cached(case!(buffers_used_once_keep_the_cache_within_its_budgets)),
+    cached(case!(a_cached_mapping_grows_moves_and_shrinks_whole)),
+    cached(case!(a_mapping_cut_by_mprotect_or_madvise_joins_again)),
+    cached(case!(shared_memory_attached_over_a_buffer_is_registered_anew)),
+    cached(case!(a_program_with_its_own_userfaultfd_keeps_its_memory)),
+    cached(case!(nothing_stays_watched_once_the_last_cache_has_gone)),
+    cached(case!(transfers_go_on_while_the_monitor_gets_no_processor)),
+    case!(a_child_has_the_pages_of_a_buffer_that_was_sent).hardware().real(),
     case!(transfers_are_correct_where_userfaultfd_is_forbidden).hardware().real(),
     case!(a_forked_child_leaves_its_parents_transfers_alone).large().real(),
 ];
@@ -50,17 +58,45 @@ fn secluded() -> Pages {
     Pages(map(0x20_0000_0000, LEN, ANONYMOUS | libc::MAP_FIXED_NOREPLACE, -1), LEN)
 }
 
-/// Whether this kernel lets this process watch its mappings.
-fn can_watch() -> bool {
+/// A new userfaultfd, if this kernel lets this process watch its mappings.
+fn userfaultfd() -> Option<OwnedFd> {
     let flags = libc::O_CLOEXEC | general::UFFD_USER_MODE_ONLY as c_int;
     let mut api = [general::UFFD_API.into(), 0u64, 0];
     // SAFETY: the descriptor is new and ours, and the kernel writes only `api`.
     let answered = unsafe {
         let fd = libc::syscall(libc::SYS_userfaultfd, flags) as c_int;
         let fd = (fd >= 0).then(|| OwnedFd::from_raw_fd(fd));
-        fd.is_some_and(|fd| libc::ioctl(fd.as_raw_fd(), ioctl::UFFDIO_API as _, &mut api) == 0)
+        fd.filter(|fd| libc::ioctl(fd.as_raw_fd(), ioctl::UFFDIO_API as _, &mut api) == 0)
     };
-    answered && api[1] & u64::from(general::UFFD_FEATURE_PAGEFAULT_FLAG_WP) != 0
+    answered.filter(|_| api[1] & u64::from(general::UFFD_FEATURE_PAGEFAULT_FLAG_WP) != 0)
+}
+
+fn can_watch() -> bool {
+    userfaultfd().is_some()
+}
+
+/// Has the program's own userfaultfd, if it can have one, watch the pages for write faults.
+#[track_caller]
+fn assert_may_watch(own: Option<OwnedFd>, pages: &Pages) {
+    let Some(own) = own else { return };
+    let mut request = [pages.0 as u64, pages.1 as u64, 2, 0];
+    // SAFETY: the kernel writes only `request`, and no page is ever write-protected.
+    let code = unsafe { libc::ioctl(own.as_raw_fd(), ioctl::UFFDIO_REGISTER as _, &mut request) };
+    assert_eq!(code, 0, "{}", std::io::Error::last_os_error());
+}
+
+/// Resizes the pages with `mremap`, which fails unless they are one mapping to the kernel.
+#[track_caller]
+fn resize(pages: &mut Pages, len: usize) {
+    // SAFETY: the pages are ours, and no reference points into them.
+    let start = unsafe { libc::mremap(pages.start(), pages.1, len, libc::MREMAP_MAYMOVE) };
+    assert_ne!(start, libc::MAP_FAILED, "{}", std::io::Error::last_os_error());
+    (pages.0, pages.1) = (start.expose_provenance(), len);
+}
+
+/// [`LEN`] bytes of `pages`, which keep the mapping.
+fn part(pages: &Pages, offset: usize) -> ManuallyDrop<Pages> {
+    ManuallyDrop::new(Pages(pages.0 + offset, LEN))
 }
 
 /// Two endpoints. `a` has a cache, if the kernel allows one.
@@ -68,8 +104,6 @@ struct Rig<'a> {
     w: &'a World,
     a: Node,
     b: Node,
-    /// The process has one monitor, and another test's changes would turn hits into misses.
-    _alone: MutexGuard<'static, ()>,
 }
 
 impl<'a> Rig<'a> {
@@ -78,10 +112,9 @@ impl<'a> Rig<'a> {
     }
 
     fn with(w: &'a World, builder: Builder) -> Self {
-        static ALONE: Mutex<()> = Mutex::new(());
-        let _alone = ALONE.lock().unwrap_or_else(PoisonError::into_inner);
+        testing::insist_on_caching(true);
         let (a, b) = (w.open(builder), w.open(Endpoint::builder().cache_entries(0)));
-        Self { w, a, b, _alone }
+        Self { w, a, b }
     }
 
     fn finish_raw(&self, count: usize) {
@@ -284,6 +317,100 @@ fn buffers_used_once_keep_the_cache_within_its_budgets(w: &World) {
         let now = a.counters();
         assert_eq!((now.registrations, now.cache_entries > 0), (count as u64, can_watch()));
     }
+}
+
+fn a_cached_mapping_grows_moves_and_shrinks_whole(w: &World) {
+    let (rig, mut pages, again) = (Rig::new(w), Pages::new(16 * MIB), u64::from(!can_watch()));
+    for (id, len) in [(1, 32 * MIB), (4, 4 * MIB), (7, 8 * MIB), (10, 64 * MIB)] {
+        // Each round uses new pages, both as a source and as a target.
+        let [from, into] = [0, 2 * LEN].map(|gap| part(&pages, id as usize * 4 * LEN + gap));
+        assert_eq!((rig.send(&from, id), rig.send(&from, id + 1)), (1, again));
+        assert_eq!(rig.receive(&into, id + 2), 1);
+        let offset = into.0 - pages.0;
+        resize(&mut pages, len);
+        check(id + 2, &part(&pages, offset).to_vec());
+    }
+}
+
+fn a_mapping_cut_by_mprotect_or_madvise_joins_again(w: &World) {
+    type Call = unsafe extern "C" fn(*mut libc::c_void, usize, c_int) -> c_int;
+    let rig = Rig::new(w);
+    let cuts: [(Call, _); 2] = [
+        (libc::mprotect, [libc::PROT_NONE, libc::PROT_READ | libc::PROT_WRITE]),
+        (libc::madvise, [libc::MADV_DONTDUMP, libc::MADV_DODUMP]),
+    ];
+    for (call, [cut, join]) in cuts {
+        let mut pages = Pages::new(4 * LEN);
+        pages.write(&pattern(0, 4 * LEN));
+        // SAFETY: the pages are ours, and nothing uses these meanwhile.
+        let set = |value| assert_eq!(unsafe { call(part(&pages, 2 * LEN).start(), LEN, value) }, 0);
+        set(cut);
+        let first = part(&pages, 0);
+        assert_eq!((rig.send(&first, 1), rig.send(&first, 2)), (1, u64::from(!can_watch())));
+        set(join);
+        resize(&mut pages, MIB);
+    }
+}
+
+/// The kernel raises no event for this.
+fn shared_memory_attached_over_a_buffer_is_registered_anew(w: &World) {
+    let (rig, pages) = (Rig::new(w), Pages::new(LEN));
+    rig.send(&pages, 1);
+    // SAFETY: the segment replaces only our pages, into which no reference points.
+    unsafe {
+        let segment = libc::shmget(libc::IPC_PRIVATE, LEN, 0o600);
+        let start = libc::shmat(segment, pages.start(), libc::SHM_REMAP);
+        libc::shmctl(segment, libc::IPC_RMID, std::ptr::null_mut());
+        assert_eq!(start, pages.start());
+    }
+    assert_eq!((rig.send(&pages, 2), rig.receive(&pages, 3)), (1, 1));
+}
+
+fn a_program_with_its_own_userfaultfd_keeps_its_memory(w: &World) {
+    let (own, rig, pages) = (userfaultfd(), Rig::new(w), Pages::new(LEN));
+    assert_eq!((rig.send(&pages, 1), rig.send(&pages, 2)), (1, 1));
+    assert_may_watch(own, &pages);
+}
+
+fn nothing_stays_watched_once_the_last_cache_has_gone(w: &World) {
+    let (rig, mut pages) = (Rig::new(w), Pages::new(LEN));
+    rig.send(&pages, 1);
+    resize(&mut pages, 64 * MIB);
+    drop(rig);
+    assert_may_watch(userfaultfd(), &pages);
+}
+
+/// Lookups that waited for it would not end, or would take this rule past the world's patience.
+fn transfers_go_on_while_the_monitor_gets_no_processor(w: &World) {
+    let (rig, pages) = (Rig::new(w), Pages::new(LEN));
+    rig.send(&pages, 0);
+    testing::insist_on_caching(false);
+    testing::stall_mapping_monitor(true);
+    let deadline = Instant::now() + ms(45_000);
+    let all_afresh = (1..=50).all(|id| rig.send(&pages, id) == 1 && Instant::now() < deadline);
+    testing::stall_mapping_monitor(false);
+    assert!(all_afresh);
+    testing::insist_on_caching(true);
+    assert_eq!(rig.send(&pages, 51), u64::from(!can_watch()));
+}
+
+/// With this variable, libibverbs may keep registered pages from a child.
+fn a_child_has_the_pages_of_a_buffer_that_was_sent(w: &World) {
+    if !w.is_child() {
+        w.run_in_child(&["RDMAV_FORK_SAFE=1"]);
+        return;
+    }
+    let (rig, mut pages) = (Rig::new(w), Pages::new(4 * LEN));
+    let sent = part(&pages, LEN);
+    rig.send(&sent, 1);
+    let first = sent.to_vec()[0];
+    // SAFETY: the child only reads a byte of our pages, and ends.
+    let ForkResult::Parent { child } = unsafe { fork() }.unwrap() else {
+        // SAFETY: as above. Nothing of the parent's may run at this exit.
+        unsafe { libc::_exit((sent.start().cast::<u8>().read() != first).into()) }
+    };
+    assert_eq!(waitpid(child, None), Ok(WaitStatus::Exited(child, 0)));
+    resize(&mut pages, MIB);
 }
 
 fn transfers_are_correct_where_userfaultfd_is_forbidden(w: &World) {

@@ -26,6 +26,7 @@ pub struct Case {
     large: bool,
     as_root: bool,
     pins_much: bool,
+    alone: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -55,6 +56,7 @@ impl Case {
             large: false,
             as_root: false,
             pins_much: false,
+            alone: false,
         }
     }
 
@@ -88,6 +90,11 @@ impl Case {
         Self { pins_much: true, ..self }
     }
 
+    /// Is disturbed by other tests' threads, so on the simulator too it gets a process of its own.
+    pub const fn alone(self) -> Self {
+        Self { alone: true, ..self }
+    }
+
     /// Needs real threads or real system limits.
     pub const fn real(self) -> Self {
         self.on(&[])
@@ -113,7 +120,11 @@ impl Case {
     }
 
     fn simulator_trial(self, profile: Profile) -> Trial {
-        Trial::test(format!("sim::{}::{}", profile.name(), self.name), move || {
+        let name = format!("sim::{}::{}", profile.name(), self.name);
+        Trial::test(name.clone(), move || {
+            if self.alone && std::env::var_os(ALONE).is_none() {
+                return Ok(child::run_again(&name, &[], ALONE).map(drop)?);
+            }
             Simulation::seeds(self.seeds)
                 .for_each(|seed| (self.rule)(&World::simulated(profile, seed)));
             Ok(())

@@ -190,6 +190,10 @@ pub(crate) trait Adapter {
     fn repeats_binds(&self, _: NicId) -> bool {
         false
     }
+    /// Whether registering marks pages `MADV_DONTFORK`, as libibverbs does on old kernels.
+    fn hides_pinned_pages(&self) -> bool {
+        false
+    }
     /// Has an untouched mapping of ours take its pages from the memory nearest to the adapter.
     fn place(&self, _: NicId, _mapping: Span) {}
     /// Whether a read may complete with success before all its bytes have come.

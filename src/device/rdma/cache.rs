@@ -4,6 +4,7 @@
 //! no longer sees. Only memory whose mapping is watched is cached.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use slotmap::{SlotMap, new_key_type};
 
@@ -26,7 +27,6 @@ struct Entry {
     last_use: u64,
     /// Its mapping has changed. It is out of the index, and goes with its last user.
     stale: bool,
-    _watch: Watch,
 }
 
 pub(super) struct Cache {
@@ -70,10 +70,12 @@ impl Cache {
 
     /// A current registration that covers `span`. Release it after use.
     pub fn find(&mut self, adapter: &mut impl Adapter, span: Span) -> Option<(EntryId, Region)> {
-        if !self.changes.as_ref()?.settle() {
+        let is_watched = self.changes.as_ref()?.settle(span)?;
+        self.drop_stale(adapter);
+        if !is_watched {
+            self.invalidate(adapter, span.start..span.end());
             return None;
         }
-        self.drop_stale(adapter);
         let mut below = self.index.range(..=(span.start, usize::MAX)).rev().take(NEIGHBOURS);
         let (_, &id) = below.find(|((_, end), _)| *end >= span.end())?;
         let entry = &mut self.entries[id];
@@ -90,7 +92,8 @@ impl Cache {
             return None;
         }
         if self.changes.is_none() {
-            self.changes = Changes::subscribe();
+            // A child would lack a cached buffer's pages, and `mremap` would find its mapping split.
+            self.changes = (!adapter.hides_pinned_pages()).then(Changes::subscribe).flatten();
             if self.changes.is_none() {
                 self.max_entries = 0;
             }
@@ -115,7 +118,6 @@ impl Cache {
             users: 1,
             last_use: self.uses,
             stale: false,
-            _watch: watch,
         });
         self.index.insert(key, id);
         Some(id)
@@ -131,17 +133,20 @@ impl Cache {
 
     pub fn drop_stale(&mut self, adapter: &mut impl Adapter) {
         while let Some(changed) = self.changes.as_mut().and_then(Changes::take) {
-            let overlaps = |entry: &Entry| {
-                !entry.stale && entry.span.start < changed.end && changed.start < entry.span.end()
-            };
-            while let Some((id, entry)) = self.entries.iter_mut().find(|(_, entry)| overlaps(entry))
-            {
-                self.index.remove(&(entry.span.start, entry.span.end()));
-                self.invalidations += 1;
-                entry.stale = true;
-                if entry.users == 0 {
-                    self.remove(adapter, id);
-                }
+            self.invalidate(adapter, changed);
+        }
+    }
+
+    fn invalidate(&mut self, adapter: &mut impl Adapter, changed: Range<usize>) {
+        let overlaps = |entry: &Entry| {
+            !entry.stale && entry.span.start < changed.end && changed.start < entry.span.end()
+        };
+        while let Some((id, entry)) = self.entries.iter_mut().find(|(_, entry)| overlaps(entry)) {
+            self.index.remove(&(entry.span.start, entry.span.end()));
+            self.invalidations += 1;
+            entry.stale = true;
+            if entry.users == 0 {
+                self.remove(adapter, id);
             }
         }
     }

@@ -3,6 +3,9 @@
 //! A range can belong to one userfaultfd only, so the process has one monitor. The kernel holds a
 //! thread that changes a watched range until the event is read, perhaps inside `free`. So the
 //! monitor's thread never allocates, frees or takes a lock: it only copies events into a ring.
+//!
+//! Watching a part of a mapping splits it, and `mremap` refuses a range with a split. So mappings
+//! are watched whole, with their neighbours, until they go or the process has no cache left.
 
 use std::fs::File;
 use std::mem;
@@ -22,6 +25,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::SigSet;
 use nix::unistd::{SysconfVar, sysconf};
 
+use super::address_space::{self, Anonymous};
 use crate::fork::Origin;
 use crate::memory::Span;
 use crate::sync::hold;
@@ -29,9 +33,14 @@ use crate::sync::hold;
 const RING: usize = 1024;
 /// `UFFDIO_REGISTER_MODE_WP`. No page is ever write-protected, so no fault is reported.
 const MODE: u64 = 2;
-/// How long a lookup waits for changes under way before it does without the cache. They take
-/// microseconds, unless the threads that make and read them are short of a processor.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// How long a lookup waits for changes under way before it does without the cache. The endpoint is
+/// locked meanwhile, and a registration costs about as much.
+const PATIENCE: Duration = Duration::from_micros(100);
+/// Reading `/proc` takes one part in this many of the time at most, taken over a second. A program
+/// that maps a new buffer for each transfer gains nothing by it.
+const SURVEY_SHARE: u32 = 20;
+/// Passes over the mappings, which other threads may change between a reading and its use.
+const PASSES: usize = 3;
 
 struct Monitor {
     fd: OwnedFd,
@@ -43,8 +52,17 @@ struct Monitor {
     busy: AtomicBool,
     ring: [[AtomicUsize; 2]; RING],
     published: AtomicUsize,
-    /// One entry for each [`Watch`]. They may overlap.
-    watched: Mutex<Vec<Range<usize>>>,
+    /// Held while mappings are added or given up.
+    users: Mutex<Users>,
+}
+
+struct Users {
+    caches: usize,
+    next_survey: Instant,
+}
+
+fn a_second_before(time: Instant) -> Instant {
+    time.checked_sub(Duration::from_secs(1)).unwrap_or(time)
 }
 
 impl Monitor {
@@ -76,12 +94,17 @@ impl Monitor {
             busy: AtomicBool::new(true),
             ring: [const { [const { AtomicUsize::new(0) }; 2] }; RING],
             published: AtomicUsize::new(0),
-            watched: Mutex::default(),
+            users: Mutex::new(Users { caches: 0, next_survey: a_second_before(Instant::now()) }),
         };
         let features = uapi::UFFD_FEATURE_EVENT_UNMAP
             | uapi::UFFD_FEATURE_EVENT_REMOVE
             | uapi::UFFD_FEATURE_EVENT_REMAP;
         monitor.control(ioctl::UFFDIO_API, [uapi::UFFD_API.into(), features.into(), 0, 0])?;
+        // Nothing is watched yet, but kernels before 5.13 give every page the same answer.
+        let any_page = monitor.pages(Span::new((&raw const monitor).cast(), 1));
+        if monitor.is_watched(any_page) != Some(false) {
+            return Err(Errno::EOPNOTSUPP.into());
+        }
 
         let monitor: &'static Self = Box::leak(Box::new(monitor));
         thread::Builder::new()
@@ -90,7 +113,7 @@ impl Monitor {
             .spawn(|| monitor.run())?;
         // A thread allocates as it starts, so nothing may be watched before it has.
         while monitor.busy.load(SeqCst) {
-            thread::yield_now();
+            thread::sleep(PATIENCE);
         }
         Ok(monitor)
     }
@@ -102,18 +125,76 @@ impl Monitor {
             .map(drop)
     }
 
-    /// Whether no file is behind these watched, present pages. Written pages of a private mapping
-    /// look anonymous, yet truncating its file takes them away.
+    fn pages(&self, span: Span) -> Range<usize> {
+        span.start / self.page * self.page..span.end().next_multiple_of(self.page)
+    }
+
+    fn register(&self, pages: &Range<usize>) -> Result<(), Errno> {
+        self.control(ioctl::UFFDIO_REGISTER, [pages.start as u64, pages.len() as u64, MODE, 0])
+    }
+
+    /// Whether a userfaultfd watches all these pages, and no file is behind them. Written pages of
+    /// a private mapping look anonymous, yet truncating its file takes them away.
+    ///
+    /// It is `None` while a change is under way. `munmap` frees its addresses before it raises its
+    /// event, so another thread can map and send from them first. Only the kernel knows of that gap.
     ///
     /// The request maps absent pages from a file, so here it does nothing. It is invalid for
-    /// anonymous memory alone, and takes one mapping at a time.
-    fn has_no_file(&self, pages: Range<usize>) -> bool {
+    /// anonymous memory alone, and takes one watched mapping at a time.
+    fn is_watched(&self, pages: Range<usize>) -> Option<bool> {
         match self.control(ioctl::UFFDIO_CONTINUE, [pages.start as u64, pages.len() as u64, 0, 0]) {
+            Err(Errno::EAGAIN) => None,
             Err(Errno::ENOENT) if pages.len() > self.page => {
                 let middle = pages.start + pages.len() / self.page / 2 * self.page;
-                self.has_no_file(pages.start..middle) && self.has_no_file(middle..pages.end)
+                Some(self.is_watched(pages.start..middle)? && self.is_watched(middle..pages.end)?)
             }
-            outcome => outcome == Err(Errno::EINVAL),
+            outcome => Some(outcome == Err(Errno::EINVAL)),
+        }
+    }
+
+    /// Starts to watch the mappings of `pages`, and those that could join them.
+    fn watch_around(&self, pages: &Range<usize>) -> Option<()> {
+        if address_space::userfaultfds().ok()? > 1 {
+            // A mapping can have one only, and the program's must not be refused.
+            return None;
+        }
+        let mut done = 0..0;
+        for _ in 0..PASSES {
+            let mappings = Anonymous::read().ok()?;
+            let run = mappings.run_around(pages)?;
+            let whole = run[0].start..run[run.len() - 1].end;
+            if done.start <= whole.start && whole.end <= done.end {
+                break;
+            }
+            if self.register(&whole).is_err() {
+                // The kernel refuses some kinds of mapping, which merge with no other either.
+                for mapping in run {
+                    let is_needed = mapping.start < pages.end && pages.start < mapping.end;
+                    self.register(mapping).ok().or((!is_needed).then_some(()))?;
+                }
+            }
+            done = whole;
+        }
+        Some(())
+    }
+
+    /// Gives every mapping up.
+    fn unwatch_all(&self) {
+        for _ in 0..PASSES {
+            let Ok(Anonymous(mut mappings)) = Anonymous::read() else { return };
+            // Registering again changes nothing, and fails if the watch is another's.
+            mappings.retain(|mapping| {
+                self.is_watched(mapping.start..mapping.start + self.page) != Some(false)
+                    && self.register(mapping).is_ok()
+            });
+            if mappings.is_empty() {
+                return;
+            }
+            for mapping in mappings {
+                let range = [mapping.start as u64, mapping.len() as u64, 0, 0];
+                // It fails if the pages are gone, and then nothing is left to do.
+                let _ = self.control(ioctl::UFFDIO_UNREGISTER, range);
+            }
         }
     }
 
@@ -151,27 +232,28 @@ impl Changes {
     /// `None` where userfaultfd is missing or forbidden.
     pub fn subscribe() -> Option<Self> {
         let monitor = Monitor::get()?;
+        hold(&monitor.users).caches += 1;
+        let mut changes = Self { monitor, taken: 0 };
         // A change from before now would otherwise cost the first registration at its address.
-        Self { monitor, taken: 0 }.settle();
-        Some(Self { monitor, taken: monitor.published.load(SeqCst) })
+        changes.settle(Span::new((&raw const *monitor).cast(), 1));
+        changes.taken = monitor.published.load(SeqCst);
+        Some(changes)
     }
 
-    /// Waits until every change that has begun can be taken, and says whether that came about.
-    ///
-    /// `munmap` frees its addresses before it raises its event, so another thread can map and send
-    /// from them first. Only the kernel knows of that gap: during it, it answers `EAGAIN` to a
-    /// request that it would otherwise call invalid.
-    pub fn settle(&self) -> bool {
+    /// Waits until every change that has begun can be taken, or briefly and returns `None`. Says
+    /// whether `span` is watched: `shmat` can replace a mapping with no event.
+    pub fn settle(&self, span: Span) -> Option<bool> {
         let mut started = None;
-        while self.monitor.control(ioctl::UFFDIO_ZEROPAGE, [0; 4]) == Err(Errno::EAGAIN)
-            || self.monitor.busy.load(SeqCst)
-        {
-            if started.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
-                return false;
+        loop {
+            let watched = self.monitor.is_watched(self.monitor.pages(span));
+            if watched.is_some() && !self.monitor.busy.load(SeqCst) && !hooks::is_stalled() {
+                return watched;
+            }
+            if started.get_or_insert_with(Instant::now).elapsed() > PATIENCE && !hooks::insists() {
+                return None;
             }
             thread::yield_now();
         }
-        true
     }
 
     /// The next range that has changed. A reader that fell too far behind gets all memory.
@@ -191,19 +273,38 @@ impl Changes {
     }
 
     pub fn watch(&self, span: Span) -> Option<Watch> {
-        let monitor = self.monitor;
-        let pages =
-            span.start / monitor.page * monitor.page..span.end().next_multiple_of(monitor.page);
-        let mut watched = hold(&monitor.watched);
-        monitor
-            .control(ioctl::UFFDIO_REGISTER, [pages.start as u64, pages.len() as u64, MODE, 0])
-            .ok()?;
-        watched.push(pages.clone());
+        let (monitor, pages) = (self.monitor, self.monitor.pages(span));
+        if self.settle(span)? {
+            // This splits nothing if the watch is ours, and fails if it is another's.
+            monitor.register(&pages).ok()?;
+        } else {
+            // Another endpoint's survey is no reason to hold this one up.
+            let (mut users, started) = (monitor.users.try_lock().ok()?, Instant::now());
+            if started < users.next_survey && !hooks::insists() {
+                return None;
+            }
+            let watched = monitor.watch_around(&pages);
+            let earliest = a_second_before(started);
+            users.next_survey = users.next_survey.max(earliest) + started.elapsed() * SURVEY_SHARE;
+            watched?;
+        }
         Some(Watch { monitor, pages })
     }
 }
 
-/// Keeps some pages watched.
+impl Drop for Changes {
+    fn drop(&mut self) {
+        if !self.monitor.origin.is_inherited() {
+            let mut users = hold(&self.monitor.users);
+            users.caches -= 1;
+            if users.caches == 0 {
+                self.monitor.unwatch_all();
+            }
+        }
+    }
+}
+
+/// Pages that are watched.
 pub(super) struct Watch {
     monitor: &'static Monitor,
     pages: Range<usize>,
@@ -216,46 +317,39 @@ impl Watch {
         const FILE_OR_SHARED: u64 = 1 << 61;
         let page = self.monitor.page;
         let mut entries = [[0; 8]; 512];
-        self.monitor.has_no_file(self.pages.clone())
-            && (self.pages.start / page..self.pages.end / page).step_by(entries.len()).all(
-                |first| {
-                    let entries = &mut entries[..(self.pages.end / page - first).min(512)];
-                    self.monitor
-                        .pagemap
-                        .read_exact_at(entries.as_flattened_mut(), first as u64 * 8)
-                        .is_ok()
-                        && entries
-                            .iter()
-                            .all(|&entry| u64::from_ne_bytes(entry) & FILE_OR_SHARED == 0)
-                },
-            )
+        (self.pages.start / page..self.pages.end / page).step_by(entries.len()).all(|first| {
+            let entries = &mut entries[..(self.pages.end / page - first).min(512)];
+            self.monitor.pagemap.read_exact_at(entries.as_flattened_mut(), first as u64 * 8).is_ok()
+                && entries.iter().all(|&entry| u64::from_ne_bytes(entry) & FILE_OR_SHARED == 0)
+        })
     }
 }
 
-impl Drop for Watch {
-    /// Stops watching the pages that no other watch covers, so that the kernel can merge their
-    /// mapping with its neighbours again.
-    fn drop(&mut self) {
-        let mut watched = hold(&self.monitor.watched);
-        if let Some(own) = watched.iter().position(|pages| *pages == self.pages) {
-            watched.swap_remove(own);
-        }
-        let Range { mut start, end } = self.pages;
-        let mut others: Vec<Range<usize>> = watched
-            .iter()
-            .filter(|other| other.start < end && start < other.end)
-            .cloned()
-            .collect();
-        others.sort_unstable_by_key(|other| other.start);
-        for other in others.into_iter().chain(std::iter::once(end..end)) {
-            if start < other.start {
-                // It fails if the pages are gone, and then nothing is left to do.
-                let _ = self.monitor.control(
-                    ioctl::UFFDIO_UNREGISTER,
-                    [start as u64, (other.start - start) as u64, 0, 0],
-                );
-            }
-            start = start.max(other.end);
-        }
+/// Ways to take the scheduler out of a test. Other builds never set them.
+pub(crate) mod hooks {
+    use std::sync::atomic::AtomicBool;
+    use std::sync::atomic::Ordering::Relaxed;
+
+    static INSISTS: AtomicBool = AtomicBool::new(false);
+    static STALLED: AtomicBool = AtomicBool::new(false);
+
+    /// Has the registration cache take whatever time it needs, so that its counters are exact.
+    #[cfg(feature = "__testing")]
+    pub fn insist_on_caching(insists: bool) {
+        INSISTS.store(insists, Relaxed);
+    }
+
+    /// Acts as if the thread that reads the changes of mappings got no processor.
+    #[cfg(feature = "__testing")]
+    pub fn stall_mapping_monitor(stalled: bool) {
+        STALLED.store(stalled, Relaxed);
+    }
+
+    pub(super) fn insists() -> bool {
+        cfg!(feature = "__testing") && INSISTS.load(Relaxed)
+    }
+
+    pub(super) fn is_stalled() -> bool {
+        cfg!(feature = "__testing") && STALLED.load(Relaxed)
     }
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod adapter;
 
+mod address_space;
 mod bounce;
 mod cache;
 mod canary;
@@ -34,6 +35,8 @@ pub(super) use self::bounce::Bounce;
 use self::connections::Pending;
 use self::events::Events;
 use self::link::Link;
+#[cfg(feature = "__testing")]
+pub(crate) use self::mappings::hooks;
 use self::one_sided::Shared;
 use self::rail::Rail;
 use self::zero_copy::Exposed;

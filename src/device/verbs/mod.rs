@@ -186,6 +186,11 @@ impl Adapter for Verbs {
         self.nics[nic].is_softroce()
     }
 
+    fn hides_pinned_pages(&self) -> bool {
+        // SAFETY: the call takes no argument.
+        unsafe { sys::ibv_is_fork_initialized() == sys::IBV_FORK_ENABLED }
+    }
+
     fn place(&self, nic: NicId, mapping: Span) {
         if let Some(node) = numa::node_of(&self.nics[nic].name)
             && let Err(errno) = numa::prefer(node, mapping)
