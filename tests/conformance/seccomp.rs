@@ -1,8 +1,8 @@
-//! Forbidding and counting this process's own system calls.
+//! Forbidding, counting and holding up this process's own system calls.
 
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
-use std::sync::OnceLock;
+use std::sync::{OnceLock, mpsc};
 use std::thread;
 
 use nix::libc::{self, c_long, c_ulong, sock_filter};
@@ -70,7 +70,7 @@ pub fn count_calls(work: impl FnOnce() + Send) -> BTreeMap<c_long, u64> {
             assert!(!worker.is_finished());
             thread::yield_now();
         }
-        let calls: Vec<_> = std::iter::from_fn(|| next_call(listener.get()?)).collect();
+        let calls: Vec<_> = std::iter::from_fn(|| next_call(listener.get()?, || ())).collect();
         let mut counts = BTreeMap::new();
         for &call in calls.split(|&call| call == libc::SYS_getppid).nth(1).unwrap() {
             *counts.entry(call).or_default() += 1;
@@ -79,13 +79,44 @@ pub fn count_calls(work: impl FnOnce() + Send) -> BTreeMap<c_long, u64> {
     })
 }
 
-/// Lets the watched thread's next call through. Returns `None` after its last.
-fn next_call(listener: &OwnedFd) -> Option<c_long> {
+/// Runs `work` in a thread, and holds its first `call` at the kernel's door while `meanwhile` runs.
+/// It panics if there is no such call.
+pub fn interrupt<T: Send>(
+    call: c_long,
+    work: impl FnOnce() -> T + Send,
+    meanwhile: impl FnOnce(),
+) -> T {
+    let (tell, told) = mpsc::channel();
+    thread::scope(|scope| {
+        let worker = scope.spawn(move || {
+            let mut steps = [
+                step(LOAD, 0, 0),
+                step(EQUAL, call as u32, 1),
+                step(libc::BPF_RET, libc::SECCOMP_RET_USER_NOTIF, 0),
+                step(EQUAL, libc::SYS_exit as u32, 1),
+                step(libc::BPF_RET, libc::SECCOMP_RET_USER_NOTIF, 0),
+                step(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
+            ];
+            let fd = install(&mut steps, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER);
+            // SAFETY: the descriptor is new and ours.
+            tell.send(unsafe { OwnedFd::from_raw_fd(fd as i32) }).unwrap();
+            work()
+        });
+        let listener = told.recv().unwrap();
+        assert_eq!(next_call(&listener, meanwhile), Some(call), "the call was never made");
+        while next_call(&listener, || ()).is_some() {}
+        worker.join().unwrap()
+    })
+}
+
+/// Lets the watched thread's next call through, once `first` has run. Returns `None` after its last.
+fn next_call(listener: &OwnedFd, first: impl FnOnce()) -> Option<c_long> {
     poll(&mut [PollFd::new(listener.as_fd(), PollFlags::POLLIN)], None::<u16>).unwrap();
     // SAFETY: both structures are plain numbers, and each request takes the one that it is given.
     unsafe {
         let mut call: libc::seccomp_notif = std::mem::zeroed();
         assert_eq!(libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call), 0);
+        first();
         let flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
         let answer = libc::seccomp_notif_resp { id: call.id, val: 0, error: 0, flags };
         assert_eq!(libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &answer), 0);

@@ -21,7 +21,8 @@ pub const CASES: &[Case] = &[
     case!(the_double_copy_is_pipelined).local(),
     case!(memory_is_not_read_once_its_link_has_closed).local(),
     case!(a_link_that_closes_under_a_read_yields_no_wrong_bytes).local(),
-    case!(a_sender_killed_under_a_read_yields_no_wrong_bytes).local().large(),
+    case!(a_sender_killed_under_a_read_yields_no_wrong_bytes).local(),
+    case!(a_sender_killed_between_pieces_yields_no_wrong_bytes).local().large(),
 ];
 
 const LEN: usize = 3 * MIB + 5;
@@ -170,52 +171,59 @@ fn memory_is_not_read_once_its_link_has_closed(w: &World) {
     std::hint::black_box(reused);
 }
 
-/// Receives message 1 again and again, until its sender has gone.
-fn receive_until_lost(at: &Endpoint, from: Peer, len: usize) {
-    let (address, expected) = (at.peer_address(from).unwrap(), pattern(1, len));
-    loop {
-        let (result, bytes) = at.irecv(Filter::new(1).source(from), vec![0; len]).wait();
-        if result.is_err() {
-            return assert_eq!(cause(result, &address), PeerError::Disconnected);
-        }
-        assert_same(&bytes, &expected);
-    }
+/// A message that is read in one call, even beside small ones.
+const ONE_READ: usize = 64 * KIB;
+
+/// Receives a message that is announced already. `meanwhile` runs once its read has passed every
+/// check, and before the kernel copies a byte. The receive must fail, and its buffer is returned.
+fn receive_across(at: &Endpoint, from: Peer, meanwhile: impl FnOnce()) -> Vec<u8> {
+    let address = at.peer_address(from).unwrap();
+    let receive = || at.irecv(Filter::new(1).source(from), vec![0; ONE_READ]).wait();
+    let (result, bytes) = seccomp::interrupt(libc::SYS_process_vm_readv, receive, meanwhile);
+    assert_eq!(cause(result, &address), PeerError::Disconnected);
+    bytes
 }
 
 fn a_link_that_closes_under_a_read_yields_no_wrong_bytes(w: &World) {
-    for round in 0..40 {
-        let (a, b) = w.pair(Endpoint::builder());
-        w.transfer(&a, &b, 0);
-        let sends = [(); 4].map(|()| a.isend(a.peer(&b), 1, pattern(1, MIB)));
-        w.until(|| b.counters().unexpected_messages == 4);
-        let (from, b) = (b.peer(&a), &*b);
-        thread::scope(|scope| {
-            scope.spawn(|| receive_until_lost(b, from, MIB));
-            w.pass(Duration::from_micros(50 * round));
-            testing::crash(a.detach());
-            let mut reused = sends.map(|send| send.wait().1);
-            reused.iter_mut().for_each(|bytes| bytes.fill(0xee));
-            std::hint::black_box(reused);
-        });
+    let (a, b) = w.connected(Endpoint::builder());
+    let (from, send) = (b.peer(&a), a.isend(a.peer(&b), 1, pattern(1, ONE_READ)));
+    w.until(|| b.counters().unexpected_messages == 1);
+    let mut reused = Vec::new();
+    let bytes = receive_across(&b, from, || {
+        testing::crash(a.detach());
+        reused = send.wait().1;
+        reused.fill(0xee);
+    });
+    assert!(bytes == reused, "the read did not meet the reused buffer");
+}
+
+/// An endpoint, and a process that has announced a message of `len` bytes to it.
+fn doomed_sender(w: &World, len: usize) -> Option<(Node, Other, Peer)> {
+    if other::role().is_some() {
+        let (b, first) = other::join(w, Endpoint::builder());
+        b.send(first, 1, &pattern(1, len)).unwrap();
+        return None;
     }
+    let (a, other) = (w.open(Endpoint::builder()), Other::start(w, "send"));
+    let peer = other.meet(&a);
+    a.probe(Filter::new(1).source(peer), None).unwrap();
+    Some((a, other, peer))
 }
 
 fn a_sender_killed_under_a_read_yields_no_wrong_bytes(w: &World) {
-    if other::role().is_some() {
-        let (bytes, (b, first)) = (pattern(1, LEN), other::join(w, Endpoint::builder()));
-        loop {
-            b.send(first, 1, &bytes).unwrap();
-        }
-    }
-    let a = w.open(Endpoint::builder());
-    for round in 0..10 {
-        let other = Other::start(w, "send");
-        let (peer, a) = (other.meet(&a), &*a);
-        a.probe(Filter::new(1).source(peer), None).unwrap();
-        thread::scope(|scope| {
-            scope.spawn(|| receive_until_lost(a, peer, LEN));
-            w.pass(Duration::from_micros(700 * round));
-            other.kill();
-        });
-    }
+    let Some((a, other, peer)) = doomed_sender(w, ONE_READ) else { return };
+    let bytes = receive_across(&a, peer, || drop(other));
+    assert!(bytes == [0; ONE_READ], "the sender outlived the read");
+}
+
+fn a_sender_killed_between_pieces_yields_no_wrong_bytes(w: &World) {
+    const LEN: usize = 32 * MIB;
+    let Some((a, other, peer)) = doomed_sender(w, LEN) else { return };
+    let (address, paused) = (a.peer_address(peer).unwrap(), testing::pause_service(&a));
+    let receive = a.irecv(1, vec![0; LEN]);
+    w.until(|| reads(&a) + a.counters().bytes_copied > 0);
+    drop(other);
+    assert!(!receive.is_done(), "the message was whole before its sender died");
+    drop(paused);
+    assert_eq!(cause(w.wait(receive).0, &address), PeerError::Disconnected);
 }
