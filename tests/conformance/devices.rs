@@ -12,6 +12,7 @@ pub const CASES: &[Case] = &[
     case!(a_failed_queue_pair_costs_only_its_connection).real().hardware(),
     case!(an_overrun_completion_queue_is_named).real().in_guest(),
     case!(a_port_that_is_down_holds_work_until_it_is_up).real().hardware(),
+    case!(an_atomic_on_our_own_region_is_answered_at_once_while_its_link_is_down).real().in_guest(),
 ];
 
 // From `enum ibv_event_type`.
@@ -140,4 +141,26 @@ fn a_port_that_is_down_holds_work_until_it_is_up(w: &World) {
     (0..sends.len()).for_each(|id| _ = w.expect(b.irecv(1, vec![0; 8]), id as u64, 8));
     w.expect(b.irecv(2, vec![0; 100 * KIB]), 2, 100 * KIB);
     w.finish(sends.into_iter().chain([large]));
+}
+
+/// The endpoint is locked while it waits, so the adapter must end that wait, and not a timeout.
+fn an_atomic_on_our_own_region_is_answered_at_once_while_its_link_is_down(w: &World) {
+    if !w.is_child() {
+        let _second_device = guest::second_device();
+        w.run_in_child(&[]);
+        return;
+    }
+    let a = w.adopt(Endpoint::builder().device("rxe1").open().unwrap());
+    let word = word(&a);
+    let add = || a.atomic(a.this(), word.key().at(0), Atomic::FetchAdd(1));
+    assert_eq!(add(), Ok(0));
+    guest::run("ip link set second0 down");
+    for _ in 0..2 {
+        let end = add();
+        let Err(Error::Device(DeviceError::System { errno, .. })) = end else { panic!("{end:?}") };
+        assert_ne!(errno, nix::libc::ETIMEDOUT);
+    }
+    guest::run("ip link set second0 up");
+    w.until(|| add().is_ok());
+    assert_eq!(value(&word), 2);
 }

@@ -1,13 +1,18 @@
 //! A queue pair that is its own peer, for rare work whose result is needed at once.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 
 use super::adapter::{Adapter, CqId, NicId, QueueSizes, Verb, Work};
 use crate::device::LinkId;
 
-const PATIENCE: Duration = Duration::from_secs(5);
+/// The work takes microseconds, and the endpoint is locked meanwhile. So a wait yields for this
+/// long, and then naps, which leaves the processor to a software adapter.
+const YIELDING: Duration = Duration::from_micros(200);
+const NAP: Duration = Duration::from_micros(100);
+/// The end comes by count and not by the clock, since this process may be the one that was stopped.
+const NAPS: u32 = 3000;
 
 pub(super) struct Loopback {
     link: LinkId,
@@ -38,14 +43,17 @@ impl Loopback {
     }
 
     fn wait(&self, adapter: &mut impl Adapter) -> Result<(), Errno> {
-        let deadline = adapter.now() + PATIENCE;
-        let mut completions = Vec::new();
+        let (started, mut naps, mut completions) = (Instant::now(), 0, Vec::new());
         loop {
             adapter.poll(self.cq, &mut completions);
             match completions.first() {
                 Some(completion) => return completion.outcome.map(drop).map_err(|_| Errno::EIO),
-                None if adapter.now() > deadline => return Err(Errno::ETIMEDOUT),
-                None => std::thread::yield_now(),
+                None if naps == NAPS => return Err(Errno::ETIMEDOUT),
+                None if started.elapsed() < YIELDING => std::thread::yield_now(),
+                None => {
+                    std::thread::sleep(NAP);
+                    naps += 1;
+                }
             }
         }
     }
