@@ -1,11 +1,11 @@
 //! Buffers that are registered once, ahead of the transfers that use them.
 
 use std::ops::{Deref, DerefMut};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use memmap2::{Advice, MmapMut, MmapRaw};
 
-use super::Endpoint;
+use super::{Endpoint, Shared};
 use crate::device::Device;
 use crate::error::{DeviceError, Error, Result};
 use crate::sync::hold;
@@ -26,6 +26,20 @@ struct Slots {
     size: usize,
     /// The offsets of the buffers that nobody has.
     free: Mutex<Vec<usize>>,
+    /// It is dropped after `memory`, so that the service finds the device to be its last holder.
+    _unpinning: Unpinning,
+}
+
+/// Wakes the service when dropped, since that has no tick while there is no connection.
+#[derive(Debug)]
+struct Unpinning(Weak<Shared>);
+
+impl Drop for Unpinning {
+    fn drop(&mut self) {
+        if let Some(shared) = self.0.upgrade().filter(|shared| !shared.origin.is_inherited()) {
+            shared.runner.kick();
+        }
+    }
 }
 
 impl Endpoint {
@@ -49,7 +63,8 @@ impl Endpoint {
         let memory = Arc::new(MmapRaw::from(memory));
         self.shared.lock().core.device.keep_registered(memory.clone())?;
         let free = Mutex::new((0..len).step_by(pitch).rev().collect());
-        Ok(Pool(Arc::new(Slots { memory, size, free })))
+        let _unpinning = Unpinning(Arc::downgrade(&self.shared));
+        Ok(Pool(Arc::new(Slots { memory, size, free, _unpinning })))
     }
 }
 

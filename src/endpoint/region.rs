@@ -38,8 +38,7 @@ impl Endpoint {
         let mapping = MmapRaw::from(
             MmapMut::map_anon(len).map_err(|error| DeviceError::io("map a region", &error))?,
         );
-        // A page that is pinned only for reading would be the kernel's shared page of zeros, and
-        // our own first write would leave the adapter looking at that.
+        // No page is first touched under the lock, by the adapter's driver or by a local peer's put.
         // SAFETY: the mapping is new and `len` bytes long.
         unsafe { mapping.as_mut_ptr().write_bytes(0, len) };
         // SAFETY: the region keeps the mapping, and lends no reference into it.
@@ -50,7 +49,7 @@ impl Endpoint {
     /// Opens memory that the caller owns, like [`Endpoint::expose`].
     ///
     /// With [`Permission::ReadOnly`] the memory may itself be read-only, and [`Region::write`]
-    /// fails. Peers may not see later changes to a page that had never been written.
+    /// fails. Peers see the caller's later changes, to pages that had never been written too.
     ///
     /// # Safety
     /// The memory stays mapped for as long as the region exists, or until the endpoint has closed

@@ -37,6 +37,7 @@ pub const CASES: &[Case] = &[
     cached(case!(pages_of_a_file_are_never_cached)),
     cached(case!(a_buffer_across_mappings_is_cached_unless_one_has_a_file)),
     cached(case!(freed_memory_is_unpinned_with_no_call)),
+    cached(case!(nothing_stays_pinned_for_transfers_once_the_last_peer_has_gone)),
     cached(case!(buffers_used_once_keep_the_cache_within_its_budgets)),
     cached(case!(a_cached_mapping_grows_moves_and_shrinks_whole)),
     cached(case!(a_mapping_cut_by_mprotect_or_madvise_joins_again)),
@@ -155,7 +156,7 @@ fn a_reused_vec_is_registered_once(w: &World) {
         let send = a.isend(peer, 1, buffer);
         w.expect(b.irecv(1, vec![0; MIB]), id, MIB);
         buffer = w.wait(send).1;
-        a.put(peer, key.at(0), &buffer[..LEN]).unwrap();
+        a.put(peer, key.at(0), &buffer[..LEN]).and_then(|()| a.flush(peer)).unwrap();
         a.get(peer, key.at(0), &mut buffer[LEN..2 * LEN]).unwrap();
         check(id, &buffer[LEN..2 * LEN]);
     }
@@ -292,6 +293,14 @@ fn freed_memory_is_unpinned_with_no_call(w: &World) {
         assert!(Instant::now() < deadline);
         w.pass(ms(20));
     }
+}
+
+fn nothing_stays_pinned_for_transfers_once_the_last_peer_has_gone(w: &World) {
+    let (rig, pages) = (Rig::new(w), Pages::new(LEN));
+    rig.send(&pages, 1);
+    let Rig { a, b, .. } = rig;
+    drop(b);
+    w.until(|| a.counters().cache_entries == 0);
 }
 
 fn buffers_used_once_keep_the_cache_within_its_budgets(w: &World) {

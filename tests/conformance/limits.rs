@@ -1,6 +1,7 @@
 //! Locked memory: a low limit slows a message down, and one that is too low is named.
 
 use crate::child::limited;
+use crate::pages::Pages;
 use crate::prelude::*;
 
 pub const CASES: &[Case] = &[
@@ -12,6 +13,9 @@ pub const CASES: &[Case] = &[
     case!(a_forbidden_device_fails_only_the_peers_that_need_verbs).in_guest().real(),
     case!(memory_above_the_limit_fails_only_the_accesses_that_need_verbs).hardware().real(),
     case!(a_pool_that_a_later_adapter_cannot_pin_costs_no_connection).simulated(),
+    case!(a_dropped_pool_is_unpinned_with_no_connection_and_no_call).hardware().seeds(1),
+    case!(a_region_has_the_room_of_a_pool_that_was_just_dropped).hardware().seeds(1),
+    case!(peers_see_the_first_write_to_a_page_that_they_may_only_read).seeds(1),
     case!(messages_are_copied_when_nothing_more_can_be_pinned).simulated(),
     case!(pinned_memory_stays_within_max_pinned).hardware(),
 ];
@@ -123,6 +127,37 @@ fn a_pool_that_a_later_adapter_cannot_pin_costs_no_connection(w: &World) {
     w.sim().limit_locked_memory(host, 8 * MIB);
     let a = w.adopt(w.sim().open_on(host, Endpoint::builder()).unwrap());
     send_from_pool(w, &a.pool(90, 100 * KIB).unwrap(), &a, &w.open(Endpoint::builder()));
+}
+
+fn a_dropped_pool_is_unpinned_with_no_connection_and_no_call(w: &World) {
+    let a = w.open(Endpoint::builder());
+    let (before, pool) = (a.counters().pinned_bytes, a.pool(1, MIB).unwrap());
+    // The service has had its first turn.
+    w.pass(ms(50));
+    drop(pool);
+    let deadline = w.now() + ms(45_000);
+    while a.counters().pinned_bytes > before {
+        assert!(w.now() < deadline, "the pool stays pinned");
+        w.pass(ms(5));
+    }
+}
+
+fn a_region_has_the_room_of_a_pool_that_was_just_dropped(w: &World) {
+    let Some(open) = limited(w, 8 * MIB) else { return };
+    let a = open().unwrap();
+    let _paused = testing::pause_service(&a);
+    drop(a.pool(5, MIB).unwrap());
+    a.expose(5 * MIB, Permission::ReadWrite).unwrap();
+}
+
+/// A driver that pinned the kernel's shared page of zeros would go on showing that.
+fn peers_see_the_first_write_to_a_page_that_they_may_only_read(w: &World) {
+    let ((a, b), pages) = (w.pair(Endpoint::builder()), Pages::new(32 * KIB));
+    assert_same(&pages.to_vec(), &[0; 32 * KIB]);
+    // SAFETY: the pages outlive the region.
+    let region = unsafe { b.expose_raw(pages.iov(0, pages.1)[0], Permission::ReadOnly) }.unwrap();
+    pages.write(&pattern(1, pages.1));
+    w.expect(a.iget(a.peer(&b), region.key().at(0), vec![0; pages.1]), 1, pages.1);
 }
 
 fn messages_are_copied_when_nothing_more_can_be_pinned(w: &World) {

@@ -190,9 +190,9 @@ pub(crate) trait Adapter {
     fn repeats_binds(&self, _: NicId) -> bool {
         false
     }
-    /// Whether registering marks pages `MADV_DONTFORK`, as libibverbs does on old kernels.
-    fn hides_pinned_pages(&self) -> bool {
-        false
+    /// Whether registering marks pages `MADV_DONTFORK`, or `None` if that cannot be tried now.
+    fn hides_pinned_pages(&mut self, _: NicId) -> Option<bool> {
+        Some(false)
     }
     /// Has an untouched mapping of ours take its pages from the memory nearest to the adapter.
     fn place(&self, _: NicId, _mapping: Span) {}

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use slotmap::{SlotMap, new_key_type};
 
-use super::adapter::{Adapter, Region};
+use super::adapter::{Adapter, NicId, Region};
 use super::mappings::{Changes, Watch};
 use crate::counters::Counters;
 use crate::memory::Span;
@@ -87,13 +87,13 @@ impl Cache {
 
     /// Makes room for `span` and starts to watch it. That comes before it is pinned, so that no
     /// change can fall between the two.
-    pub fn prepare(&mut self, adapter: &mut impl Adapter, span: Span) -> Option<Watch> {
+    pub fn prepare(&mut self, adapter: &mut impl Adapter, nic: NicId, span: Span) -> Option<Watch> {
         if self.max_entries == 0 || span.len > self.max_bytes {
             return None;
         }
         if self.changes.is_none() {
             // A child would lack a cached buffer's pages, and `mremap` would find its mapping split.
-            self.changes = (!adapter.hides_pinned_pages()).then(Changes::subscribe).flatten();
+            self.changes = (!adapter.hides_pinned_pages(nic)?).then(Changes::subscribe).flatten();
             if self.changes.is_none() {
                 self.max_entries = 0;
             }

@@ -19,6 +19,7 @@ pub(super) struct Shared {
 
 impl<A: Adapter> Rdma<A> {
     pub(super) fn start_sharing(&mut self, memory: &SharedMemory) -> Result<Share, DeviceError> {
+        self.drop_unused_pools();
         let nics = self.adapter.nics();
         nics.iter().try_for_each(|&nic| self.open_rail(nic))?;
         // One adapter's atomics are not atomic against another's.

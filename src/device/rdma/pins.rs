@@ -182,7 +182,7 @@ impl Pins {
                 return Err(Errno::ENOMEM);
             }
         }
-        let watch = if reusable { self.cache.prepare(adapter, span) } else { None };
+        let watch = if reusable { self.cache.prepare(adapter, self.nic, span) } else { None };
         // SAFETY: the caller keeps `span` valid until `release`, which ends any remote access.
         let region = unsafe {
             self.register(adapter, span, if reusable { self.local_access } else { access })
@@ -214,8 +214,12 @@ impl Pins {
         self.cache.drop_stale(adapter);
     }
 
-    pub fn destroy(mut self, adapter: &mut impl Adapter) {
+    pub fn empty_cache(&mut self, adapter: &mut impl Adapter) {
         self.cache.evict(adapter, usize::MAX);
+    }
+
+    pub fn destroy(mut self, adapter: &mut impl Adapter) {
+        self.empty_cache(adapter);
         self.pools.values().for_each(|(_, region)| adapter.deregister(region.id));
     }
 }

@@ -17,6 +17,7 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::time::Instant;
 
+use memmap2::{MmapMut, RemapOptions};
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
@@ -186,9 +187,19 @@ impl Adapter for Verbs {
         self.nics[nic].is_softroce()
     }
 
-    fn hides_pinned_pages(&self) -> bool {
-        // SAFETY: the call takes no argument.
-        unsafe { sys::ibv_is_fork_initialized() == sys::IBV_FORK_ENABLED }
+    /// libibverbs does so after anyone's `ibv_fork_init`, even where it answers that it need not.
+    /// The mark splits a mapping, which then cannot grow.
+    fn hides_pinned_pages(&mut self, nic: NicId) -> Option<bool> {
+        // At least two pages, whatever their size.
+        const LEN: usize = 128 << 10;
+        let mut memory = MmapMut::map_anon(LEN).ok()?;
+        // SAFETY: no remote access is granted, and no work ever names the region.
+        let region = unsafe { self.register(nic, Span::new(memory.as_ptr(), 1), Access::Local) };
+        let region = region.ok()?;
+        // SAFETY: the mapping has no file, and nothing points into it.
+        let grown = unsafe { memory.remap(2 * LEN, RemapOptions::new().may_move(true)) };
+        self.deregister(region.id);
+        Some(grown.is_err())
     }
 
     fn place(&self, nic: NicId, mapping: Span) {
