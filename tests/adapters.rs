@@ -76,9 +76,10 @@ const TRAFFIC: [(&str, Traffic); 6] = [
     }),
 ];
 
-/// Windows that never grow never shrink either, so an idle connection sends nothing.
+/// Windows that never grow never shrink either, so with no probes an idle connection sends nothing.
 fn builder() -> Builder {
-    Endpoint::builder().transport(Transport::Verbs).progress_thread(true).max_credits(4)
+    let builder = Endpoint::builder().transport(Transport::Verbs).progress_thread(true);
+    builder.max_credits(4).peer_timeout(Duration::ZERO)
 }
 
 /// `peers[n]` can be reached only through `devices[n]`. `watch` runs some traffic to that peer.

@@ -149,7 +149,7 @@ fn a_version_mismatch_names_both_versions(w: &World) {
 }
 
 fn a_reused_port_is_not_mistaken_for_the_peer(w: &World) {
-    let (a, b) = w.pair(Endpoint::builder().connect_timeout(w.scale(ms(500), ms(2000))));
+    let (a, b) = w.pair(Endpoint::builder());
     let stale = Address::new(Name::new(5, 5), b.address().sockets()[0]);
     let result = a.send(a.add_peer(&stale).unwrap(), 1, &[1]);
     assert_eq!(cause(result, &stale), PeerError::WrongPeer);

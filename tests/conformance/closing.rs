@@ -197,17 +197,25 @@ fn two_groups_join_talk_and_part(w: &World) {
 
 /// Runs `round` a few times to warm up, then `rounds` times, which must cost nothing.
 fn assert_flat(w: &World, rounds: u32, observer: &Node, mut round: impl FnMut()) {
-    let mut measure = |rounds| {
-        (0..rounds).for_each(|_| round());
-        w.idle(ms(300));
+    let held = || {
         // Simulated endpoints own no descriptors, and other tests run beside them.
         let descriptors = w.scale(0, std::fs::read_dir("/proc/self/fd").unwrap().count());
         let device = w.simulation().map(|sim| sim.resources(sim.host_of(observer)));
-        (heap::live_bytes(), (descriptors, device, observer.counters().pinned_bytes))
+        (descriptors, observer.counters().pinned_bytes, device)
     };
-    let (before, after) = (measure(rounds / 10), measure(rounds));
-    assert_eq!(before.1, after.1);
-    let grown = after.0 - before.0;
+    let mut run = |rounds| {
+        (0..rounds).for_each(|_| round());
+        w.idle(ms(300));
+    };
+    run(rounds / 10);
+    let (heap_before, before) = (heap::live_bytes(), held());
+    run(rounds);
+    match w.simulation() {
+        Some(_) => assert_eq!(before, held()),
+        // A busy machine may be late in freeing the last connection, at either look.
+        None => w.until(|| matches!(held(), now if now.0 <= before.0 && now.1 <= before.1)),
+    }
+    let grown = heap::live_bytes() - heap_before;
     assert!(
         grown < 4096.max(4 * rounds as isize),
         "the heap grew by {grown} bytes in {rounds} rounds"
@@ -226,7 +234,8 @@ fn connecting_and_parting_leaves_memory_and_descriptors_flat(w: &World) {
 }
 
 fn opening_and_closing_leaves_memory_and_descriptors_flat(w: &World) {
-    let server = w.open(patient().progress_thread(true));
+    // What the cache keeps pinned depends on where the allocator puts each buffer.
+    let server = w.open(patient().progress_thread(true).cache_entries(0));
     let socket = server.address().sockets()[0];
     assert_flat(w, w.scale(300, 30), &server, || {
         let client = w.try_open_beside(socket, patient()).unwrap();

@@ -83,7 +83,7 @@ fn a_one_way_stream_gets_its_credits_back(w: &World) {
 fn a_quiet_connection_sends_nothing(w: &World) {
     let (a, b) = w.connected(Endpoint::builder().max_credits(4));
     w.burst(&a, &b, 9, 4096);
-    w.idle(ms(300));
+    w.settle(&a, &b, ms(300));
     let frames = || [&a, &b].map(|node| node.counters().frames_sent);
     let before = frames();
     w.idle(ms(300));
@@ -115,7 +115,7 @@ fn a_window_grows_under_load_and_shrinks_when_quiet(w: &World) {
         let quiet_since = w.now();
         while b.counters().receive_buffers > 4 {
             assert!(
-                w.now() - quiet_since < ms(10_000),
+                w.now() - quiet_since < w.scale(ms(10_000), ms(45_000)),
                 "{} buffers stay",
                 b.counters().receive_buffers
             );
@@ -198,7 +198,7 @@ fn eager_sending_resumes_once_the_budget_is_free(w: &World) {
         w.expect(b.irecv(1, vec![0; 4000]), id, 4000);
     }
     w.finish(sends);
-    w.idle(ms(50));
+    w.settle(&a, &b, ms(50));
     // Only an eager send completes with no receive.
     w.finish([a.isend(a.peer(&b), 2, pattern(2, 4000))]);
     w.expect(b.irecv(2, vec![0; 4000]), 2, 4000);

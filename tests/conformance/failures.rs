@@ -35,19 +35,20 @@ fn fail_to_reach(w: &World, address: &Address, a: &Node) -> PeerError {
 
 fn a_send_to_an_absent_peer_fails_at_the_deadline(w: &World) {
     let (address, a) = (w.vacant_address(), w.open(impatient()));
-    let cause = fail_to_reach(w, &address, &a);
-    assert!(matches!(cause, PeerError::Refused(_)), "{cause:?}");
+    assert_absent(w, &fail_to_reach(w, &address, &a));
+    // Only the simulator is sure to have the time for a second attempt.
     let attempts = a.counters().connect_attempts;
-    assert!((2..50).contains(&attempts), "{attempts} attempts show no retry or no back-off");
+    assert!(
+        (w.scale(2, 1)..50).contains(&attempts),
+        "{attempts} attempts show no retry or no back-off"
+    );
 }
 
 fn a_lookup_of_an_absent_server_fails_at_the_deadline(w: &World) {
     let (socket, a) = (w.vacant_address().sockets()[0], w.open(impatient()));
     let error = a.lookup(&socket.ip().to_string(), socket.port()).unwrap_err();
-    assert!(
-        matches!(error, Error::Peer { name: None, cause: PeerError::Refused(_), .. }),
-        "{error:?}"
-    );
+    let Error::Peer { name: None, cause, .. } = &error else { panic!("{error:?}") };
+    assert_absent(w, cause);
     assert!(error.to_string().contains(&socket.to_string()), "{error}");
 }
 

@@ -280,12 +280,16 @@ fn raw_accesses_reach_the_callers_own_memory(w: &World) {
     // SAFETY: the buffers outlive the endpoints, and are untouched until their completions.
     unsafe {
         a.post_put(peer, key.at(0), &[iov(head), iov(tail)], 1);
-        a.post_get(peer, key.at(0), &[iov(&mut found)], 2);
-        a.post_put(peer, key.at(0), &[IoVec { base: std::ptr::null_mut(), len: 1 }], 3);
+        a.post_flush(peer, 2);
+        a.post_get(peer, key.at(0), &[iov(&mut found)], 3);
+        a.post_put(peer, key.at(0), &[IoVec { base: std::ptr::null_mut(), len: 1 }], 4);
     }
-    let done = collect(w, &a, 3, 8);
-    let ends: Vec<_> = done.into_iter().map(|c| (c.user, c.result.ok().map(|s| s.len))).collect();
-    assert_eq!(ends, [(3, None), (1, Some(LEN)), (2, Some(LEN))]);
+    // The refused put never starts, so it ends before, among or after the others.
+    let (refused, started): (Vec<_>, _) =
+        collect(w, &a, 4, 8).into_iter().partition(|done| done.user == 4);
+    assert!(matches!(refused[0].result, Err(Error::Argument(_))), "{:?}", refused[0].result);
+    let ends: Vec<_> = started.into_iter().map(|c| (c.user, c.result.unwrap().len)).collect();
+    assert_eq!(ends, [(1, LEN), (2, 0), (3, LEN)]);
     drop(region);
     check(1, &found);
     assert_same(&memory, &[&[0], &source[..], &[0]].concat());

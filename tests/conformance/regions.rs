@@ -269,6 +269,7 @@ fn a_close_finishes_the_accesses_under_way(w: &World) {
         let (a, b) = open(w, Endpoint::builder());
         let (peer, (region, key), word) = (a.peer(&b), filled(&b, 0, MIB), word(&b));
         let put = a.iput(peer, key.at(0).notify(4), pattern(1, MIB));
+        drop(a.iflush(peer));
         let get = a.iget(peer, key.at(0), vec![0; MIB]);
         let add = a.iatomic(peer, word.key().at(0), ADD);
         a.detach().close().unwrap();
@@ -308,6 +309,6 @@ fn accesses_to_an_absent_peer_fail_at_the_deadline(w: &World) {
     let (peer, address, (_region, key)) = (a.peer(&b), b.address(), filled(&b, 0, 64));
     drop(b);
     let (put, flush) = (a.iput(peer, key.at(0).notify(1), vec![0u8; 8]), a.iflush(peer));
-    assert!(matches!(cause(w.wait(put).0, &address), PeerError::Refused(_)));
+    assert_absent(w, &cause(w.wait(put).0, &address));
     assert!(w.wait(flush).0.is_err() && a.flush(peer).is_err());
 }

@@ -10,8 +10,7 @@ pub const CASES: &[Case] = &[
 ];
 
 fn a_report_says_what_each_peer_is_waited_for(w: &World) {
-    let ((a, b), absent) =
-        (w.connected(Endpoint::builder().connect_timeout(ms(3000))), w.vacant_address());
+    let ((a, b), absent) = (w.connected(Endpoint::builder()), w.vacant_address());
     let (peer, name) = (a.peer(&b), b.address().name());
     let sends = [peer, a.add_peer(&absent).unwrap()].map(|to| a.isend(to, 1, pattern(1, MIB)));
     let _receives = [Filter::new(0x2a).context(7).source(peer), Filter::new(0x50).ignore(0xf)]
@@ -33,6 +32,9 @@ fn a_report_says_what_each_peer_is_waited_for(w: &World) {
         assert!(report.contains(expected), "no `{expected}` in:\n{report}");
     }
     w.expect(b.irecv(1, vec![0; MIB]), 1, MIB);
+    // Another endpoint takes the port, which ends the attempts with no deadline to race.
+    let socket = absent.sockets()[0];
+    let _other = w.try_open_beside(socket, Endpoint::builder().port(socket.port())).unwrap();
     assert_eq!(sends.map(|send| w.wait(send).0.is_ok()), [true, false]);
     assert!(a.report().contains(&format!("peer {}: failed: ", absent.name())));
 }

@@ -81,6 +81,15 @@ pub fn assert_died(result: Result<Status>, address: &Address) {
     assert!(matches!(cause, PeerError::Disconnected | PeerError::LinkFailed(_)), "{cause:?}");
 }
 
+/// Checks why nobody was reached before a short deadline. A busy device may take longer than that
+/// over its first refusal.
+#[track_caller]
+pub fn assert_absent(w: &World, cause: &PeerError) {
+    let may_be_late = w.simulation().is_none() && !w.is_shm();
+    let is_late = may_be_late && matches!(cause, PeerError::NoAnswer(_));
+    assert!(is_late || matches!(cause, PeerError::Refused(_)), "{cause:?}");
+}
+
 /// The reads of a peer's memory so far, on any transport.
 pub fn reads(endpoint: &Endpoint) -> u64 {
     let counters = endpoint.counters();

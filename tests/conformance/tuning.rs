@@ -82,7 +82,7 @@ fn a_lone_message_is_never_delayed(w: &World) {
         assert_eq!((send.is_done(), a.counters().frames_sent), (true, before + 1));
         drop(paused);
         w.expect(b.irecv(1, vec![0; 8]), id, 8);
-        w.idle(ms(10));
+        w.settle(&a, &b, ms(10));
     }
 }
 
@@ -96,7 +96,7 @@ fn a_burst_shares_frames(w: &World) {
 fn short_burst(w: &World, builder: Builder) -> (Node, Node, [Request<Vec<u8>>; 3]) {
     let (a, b) = w.connected(builder);
     w.burst(&a, &b, 100, 4096);
-    w.idle(ms(5));
+    w.settle(&a, &b, ms(5));
     let peer = a.peer(&b);
     let sends = [0, 1, 2].map(|id| a.isend(peer, 1, pattern(id, 8)));
     (a, b, sends)

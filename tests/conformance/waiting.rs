@@ -73,12 +73,10 @@ fn an_epoll_loop_carries_every_kind_of_transfer(w: &World) {
         }
     };
     for (id, len) in (0..).zip([8, 20 * KIB, MIB]) {
-        let requests = [
-            b.irecv(1, vec![0; len]),
-            a.isend(peer, 1, pattern(id, len)),
-            a.iput(peer, key.at(0), pattern(id, len)),
-            a.iget(peer, key.at(0), vec![0; len]),
-        ];
+        let (receive, send) = (b.irecv(1, vec![0; len]), a.isend(peer, 1, pattern(id, len)));
+        let put = a.iput(peer, key.at(0), pattern(id, len));
+        drop(a.iflush(peer));
+        let requests = [receive, send, put, a.iget(peer, key.at(0), vec![0; len])];
         run(&mut || requests.iter().all(Request::is_done));
         requests.into_iter().for_each(|request| _ = w.expect(request, id, len));
         drop(a.isend_active(peer, 1, Vec::<u8>::new(), pattern(id, len)));

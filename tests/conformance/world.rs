@@ -230,8 +230,21 @@ impl World {
         let (a, b) = self.pair(builder);
         self.transfer(&a, &b, 0);
         self.transfer(&b, &a, 0);
-        self.idle(ms(5));
+        self.settle(&a, &b, ms(5));
         (a, b)
+    }
+
+    /// Lets `span` pass, and on a busy machine as much more as it takes until each of two
+    /// endpoints, which have no other peer, has all the frames that the other has sent.
+    #[track_caller]
+    pub fn settle(&self, a: &Endpoint, b: &Endpoint, span: Duration) {
+        self.idle(span);
+        if self.simulation().is_none() {
+            self.until(|| {
+                let (a, b) = (a.counters(), b.counters());
+                (a.frames_sent, a.frames_received) == (b.frames_received, b.frames_sent)
+            });
+        }
     }
 
     pub fn now(&self) -> Duration {

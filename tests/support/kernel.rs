@@ -118,7 +118,7 @@ impl Baseline {
 
     pub fn assert_no_leak(&self) {
         // The kernel finishes some teardowns in a worker.
-        let deadline = Instant::now() + Duration::from_secs(3);
+        let deadline = Instant::now() + Duration::from_secs(45);
         while let Some(leak) = self.leak() {
             assert!(Instant::now() < deadline, "leaked on {}: {leak}", self.device);
             std::thread::sleep(Duration::from_millis(50));

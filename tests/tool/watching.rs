@@ -54,7 +54,10 @@ fn progress_shows_on_a_terminal_and_not_in_a_pipe(device: &Device) {
     let pipeline = r#"script -qfec "$0" /dev/null | stdbuf -o0 tr '\r' '\n'"#;
     let watched = Process::start(Command::new("sh").args(["-c", pipeline, &line]));
     let piped = Process::start(server.client("lat -n 5").env("VERBLINE_CONNECT_TIMEOUT", "600"));
-    watched.await_stdout("waiting for 127.0.0.1: 2 s");
+    // A busy machine may skip any one second.
+    while let shown = watched.await_stdout("waiting for 127.0.0.1: ")
+        && (shown.contains(": 0 s") || shown.contains(": 1 s"))
+    {}
     server.process.signal(Signal::SIGCONT);
     watched.await_stdout("size (B)");
     watched.finish();
