@@ -13,6 +13,7 @@ run() {
   for ((round = 1; round <= rounds; round++)); do
     # shellcheck disable=SC2154 # scripts/soak sets it.
     log=$out/round-$round.log
+    # shellcheck disable=SC2065 # This is not the builtin.
     if scripts/test "${stages[@]}" &> "$log"; then
       say "round $round: $(tail -n 1 "$log")"
     else

@@ -228,7 +228,7 @@ impl Device for Paths {
         match self.fabric.as_deref_mut().map(|fabric| fabric.share(memory)) {
             // Shared memory pins nothing. A key with no rail tells other peers why they fail.
             Some(Err(error)) if self.shm.is_some() => {
-                log::warn!("only peers on this host can put to a region or get from it: {error}");
+                note!(Warn, "only peers on this host can put to a region or get from it: {error}");
                 Ok(Share::default())
             }
             outcome => outcome.unwrap_or_else(|| Ok(Share::default())),
@@ -246,7 +246,7 @@ impl Device for Paths {
     fn keep_registered(&mut self, memory: Arc<MmapRaw>) -> Result<(), DeviceError> {
         match self.fabric.as_deref_mut().map(|fabric| fabric.keep_registered(memory)) {
             Some(Err(error)) if self.shm.is_some() => {
-                log::warn!("a pool is pinned for each transfer, like other memory: {error}");
+                note!(Warn, "a pool is pinned for each transfer, like other memory: {error}");
                 Ok(())
             }
             outcome => outcome.unwrap_or(Ok(())),

@@ -42,7 +42,7 @@ impl<A: Adapter> Rdma<A> {
         for memory in &self.pools {
             // The pool's caller has had its answer, and a connection matters more than its speed.
             if let Err(error) = rail.pins.add_pool(&mut self.adapter, memory) {
-                log::warn!("a pool is pinned for each transfer, like other memory: {error}");
+                note!(Warn, "a pool is pinned for each transfer, like other memory: {error}");
             }
         }
         self.rails.0[nic] = Some(rail);
