@@ -39,11 +39,11 @@ impl<A: Adapter> Rdma<A> {
         };
         self.drop_unused_pools();
         let mut rail = Rail::open(&mut self.adapter, nic, limits, &self.settings)?;
-        if let Err(error) =
-            self.pools.iter().try_for_each(|memory| rail.pins.add_pool(&mut self.adapter, memory))
-        {
-            rail.destroy(&mut self.adapter);
-            return Err(error);
+        for memory in &self.pools {
+            // The pool's caller has had its answer, and a connection matters more than its speed.
+            if let Err(error) = rail.pins.add_pool(&mut self.adapter, memory) {
+                note!(Warn, "a pool is pinned for each transfer, like other memory: {error}");
+            }
         }
         self.rails.0[nic] = Some(rail);
         Ok(())
@@ -224,6 +224,10 @@ impl<A: Adapter> Rdma<A> {
             .chain(link.resting)
             .for_each(|buffer| rail.give_receive_buffer(buffer));
         rail.queues.release_when_drained(link.queue, link.reserved);
+        // With no connection the service stops its ticks, and would not unpin what is freed.
+        if self.links.is_empty() {
+            self.rails.iter_mut().for_each(|rail| rail.pins.empty_cache(&mut self.adapter));
+        }
     }
 
     fn forget_events(&mut self, id: LinkId) {
