@@ -65,12 +65,15 @@ impl Job {
     ///
     /// The job chooses the endpoint's [`Name`]: all ranks share a random group, and its rank is
     /// the job's. A name in the builder is not used. Unless the builder or the environment has a
-    /// [`key`](Builder::key), the job draws one, so only its own ranks can connect.
+    /// [`key`](Builder::key), the job draws one, so only its own ranks can connect. A job of
+    /// one is [`private`](Builder::private) instead.
     pub fn join_with(builder: Builder) -> Result<Self> {
         let builder = builder.supervised(true);
         let variable = |name: &str| Some(std::env::var_os(name)?.to_string_lossy().into_owned());
         let Some(start) = Start::detect(variable)? else {
-            let endpoint = builder.name(Name::new(crate::random()?, 0)).open()?;
+            let is_private = builder.private || !builder.has_key();
+            let endpoint =
+                builder.private(is_private).name(Name::new(crate::random()?, 0)).open()?;
             return Ok(Self::new(endpoint, 1, None));
         };
         let mut launcher = Launcher::connect(start)?;

@@ -12,7 +12,7 @@ pub const CASES: &[Case] = &[
         .in_memory(),
     case!(posted_sends_past_the_throttle_do_not_stop_an_injection).on(&[Profile::Rxe]).seeds(1),
     case!(a_flood_keeps_to_the_pace_of_its_receiver).on(&[Profile::Mlx5]).seeds(1).simulated(),
-    case!(tables_shrink_after_a_burst).on(&[Profile::Mlx5]).seeds(1).in_memory(),
+    case!(tables_shrink_after_a_burst).local(),
 ];
 
 /// More messages than may wait before injections are held back.
@@ -68,9 +68,9 @@ fn a_flood_keeps_to_the_pace_of_its_receiver(w: &World) {
     w.until(|| flood(&a, peer, &mut sent, 1 << 16));
     for received in 1..=100 {
         w.finish([b.irecv(1, vec![0u8; 8])]);
-        let end = w.now() + ms(10);
-        w.until(|| flood(&a, peer, &mut sent, u64::MAX) || w.now() >= end);
-        assert!(sent <= (1 << 16) + received);
+        w.idle(ms(10));
+        flood(&a, peer, &mut sent, u64::MAX);
+        assert_eq!(sent, (1 << 16) + received);
     }
     testing::crash(a.detach());
 }

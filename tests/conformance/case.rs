@@ -65,7 +65,7 @@ impl Case {
         Self { verbs: Verbs::Never, shm: false, ..self }
     }
 
-    /// Makes too many operations for an emulated device, and is about none.
+    /// Makes too many operations for an emulated device.
     pub const fn in_memory(self) -> Self {
         Self { verbs: Verbs::Never, ..self }
     }

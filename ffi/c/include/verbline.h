@@ -192,8 +192,9 @@ int verbline_lookup(struct verbline_endpoint *endpoint,
                     int port,
                     verbline_peer *peer);
 
-// Delivers the sends to `peer` that are under way, says goodbye, and forgets it. After
-// VERBLINE_ERROR_PEER it is forgotten too, but was not given all that was sent to it.
+// Delivers the sends to `peer` that are under way, says goodbye, and forgets it. Its whole messages
+// can still be received. After VERBLINE_ERROR_PEER it is forgotten too, but was not given all that
+// was sent to it, or had more messages than could be kept.
 int verbline_remove_peer(struct verbline_endpoint *endpoint, verbline_peer peer);
 
 // Starts to send the `count` pieces of `iov` as one message. This never blocks.

@@ -101,8 +101,9 @@ pub unsafe extern "C" fn verbline_lookup(
     })
 }
 
-/// Delivers the sends to `peer` that are under way, says goodbye, and forgets it. After
-/// VERBLINE_ERROR_PEER it is forgotten too, but was not given all that was sent to it.
+/// Delivers the sends to `peer` that are under way, says goodbye, and forgets it. Its whole messages
+/// can still be received. After VERBLINE_ERROR_PEER it is forgotten too, but was not given all that
+/// was sent to it, or had more messages than could be kept.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn verbline_remove_peer(endpoint: *mut Endpoint, peer: Peer) -> c_int {
     boundary(|| {

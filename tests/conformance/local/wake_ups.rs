@@ -79,8 +79,8 @@ fn echo_sleepily(w: &World) {
     }
 }
 
-/// Makes round trips to a process that sleeps too. `wait` returns once its request is done.
-fn race(w: &World, builder: Builder, wait: impl Fn(&Endpoint, &mut Request<Vec<u8>>)) {
+/// Makes round trips to a process that sleeps too. `wait` reads its request.
+fn race(w: &World, builder: Builder, wait: impl Fn(&Endpoint, Request<Vec<u8>>)) {
     if other::role().is_some() {
         return echo_sleepily(w);
     }
@@ -91,14 +91,14 @@ fn race(w: &World, builder: Builder, wait: impl Fn(&Endpoint, &mut Request<Vec<u
         dawdle();
         // A blocking send is never held, and so starts no tick.
         a.send(peer, ECHO, &pattern(id, len)).unwrap();
-        wait(&a, &mut a.irecv(ECHO, vec![0; len]));
+        wait(&a, a.irecv(ECHO, vec![0; len]));
         assert_eq!(a.counters().messages_received, id + 2);
     }
     assert!(a.counters().shm_wake_ups > 0, "the peer never slept");
 }
 
 fn a_sleeping_wait_is_always_woken(w: &World) {
-    race(w, sleepy(), |a, receive| _ = a.wait_all(std::slice::from_ref(receive), None));
+    race(w, sleepy(), |_, receive| _ = receive.wait().0.unwrap());
 }
 
 fn a_future_is_always_woken(w: &World) {
@@ -113,6 +113,7 @@ fn the_event_descriptor_is_always_woken(w: &World) {
             assert_eq!(ready, Ok(1), "a wake-up was lost");
             a.arm();
         }
+        receive.wait().0.unwrap();
     });
 }
 
@@ -121,6 +122,7 @@ fn the_progress_thread_is_always_woken(w: &World) {
         while !receive.is_done() {
             std::thread::sleep(Duration::from_micros(10));
         }
+        receive.wait().0.unwrap();
     });
 }
 
