@@ -142,6 +142,10 @@ impl Pins {
         Ok(())
     }
 
+    pub fn has_pool(&self, memory: &MmapRaw) -> bool {
+        self.pools.contains_key(&memory.as_ptr().addr())
+    }
+
     pub fn remove_pool(&mut self, adapter: &mut impl Adapter, memory: &MmapRaw) {
         if let Some((_, region)) = self.pools.remove(&memory.as_ptr().addr()) {
             self.deregister_lasting(adapter, region, memory.len());
@@ -178,7 +182,7 @@ impl Pins {
                 return Err(Errno::ENOMEM);
             }
         }
-        let watch = if reusable { self.cache.prepare(adapter, span) } else { None };
+        let watch = if reusable { self.cache.prepare(adapter, self.nic, span) } else { None };
         // SAFETY: the caller keeps `span` valid until `release`, which ends any remote access.
         let region = unsafe {
             self.register(adapter, span, if reusable { self.local_access } else { access })
@@ -210,8 +214,12 @@ impl Pins {
         self.cache.drop_stale(adapter);
     }
 
-    pub fn destroy(mut self, adapter: &mut impl Adapter) {
+    pub fn empty_cache(&mut self, adapter: &mut impl Adapter) {
         self.cache.evict(adapter, usize::MAX);
+    }
+
+    pub fn destroy(mut self, adapter: &mut impl Adapter) {
+        self.empty_cache(adapter);
         self.pools.values().for_each(|(_, region)| adapter.deregister(region.id));
     }
 }
