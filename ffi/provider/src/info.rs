@@ -8,8 +8,8 @@ use verbline::raw::INJECT_LIMIT;
 use crate::boundary::{Result, given_mut};
 use crate::objects::av::NAME_SIZE;
 use crate::objects::cq::ERROR_TEXT_SIZE;
-use crate::settings;
 use crate::sys::*;
+use crate::{program, settings};
 
 /// Of the provider, its one fabric and its one domain.
 pub const NAME: &CStr = c"verbline";
@@ -162,10 +162,11 @@ fn caps(asked: u64, may_register: bool) -> Option<u64> {
 ///
 /// MPICH asks for delivery completion on the one endpoint that has both its windows and its
 /// messages. It needs that for writes, which have it anyway, and it would cost each send an
-/// acknowledgement. So the answer to such a request leaves the level out.
+/// acknowledgement. So the answer to such a request leaves the level out. Any other program gets
+/// what it asked for.
 fn default_flags(asked: u64, caps: u64) -> u64 {
     const BOTH: u64 = FI_TAGGED | FI_RMA;
-    if caps & BOTH == BOTH { asked & !FI_DELIVERY_COMPLETE } else { asked }
+    if caps & BOTH == BOTH && program::is_mpi() { asked & !FI_DELIVERY_COMPLETE } else { asked }
 }
 
 /// An empty `fi_info` of the running libfabric's size.

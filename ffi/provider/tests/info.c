@@ -61,12 +61,13 @@ TEST(hints_for_what_is_missing_get_no_answer) {
     EQ(fi_getinfo(fi_version(), "localhost", "7", 0, hints_for(FI_MSG), &info), -FI_ENODATA);
 }
 
-TEST(delivery_is_the_default_level_unless_windows_share_an_endpoint_with_tags) {
+TEST(delivery_is_the_default_level_unless_an_mpis_windows_share_an_endpoint_with_tags) {
     uint64_t caps[] = {FI_TAGGED, FI_RMA, FI_TAGGED | FI_RMA};
-    for (int which = 0; which < 3; which++) {
-        struct fi_info *hints = hints_for(caps[which]);
+    for (int which = 0; which < 6; which++) {
+        if (which == 3) setenv("PMI_RANK", "0", 1);
+        struct fi_info *hints = hints_for(caps[which % 3]);
         hints->tx_attr->op_flags = FI_COMPLETION | FI_DELIVERY_COMPLETE;
-        EQ(answer_to(hints)->tx_attr->op_flags, FI_COMPLETION | (which < 2 ? FI_DELIVERY_COMPLETE : 0));
+        EQ(answer_to(hints)->tx_attr->op_flags, FI_COMPLETION | (which < 5 ? FI_DELIVERY_COMPLETE : 0));
     }
 }
 

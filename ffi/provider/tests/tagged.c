@@ -170,6 +170,8 @@ TEST(match_completion_waits_for_a_receive_and_delivery_does_not) {
 
 TEST(only_a_level_above_inject_waits_for_the_peer) {
     struct stranger stranger = start_stranger();
+    /* As MPICH asks, whose sends do not get that level by default. */
+    setenv("PMI_RANK", "0", 1);
     struct node *a = OPEN(.tx_flags = FI_COMPLETION | FI_DELIVERY_COMPLETE);
     insert(a, stranger.name);
     uint64_t levels[] = {FI_TRANSMIT_COMPLETE, FI_DELIVERY_COMPLETE};
