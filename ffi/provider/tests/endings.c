@@ -29,7 +29,8 @@ TEST(closing_delivers_a_write_whose_key_is_not_yet_looked_up) {
 }
 
 static void *continue_later(void *stranger) {
-    sleep(12);
+    /* The longer time is past the default `connect_timeout` too. */
+    sleep(getenv("RDMA_TEST_LONG") ? 35 : 12);
     signal_stranger(stranger, SIGCONT);
     return NULL;
 }

@@ -93,6 +93,10 @@ impl Accesses {
         self.under_way
     }
 
+    pub fn has_unstarted(&self) -> bool {
+        self.lines.values().any(|line| !line.waiting.is_empty())
+    }
+
     pub fn has_injected(&self) -> bool {
         self.injected > 0
     }

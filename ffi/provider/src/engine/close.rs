@@ -36,7 +36,8 @@ impl Engine {
     /// A target's death or goodbye fails them, which ends the wait.
     pub fn drain(&mut self) -> Option<Duration> {
         let before = self.accesses.under_way();
-        if before == 0 {
+        let is_owed = self.drain.supervised || self.accesses.has_injected();
+        if before == 0 || !is_owed && !self.accesses.has_unstarted() {
             return None;
         }
         let pause = if self.progress() { Duration::ZERO } else { PAUSE };
@@ -49,7 +50,7 @@ impl Engine {
             return Some(pause);
         }
         const CURE: &str = "have their target read its completion queue";
-        if drain.timeout.is_some() || !(drain.supervised || self.accesses.has_injected()) {
+        if drain.timeout.is_some() || !is_owed {
             log::warn!("closing with {left} one-sided operations that have not ended: {CURE}");
             drain.gave_up = true;
             return None;

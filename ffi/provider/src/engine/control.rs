@@ -64,7 +64,11 @@ impl Engine {
                 &[iov],
                 word::of(word::PART, index),
             );
-            self.core.post_send(peer, envelope, &[], word::IGNORED);
+        }
+        // The core outwaits a stopped peer for an injection, which an injected access needs too.
+        if !self.accesses.has_injected() || self.core.inject(peer, envelope, &[]) != Ok(true) {
+            // SAFETY: no memory is named.
+            unsafe { self.core.post_send(peer, envelope, &[], word::IGNORED) };
         }
     }
 
