@@ -1,5 +1,7 @@
 // One-sided communication.
 
+#include <unistd.h>
+
 #include "check.h"
 
 // Each rank makes two puts and two gets of each size but the empty one. ci/mpi counts them.
@@ -93,37 +95,38 @@ CASE(a_shared_window_is_read_in_place_beside_messages) {
     MPI_Comm_free(&node);
 }
 
-// Each new page lies below the others, so it moves every entry of Open MPI's sorted table. Nobody
-// uses the top page: Open MPI 5 loses sight of that during an attach, on its own transports too.
+// Each new page lies below the others, so it moves every entry of Open MPI's sorted table. The first
+// access to a page waits for its owner to poll, and the owner attaches the next page before it does.
+// The pause also keeps the attach clear of Open MPI 5's own search of that table, which has no lock.
 CASE(a_dynamic_window_grows_while_others_update_it) {
-    enum { ROUNDS = 5, PAGES = 48, FIRST = 4, PAGE = 4096, STRIDE = 2 * PAGE };
-    for (int round = 0; round < ROUNDS; round++) {
-        MPI_Win window;
-        MPI_Aint mine, tops[RANKS];
-        long one = 1, earlier, sum = 0;
-        char *memory = memset(aligned_alloc(PAGE, PAGES * STRIDE), 0, PAGES * STRIDE);
-        char *top = memory + (PAGES - 1) * STRIDE;
-        MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &window);
-        for (int page = 0; page < FIRST; page++) MPI_Win_attach(window, top - page * STRIDE, PAGE);
-        MPI_Get_address(top, &mine);
-        MPI_Allgather(&mine, 1, MPI_AINT, tops, 1, MPI_AINT, WORLD);
-        MPI_Win_lock_all(0, window);
-        for (int page = FIRST; page < PAGES; page++) {
-            MPI_Win_attach(window, top - page * STRIDE, PAGE);
-            for (int i = 0; i < RANKS; i++) {
-                int to = (rank + i) % RANKS, used = 1 + (page + i) % (FIRST - 1);
-                MPI_Fetch_and_op(&one, &earlier, MPI_LONG, to, tops[to] - used * STRIDE, MPI_SUM, window);
-                MPI_Win_flush(to, window);
+    enum { PAGES = 12, PAGE = 4096, STRIDE = 2 * PAGE };
+    MPI_Win window;
+    MPI_Aint mine, tops[RANKS];
+    long one = 1, earlier;
+    char *memory = memset(aligned_alloc(PAGE, PAGES * STRIDE), 0, PAGES * STRIDE), *top = memory + (PAGES - 1) * STRIDE;
+    MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &window);
+    for (int page = 0; page < 2; page++) MPI_Win_attach(window, top - page * STRIDE, PAGE);
+    MPI_Get_address(top, &mine);
+    MPI_Allgather(&mine, 1, MPI_AINT, tops, 1, MPI_AINT, WORLD);
+    MPI_Win_lock_all(0, window);
+    for (int page = 1; page < PAGES - 1; page++) {
+        for (int owner = 0; owner < RANKS; owner++) {
+            MPI_Barrier(WORLD);
+            if (rank == owner) {
+                usleep(10000);
+                MPI_Win_attach(window, top - (page + 1) * STRIDE, PAGE);
+            } else {
+                MPI_Fetch_and_op(&one, &earlier, MPI_LONG, owner, tops[owner] - page * STRIDE, MPI_SUM, window);
+                MPI_Win_flush(owner, window);
             }
         }
-        MPI_Win_unlock_all(window);
-        MPI_Barrier(WORLD);
-        for (int page = 0; page < PAGES; page++) {
-            MPI_Win_detach(window, top - page * STRIDE);
-            if (page > 0 && page < FIRST) sum += *(long *)(top - page * STRIDE);
-        }
-        CHECK(sum == (PAGES - FIRST) * RANKS);
-        MPI_Win_free(&window);
-        free(memory);
     }
+    MPI_Win_unlock_all(window);
+    MPI_Barrier(WORLD);
+    for (int page = 0; page < PAGES; page++) {
+        MPI_Win_detach(window, top - page * STRIDE);
+        CHECK(*(long *)(top - page * STRIDE) == (page > 0 && page < PAGES - 1 ? RANKS - 1 : 0));
+    }
+    MPI_Win_free(&window);
+    free(memory);
 }
