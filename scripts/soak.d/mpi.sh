@@ -6,5 +6,5 @@ run() {
   RDMA_TEST_LONG=1 ci/provider
   export TEST_MPIS='mpich openmpi'
   TEST_BURST=1000000 TEST_CASES='^a_burst_' ci/mpi shm
-  ci/mpi verbs
+  RXE_TIMEOUT=${RXE_TIMEOUT:-3600} ci/mpi verbs
 }

@@ -19,6 +19,8 @@ run_job() {
   local mpi=$1 name=$2 selection=(env "VERBLINE_TRANSPORT=$3" "$verbline" exec --) rank=(env) ranks=4
   # Only the variables that are named here reach another host.
   [ -z "${TEST_BURST:-}" ] || rank+=("TEST_BURST=$TEST_BURST")
+  # Each receive of a burst can wait for the sender to get a processor.
+  [[ $name != a_burst_* ]] || local seconds=900
   # MPICH connects some ranks as it starts: of four, every pair.
   [[ $name != a_stopped_* ]] || ranks=6
   if [[ $name == a_shared_window_* && $mpi == mpich ]]; then

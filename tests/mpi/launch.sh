@@ -22,13 +22,13 @@ relay=$work/relay
 two_hosts=
 
 # launch MPI RANKS WORD...: runs the words, with that MPI's launcher in place of the word LAUNCHER.
-# On one host, `seconds` may raise the time limit.
+# `seconds` may raise the time limit.
 launch() {
   local mpi=$1 ranks=$2 word command=() launcher hosts="192.0.2.1:$(($2 / 2)),192.0.2.2:$(($2 / 2))" limit=${seconds:-60}
   launcher=("$(mpi_program "$mpi" mpiexec)" -n "$ranks")
   [ "$mpi" = mpich ] || launcher+=(--oversubscribe --bind-to none)
   if [ -n "$two_hosts" ]; then
-    limit=300
+    limit=${seconds:-300}
     case $mpi in
       mpich) launcher+=(-launcher rsh -launcher-exec "$relay/shell" -localhost 192.0.2.1 -hosts "$hosts") ;;
       openmpi) launcher+=(--prtemca plm_ssh_agent "$relay/shell" --host "$hosts") ;;
