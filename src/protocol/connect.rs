@@ -94,7 +94,7 @@ impl<D: Device> Core<D> {
         self.stop_dialing(key);
         let peer = &mut self.peers[key];
         note!(Debug, "connected to {}", peer.address.public());
-        peer.failure = None;
+        (peer.failure, peer.undrained) = (None, peer.undrained.take().filter(|_| peer.leaving));
         peer.unseen = if first.is_some() { Unseen::Connection(session) } else { Unseen::Nothing };
         peer.connections += 1;
         let waiting = std::mem::take(&mut peer.waiting).into_iter();

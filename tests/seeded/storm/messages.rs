@@ -250,6 +250,8 @@ impl Storm<'_> {
                 for _ in 0..self.random.u8(1..3) {
                     drop(self.at(at).irecv(filter, vec![0u8; status.len]));
                 }
+                // It has been matched, whether or not any receive takes it for good.
+                self.ledger.messages[id].confirmed = false;
                 self.census.ran(Op::DroppedReceive);
                 if self.random.bool() {
                     self.post(wish, status.len, Some(id));
