@@ -20,6 +20,7 @@ run_job() {
   # Only the variables that are named here reach another host.
   [ -z "${TEST_BURST:-}" ] || rank+=("TEST_BURST=$TEST_BURST")
   # Each receive of a burst can wait for the sender to get a processor.
+  # shellcheck disable=SC2034 # `launch` reads it.
   [[ $name != a_burst_* ]] || local seconds=900
   # MPICH connects some ranks as it starts: of four, every pair.
   [[ $name != a_stopped_* ]] || ranks=6
