@@ -30,7 +30,7 @@ struct Slots {
     _unpinning: Unpinning,
 }
 
-/// Wakes the service when dropped, since that has no tick while there is no connection.
+/// Wakes the service when dropped, since that ticks seldom while there is no connection.
 #[derive(Debug)]
 struct Unpinning(Weak<Shared>);
 

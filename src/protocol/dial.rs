@@ -111,8 +111,16 @@ impl<D: Device> Core<D> {
         let is_absent = matches!(why, Unreached::Lost(Loss::Vacant | Loss::NoRoute));
         dialing.absent_since = is_absent.then(|| dialing.absent_since.unwrap_or(now));
         let is_gone = |since| outwaits && now.since(since) >= self.settings.connect_timeout;
+        if matches!(why, Unreached::Lost(Loss::Vacant)) {
+            let (run, this) = (&dialing.vacant, dialing.attempts.saturating_sub(1));
+            dialing.vacant = if run.end == this { run.start } else { this }..dialing.attempts;
+        }
+        // A secret is drawn by an endpoint that already listens, and no later one has the same.
+        let has_left =
+            peer.address.secret().is_some() && dialing.vacant.len() >= dialing.doors as usize;
         let why = why.or(dialing.last.take());
-        let hopeless = why.is_final() && rounds > 0 || dialing.absent_since.is_some_and(is_gone);
+        let hopeless =
+            has_left || why.is_final() && rounds > 0 || dialing.absent_since.is_some_and(is_gone);
         dialing.last = Some(why);
         if hopeless {
             self.give_up(key);

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::time::Duration;
 
 use super::handshake::Handshake;
@@ -47,11 +48,13 @@ pub(super) struct Dialing {
     pub last: Option<Unreached>,
     /// Since when no attempt has found anyone there.
     pub absent_since: Option<Time>,
+    /// The last run of attempts, by number, that each found nobody listening.
+    pub vacant: Range<u32>,
 }
 
 impl Dialing {
     pub fn new(started: Time) -> Self {
-        Self { started, attempts: 0, doors: 1, last: None, absent_since: None }
+        Self { started, attempts: 0, doors: 1, last: None, absent_since: None, vacant: 0..0 }
     }
 }
 

@@ -135,11 +135,10 @@ impl<D: Device> Core<D> {
         self.hold_tick_until = self.hold_tick_until.filter(|&until| now < until);
         self.timers.service_due = false;
         let fast_tick = (self.hold_tick_until.is_some() || !drained).then(|| now + HOLD_TICK);
-        let ticks = !self.connections.is_empty()
-            || !self.settings.stall_report.is_zero()
-            || self.ops.is_oversized();
-        let tick = ticks.then_some(self.next_tick);
-        [self.timers.next(), fast_tick, tick].into_iter().flatten().min()
+        let ticks = !self.connections.is_empty() || !self.settings.stall_report.is_zero();
+        // Tables grow with no connection too, and a burst that grows them tells nobody.
+        let tick = if ticks { self.next_tick } else { self.next_tick.max(self.next_trim) };
+        [self.timers.next(), fast_tick, Some(tick)].into_iter().flatten().min()
     }
 
     /// Makes progress until there is none to make, within a bound, and says whether it got there.

@@ -91,7 +91,7 @@ impl Slots {
         self.slots.get_mut(id.place()).unwrap_or_else(|| stray(&mut self.strays, id))
     }
 
-    pub fn is_oversized(&self) -> bool {
+    fn is_oversized(&self) -> bool {
         let all = self.slots.len() + self.strays.len();
         crate::tables::is_oversized(all - self.free.len(), all)
     }

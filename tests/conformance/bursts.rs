@@ -13,6 +13,7 @@ pub const CASES: &[Case] = &[
     case!(posted_sends_past_the_throttle_do_not_stop_an_injection).on(&[Profile::Rxe]).seeds(1),
     case!(a_flood_keeps_to_the_pace_of_its_receiver).on(&[Profile::Mlx5]).seeds(1).simulated(),
     case!(tables_shrink_after_a_burst).local(),
+    case!(tables_shrink_with_no_connection).local(),
 ];
 
 /// More messages than may wait before injections are held back.
@@ -98,4 +99,15 @@ fn tables_shrink_after_a_burst(w: &World) {
         [(&a, &b), (&b, &a)].map(|(from, to)| from.isend(from.peer(to), BARRIER, pattern(1, 8))),
     );
     lasting.into_iter().for_each(|receive| _ = w.expect(receive, 1, 8));
+}
+
+fn tables_shrink_with_no_connection(w: &World) {
+    let a = w.open(Endpoint::builder());
+    // Its service has had its first turn, and sleeps.
+    w.pass(ms(200));
+    let (counter, before) = (a.counter(), heap::live_bytes());
+    (0..FLOOD).for_each(|_| a.irecv(1, vec![0u8; 8]).count_on(&counter));
+    (0..FLOOD).for_each(|_| a.isend(a.this(), 1, &[2u8; 8][..]).count_on(&counter));
+    w.until(|| counter.succeeded() == 2 * FLOOD);
+    w.until(|| heap::live_bytes() - before < 2 * MIB as isize);
 }

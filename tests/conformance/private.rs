@@ -7,6 +7,8 @@ pub const CASES: &[Case] = &[
     case!(a_stranger_who_knows_the_port_and_the_name_is_refused),
     case!(a_peer_does_not_learn_the_secret_by_being_connected_to),
     case!(a_private_endpoint_still_requires_its_job_key),
+    case!(a_private_peer_that_has_closed_is_given_up_at_once),
+    case!(a_private_peer_that_is_stopped_is_not_taken_for_closed),
 ];
 
 fn private() -> Builder {
@@ -55,4 +57,25 @@ fn a_private_endpoint_still_requires_its_job_key(w: &World) {
     let (a, b, unkeyed) = (w.open(keyed()), w.open(keyed()), w.open(private()));
     assert_eq!(cause(unkeyed.send(unkeyed.peer(&b), 1, &[]), &b.address()), PeerError::WrongKey);
     w.transfer(&a, &b, 8);
+}
+
+fn a_private_peer_that_has_closed_is_given_up_at_once(w: &World) {
+    for supervised in [false, true] {
+        let (a, b) = (w.open(private().supervised(supervised)), w.open(private()));
+        let gone = b.address();
+        b.detach().close().unwrap();
+        let sent = a.send(a.add_peer(&gone).unwrap(), 1, &[]);
+        assert!(matches!(cause(sent, &gone), PeerError::Refused(_)));
+        assert!(a.counters().connect_attempts <= gone.sockets().len() as u64);
+    }
+}
+
+fn a_private_peer_that_is_stopped_is_not_taken_for_closed(w: &World) {
+    let (senders, b) = ([(); 3].map(|()| w.open(private())), w.open(private()));
+    w.simulation().inspect(|sim| sim.limit_backlog(sim.host_of(&b), 1));
+    let paused = testing::pause_service(&b);
+    let sends = senders.each_ref().map(|a| a.isend(a.peer(&b), 1, pattern(1, 8)));
+    w.pass(ms(300));
+    drop(paused);
+    w.finish(sends);
 }

@@ -224,7 +224,7 @@ impl<A: Adapter> Rdma<A> {
             .chain(link.resting)
             .for_each(|buffer| rail.give_receive_buffer(buffer));
         rail.queues.release_when_drained(link.queue, link.reserved);
-        // With no connection the service stops its ticks, and would not unpin what is freed.
+        // With no connection the service ticks seldom, and would be late to unpin what is freed.
         if self.links.is_empty() {
             self.rails.iter_mut().for_each(|rail| rail.pins.empty_cache(&mut self.adapter));
         }

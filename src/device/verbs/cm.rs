@@ -21,8 +21,10 @@ use crate::error::DeviceError;
 pub(super) const RESOLVE_TIMEOUT_MS: i32 = 2000;
 /// The kernel lowers this to `net.rdma_ucm.max_backlog`.
 const BACKLOG: i32 = 4096;
-/// The status of a rejection by a listener, or by the kernel for one whose backlog is full.
-const IB_CM_REJ_CONSUMER_DEFINED: i32 = 28;
+/// The status of a rejection where nobody listens. A listener whose backlog is full gives another.
+const IB_CM_REJ_INVALID_SERVICE_ID: i32 = 8;
+/// The same on iWARP.
+const TCP_REFUSED: i32 = -(Errno::ECONNREFUSED as i32);
 const RDMA_OPTION_ID: i32 = 0;
 const RDMA_OPTION_ID_AFONLY: i32 = 2;
 
@@ -314,8 +316,10 @@ impl Verbs {
             RDMA_CM_EVENT_REJECTED if greeting != [0; _] => {
                 return Some(CmEvent::Rejected { link, greeting });
             }
-            RDMA_CM_EVENT_REJECTED if status == IB_CM_REJ_CONSUMER_DEFINED => Loss::Refused,
-            RDMA_CM_EVENT_REJECTED => Loss::Vacant,
+            RDMA_CM_EVENT_REJECTED => match status {
+                IB_CM_REJ_INVALID_SERVICE_ID | TCP_REFUSED => Loss::Vacant,
+                _ => Loss::Refused,
+            },
             RDMA_CM_EVENT_UNREACHABLE | RDMA_CM_EVENT_CONNECT_ERROR => Loss::NoAnswer,
             RDMA_CM_EVENT_DISCONNECTED => Loss::Disconnected,
             // The id had not yet told us its adapter.
