@@ -22,7 +22,7 @@ fn files(directory: &Path, extension: &str) -> Vec<PathBuf> {
 }
 
 fn pages() -> Vec<PathBuf> {
-    let readmes = ["README.md", "ffi/README.md"].map(|name| root().join(name));
+    let readmes = ["README.md", "CHANGELOG.md", "ffi/README.md"].map(|name| root().join(name));
     [files(&root().join("docs"), "md"), readmes.into()].concat()
 }
 

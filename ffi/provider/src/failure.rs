@@ -28,6 +28,7 @@ impl From<Error> for Failure {
             Error::Closed => FI_ESHUTDOWN,
             Error::Access(AccessError::Misaligned) => FI_EINVAL,
             Error::Access(AccessError::Revoked | AccessError::ForeignKey) => FI_EKEYREJECTED,
+            Error::Access(AccessError::Unpinned { .. }) => FI_ENOMEM,
             Error::Access(_) => FI_EACCES,
             Error::Peer { cause, .. } => match cause {
                 PeerError::Closed => FI_ESHUTDOWN,
