@@ -10,11 +10,12 @@ use crate::flags::{DEFAULT_PORT, Invocation, Target};
 use crate::link::{Link, Message, Watch, is_shared_memory};
 use crate::loopback::LocalServer;
 use crate::measure::Bench;
+use crate::output::{self, say};
 use crate::plan::{Memory, Plan, Side};
 use crate::report::{Report, Setup};
 use crate::station::Station;
 use crate::tally::Tally;
-use crate::{output, say, size, terminal};
+use crate::{size, terminal};
 
 pub fn run(invocation: &Invocation, target: &Target, report: &Report) -> Result<()> {
     invocation.cpus.check()?;
@@ -73,7 +74,7 @@ pub fn converse(
 pub fn finish(links: &[Link]) -> Result<Tally> {
     links[0].send(&Message::Finish)?;
     let Message::Counted(theirs) = links[0].receive()? else { return Err(links[0].confused()) };
-    Ok(Tally::of(links, &theirs))
+    Ok(Tally::of(links.iter().map(Link::endpoint), &theirs))
 }
 
 /// Presents the plan at the server's door, and connects each station to the place that it is given.

@@ -1,16 +1,9 @@
 //! `verbline completions`: a script that teaches a shell the subcommands and flags.
 
 use anyhow::Result;
-use clap::ValueEnum;
 
-use crate::{flags, output};
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Shell {
-    Bash,
-    Zsh,
-    Fish,
-}
+use crate::flags::{self, Shell};
+use crate::output;
 
 pub fn print(shell: Shell) -> Result<()> {
     let generator = match shell {

@@ -14,12 +14,10 @@ use nix::sys::signal::{SigHandler, Signal, signal};
 use nix::unistd::{getpid, getppid};
 use verbline::{Address, Builder};
 
-use crate::flags::Invocation;
-use crate::server::{self, Bounds};
+use crate::flags::{Bounds, Invocation, LOOPBACK_SERVER};
+use crate::server;
 use crate::station::Station;
 
-/// The child's subcommand, which takes the flags of `bw`.
-pub const WORD: &str = "__loopback-server";
 /// How long the child gets to close its endpoint by itself.
 const GRACE: Duration = Duration::from_secs(2);
 
@@ -34,7 +32,7 @@ impl LocalServer {
         let mut command = Command::new(
             std::env::current_exe().context("cannot find this program, to start a server")?,
         );
-        command.arg(WORD).stdin(Stdio::null()).stdout(Stdio::piped());
+        command.arg(LOOPBACK_SERVER).stdin(Stdio::null()).stdout(Stdio::piped());
         command.arg(format!("--timeout={}", invocation.timeout.as_secs_f64()));
         command.args(invocation.fabric.arguments());
         if !invocation.cpus.list().is_empty() {

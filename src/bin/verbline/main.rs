@@ -30,20 +30,19 @@ mod sysfs;
 mod tally;
 mod terminal;
 
-use std::fmt::Display;
-use std::io::{self, Write};
+use std::io;
 use std::process::{self, ExitCode};
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 
 use crate::flags::{Invocation, Output, Role, Target, Task};
+use crate::output::{OUTPUT_CLOSED, say};
 use crate::report::Report;
 
 const BAD_FLAG: u8 = 2;
-/// What a shell reports for a program that SIGINT ended, and for one that SIGPIPE did.
+/// What a shell reports for a program that SIGINT ended.
 const INTERRUPTED: u8 = 130;
-const OUTPUT_CLOSED: u8 = 141;
 
 fn main() -> ExitCode {
     env_logger::Builder::from_env(env_logger::Env::default().default_filter_or("off")).init();
@@ -107,12 +106,4 @@ fn refuse(error: &clap::Error) -> ExitCode {
             Report::new(Output { json: true, ..Output::default() }).finish(Some(&anyhow!(mistake)));
     }
     BAD_FLAG.into()
-}
-
-/// Writes one line to standard error. Part of it may come from a peer, so control characters go.
-fn say(message: impl Display) {
-    let line = output::plain(&message.to_string());
-    let _progress = terminal::clear();
-    // One write, so that two processes on a terminal do not mix their lines.
-    let _ = io::stderr().write_all(format!("verbline: {line}\n").as_bytes());
 }

@@ -1,5 +1,6 @@
-//! Writing results: standard output, JSON with its format version, CSV, figures and files.
+//! Writing results and notes: the standard streams, JSON with its format version, CSV, figures and files.
 
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
@@ -12,11 +13,21 @@ use crate::terminal;
 
 /// Within one format, fields are only ever added.
 pub const FORMAT: u32 = 1;
+/// What a shell reports for a program that SIGPIPE ended.
+pub const OUTPUT_CLOSED: u8 = 141;
 
 /// Unlike `println!`, this does not panic when the reader has gone.
 pub fn print(text: &str) -> Result<()> {
     let _progress = terminal::clear();
     writeln!(io::stdout(), "{text}").context("cannot write to standard output")
+}
+
+/// Writes one line to standard error. Part of it may come from a peer, so control characters go.
+pub fn say(message: impl Display) {
+    let line = plain(&message.to_string());
+    let _progress = terminal::clear();
+    // One write, so that two processes on a terminal do not mix their lines.
+    let _ = io::stderr().write_all(format!("verbline: {line}\n").as_bytes());
 }
 
 /// Prints a document, with the fields that every document has.

@@ -7,9 +7,8 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
-use crate::size;
+use crate::size::{self, MAX_SIZE};
 
-pub const MAX_SIZE: usize = 1 << 30;
 pub const MAX_DEPTH: usize = 16384;
 pub const MAX_CONNECTIONS: usize = 64;
 pub const MAX_PIECES: usize = 1024;

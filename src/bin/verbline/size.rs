@@ -1,6 +1,6 @@
 //! Message sizes as people type them.
 
-use crate::plan::MAX_SIZE;
+pub const MAX_SIZE: usize = 1 << 30;
 
 /// Reads `65536`, `64k`, `64K` or `64KiB`. As in perftest, every unit is a power of two.
 pub fn parse(text: &str) -> Result<usize, String> {

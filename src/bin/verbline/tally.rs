@@ -3,17 +3,16 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-
-use crate::link::Link;
+use verbline::Endpoint;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Tally(BTreeMap<String, u64>);
 
 impl Tally {
     /// The sum over this end's endpoints and the `other` end's figures.
-    pub fn of(links: &[Link], other: &Self) -> Self {
+    pub fn of<'a>(endpoints: impl Iterator<Item = &'a Endpoint>, other: &Self) -> Self {
         let mut sum = BTreeMap::new();
-        for (name, value) in links.iter().flat_map(|link| link.endpoint().counters().iter()) {
+        for (name, value) in endpoints.flat_map(|endpoint| endpoint.counters().iter()) {
             let total = sum.entry(name.into()).or_insert(other.get(name));
             *total = total.saturating_add(value);
         }

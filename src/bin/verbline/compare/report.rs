@@ -1,8 +1,8 @@
 //! A comparison as a table, as CSV and as curves.
 
+use serde::Serialize;
 use serde_json::json;
 
-use super::Change;
 use super::saved::Saved;
 use crate::flags::Output;
 use crate::output::{csv_line, figure};
@@ -10,6 +10,20 @@ use crate::plot::{self, Curve, Panel};
 
 const COLUMNS: [&str; 8] =
     ["size", "before", "after", "unit", "change_percent", "noise_percent", "verdict", "regressed"];
+
+/// The field names are those of the JSON and the CSV.
+#[derive(Serialize)]
+pub struct Change {
+    pub size: usize,
+    pub before: f64,
+    pub after: f64,
+    pub unit: &'static str,
+    pub change_percent: f64,
+    pub noise_percent: Option<f64>,
+    /// `better`, `worse`, or `same` if the change is within the noise.
+    pub verdict: &'static str,
+    pub regressed: bool,
+}
 
 pub fn csv(changes: &[Change], output: &Output) -> String {
     let row = |change| {

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{Deserializer, Value};
 
 use crate::output::{FORMAT, plain};
-use crate::plan::MAX_SIZE;
+use crate::size::MAX_SIZE;
 use crate::statistics::{median, noise_percent};
 
 const MAX_FILE: u64 = 64 << 20;

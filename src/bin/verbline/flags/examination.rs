@@ -5,7 +5,8 @@ use std::time::Duration;
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 
-use super::{Fabric, host_and_port, seconds};
+use super::fabric::Fabric;
+use super::values::{host_and_port, seconds};
 
 #[derive(Args)]
 pub struct Examination {

@@ -5,12 +5,13 @@ use std::time::Duration;
 use clap::builder::{NonEmptyStringValueParser, RangedU64ValueParser};
 use clap::{Args, ValueEnum};
 
-use super::{Fabric, Output, host_and_port, seconds};
+use super::fabric::Fabric;
+use super::output::Output;
+use super::values::{host_and_port, seconds};
 use crate::cpu::Cpus;
 use crate::plan::{
     Limit, MAX_CONNECTIONS, MAX_DEPTH, MAX_PIECES, Memory, Op, Plan, Protocol, Test,
 };
-use crate::server::{Bounds, Terms};
 use crate::size;
 
 #[derive(Args)]
@@ -118,6 +119,29 @@ fn iterations(text: &str) -> Result<u64, &'static str> {
 pub enum Role {
     Server { once: bool, bounds: Bounds },
     Client(Target),
+}
+
+/// What a server gives its clients.
+#[derive(Clone, Copy)]
+pub struct Bounds {
+    pub clients: usize,
+    /// Buffers, for all clients together.
+    pub memory: usize,
+    /// For each client, from its request on.
+    pub duration: Option<Duration>,
+}
+
+impl Bounds {
+    /// For a server whose only client is the process that started it.
+    pub const NONE: Self = Self { clients: 1, memory: usize::MAX, duration: None };
+}
+
+/// How clients are served.
+pub struct Terms {
+    pub fabric: Fabric,
+    pub patience: Duration,
+    pub cpus: Cpus,
+    pub bounds: Bounds,
 }
 
 /// The server that a client measures against.

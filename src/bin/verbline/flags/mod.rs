@@ -5,23 +5,25 @@ mod fabric;
 mod measure;
 mod output;
 mod perftest;
+mod subcommands;
+mod values;
 
 use std::ffi::OsString;
-use std::time::Duration;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 
 pub use self::examination::Examination;
 pub use self::fabric::Fabric;
+pub use self::measure::{Bounds, Invocation, Role, Target, Terms};
 use self::measure::{Flags, StreamFlags};
-pub use self::measure::{Invocation, Role, Target};
 pub use self::output::Output;
-use crate::completions::Shell;
-use crate::plan::{MAX_DURATION, Test};
-use crate::{compare, loopback, matrix, mpi, selftest};
+pub use self::subcommands::{Compare, Matrix, Mpi, Selftest, Shell};
+use crate::plan::Test;
 
 pub const DEFAULT_PORT: u16 = 18515;
+/// The subcommand of the server that `--loopback` starts. It takes the flags of `bw`.
+pub const LOOPBACK_SERVER: &str = "__loopback-server";
 
 /// Measures bandwidth and latency over RDMA or shared memory.
 ///
@@ -48,15 +50,15 @@ enum Command {
         flags: Flags,
     },
     /// Measure every link of a job, and name the slow ones: `mpiexec -n 8 verbline matrix`
-    Matrix(matrix::Command),
+    Matrix(Matrix),
     /// Give the change between two saved results, size by size
-    Compare(compare::Command),
+    Compare(Compare),
     /// Check this host, and the path to another, and say how to cure what is wrong
     Doctor(Examination),
     /// Try this host's adapter against the rules that Verbline relies on, and write a report
-    Selftest(selftest::Command),
+    Selftest(Selftest),
     #[command(flatten)]
-    Mpi(mpi::Command),
+    Mpi(Mpi),
     /// Print the man page: `verbline manual | man -l -`
     Manual,
     /// Print a shell's completions: `source <(verbline completions bash)`
@@ -70,11 +72,11 @@ enum Command {
 pub enum Task {
     Measure(Box<Invocation>),
     LoopbackServer(Box<Invocation>),
-    Matrix(matrix::Command),
-    Compare(compare::Command),
+    Matrix(Matrix),
+    Compare(Compare),
     Doctor(Examination),
-    Selftest(selftest::Command),
-    Mpi(mpi::Command),
+    Selftest(Selftest),
+    Mpi(Mpi),
     Manual,
     Completions(Shell),
 }
@@ -87,7 +89,7 @@ pub fn grammar() -> clap::Command {
 pub fn parse(arguments: &[OsString]) -> Result<Task, clap::Error> {
     // It is outside the grammar, since completions would offer even a hidden word.
     if let [program, word, rest @ ..] = arguments
-        && word == loopback::WORD
+        && word == LOOPBACK_SERVER
     {
         return parse(&[&[program.clone(), "bw".into()], rest].concat()).map(|task| match task {
             Task::Measure(invocation) => Task::LoopbackServer(invocation),
@@ -119,46 +121,6 @@ fn refusal(mistake: impl std::fmt::Display) -> clap::Error {
     clap::Error::raw(ErrorKind::InvalidValue, mistake)
 }
 
-pub fn seconds(text: &str) -> Result<Duration, String> {
-    let time = text
-        .strip_suffix('s')
-        .unwrap_or(text)
-        .parse()
-        .ok()
-        .and_then(|time| Duration::try_from_secs_f64(time).ok());
-    time.filter(|time| (Duration::from_millis(1)..=MAX_DURATION).contains(time))
-        .ok_or_else(|| format!("use a number of seconds from 0.001 to {}", MAX_DURATION.as_secs()))
-}
-
-pub fn percent(text: &str) -> Result<f64, &'static str> {
-    let number = text.strip_suffix('%').unwrap_or(text).parse().ok();
-    number.filter(|number| (0.0..=100.0).contains(number)).ok_or("use a number from 0 to 100")
-}
-
-/// The host and the port of `HOST[:PORT]` and `--port` together.
-fn host_and_port(
-    host: Option<String>,
-    port: Option<u16>,
-) -> Result<(Option<String>, Option<u16>), &'static str> {
-    let (host, port) = match host.as_deref().and_then(split_port) {
-        Some((_, own)) if port.is_some_and(|port| port != own) => {
-            return Err("HOST names one port and --port another: give only one");
-        }
-        Some((name, own)) => (Some(name.into()), Some(own)),
-        None => (host, port),
-    };
-    if host.is_some() && port == Some(0) {
-        return Err("a client cannot connect to port 0: give the server's port");
-    }
-    Ok((host, port))
-}
-
-/// Splits `node1:18515` or `[2001:db8::1]:18515`, and leaves a bare IPv6 address alone.
-fn split_port(host: &str) -> Option<(&str, u16)> {
-    let (name, port) = host.rsplit_once(':')?;
-    (name.ends_with(']') || !name.contains(':')).then_some((name, port.parse().ok()?))
-}
-
 /// What is wrong with a command line, in one line. `None` if clap has help or a version to print.
 pub fn mistake(error: &clap::Error) -> Option<String> {
     if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
@@ -175,18 +137,4 @@ pub fn mistake(error: &clap::Error) -> Option<String> {
         .map(|paragraph| paragraph.split_whitespace().collect::<Vec<_>>().join(" "))
         .collect();
     Some(format!("{}; see --help", parts.join("; ")))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_port_is_split_from_any_host_but_a_bare_ipv6_address() {
-        assert_eq!(split_port("node1:7"), Some(("node1", 7)));
-        assert_eq!(split_port("[2001:db8::1]:7"), Some(("[2001:db8::1]", 7)));
-        for host in ["node1", "2001:db8::1", "::1", "[2001:db8::1]"] {
-            assert_eq!(split_port(host), None, "{host}");
-        }
-    }
 }

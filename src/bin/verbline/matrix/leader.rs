@@ -6,17 +6,17 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use verbline::Job;
 
-use super::Command;
 use super::orders::{Answer, Order, TALK, hear, play, tell};
 use super::survey::{self, Rate, Survey};
 use super::traffic::{Finding, Load, Part};
+use crate::flags::Matrix;
 use crate::{output, terminal};
 
 /// The most links that are measured again, since that is done one by one.
 const MAX_RETESTS: usize = 64;
 
 /// What was found, which after a failure is a part of the whole.
-pub fn lead(job: &Job, command: &Command) -> (Survey, Result<()>) {
+pub fn lead(job: &Job, command: &Matrix) -> (Survey, Result<()>) {
     let load = Load { size: command.size, time: command.duration, patience: command.timeout };
     let mut leader = Leader { job, command, load, tag: TALK, survey: Survey::default() };
     let outcome = leader.lead();
@@ -25,7 +25,7 @@ pub fn lead(job: &Job, command: &Command) -> (Survey, Result<()>) {
 
 struct Leader<'a> {
     job: &'a Job,
-    command: &'a Command,
+    command: &'a Matrix,
     load: Load,
     tag: u64,
     survey: Survey,

@@ -6,46 +6,16 @@ mod report;
 mod survey;
 mod traffic;
 
-use std::time::Duration;
-
 use anyhow::{Context, Result, anyhow, ensure};
-use clap::Args;
 use serde::Serialize;
 use verbline::Job;
 
 use self::orders::{Order, obey, tell};
 use self::survey::Survey;
-use crate::flags::{Fabric, Output, percent, seconds};
-use crate::{output, size, sysfs};
+use crate::flags::{Matrix, Output};
+use crate::{output, sysfs};
 
-#[derive(Args)]
-pub struct Command {
-    #[command(flatten)]
-    pub fabric: Fabric,
-    /// The message size for bandwidth. Latency is for 8 bytes
-    #[arg(short, long, value_parser = payload, default_value = "1MiB")]
-    size: usize,
-    /// Stream on each link for this long
-    #[arg(short = 'D', long, value_name = "SECONDS", value_parser = seconds, default_value = "0.2")]
-    duration: Duration,
-    /// Measure one pair at a time, and not as many as share no rank
-    #[arg(long)]
-    serial: bool,
-    /// Call a link slow below this share of the typical bandwidth
-    #[arg(long, value_name = "PERCENT", value_parser = percent, default_value = "70")]
-    threshold: f64,
-    /// Give up on a link that is silent this long, plus a second per MiB in flight
-    #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value = "10")]
-    timeout: Duration,
-    #[command(flatten)]
-    output: Output,
-}
-
-fn payload(text: &str) -> Result<usize, String> {
-    Some(size::parse(text)?).filter(|&size| size > 0).ok_or("use 1 byte or more".into())
-}
-
-pub fn run(command: &Command) -> Result<()> {
+pub fn run(command: &Matrix) -> Result<()> {
     let job = match join(command) {
         Ok(job) => job,
         Err(error) => {
@@ -83,7 +53,7 @@ pub fn run(command: &Command) -> Result<()> {
     published.and(failure.map_or(Ok(()), Err)).and(closed.map_err(Into::into))
 }
 
-fn join(command: &Command) -> Result<Job> {
+fn join(command: &Matrix) -> Result<Job> {
     let job = Job::join_with(command.fabric.builder()?)?;
     ensure!(
         job.size() > 1,
@@ -92,7 +62,7 @@ fn join(command: &Command) -> Result<Job> {
     Ok(job)
 }
 
-fn publish(survey: &Survey, command: &Command, error: Option<&anyhow::Error>) -> Result<()> {
+fn publish(survey: &Survey, command: &Matrix, error: Option<&anyhow::Error>) -> Result<()> {
     match &command.output {
         Output { json: true, .. } => print_json(survey, command, error),
         Output { csv: true, .. } => output::print(&report::csv(survey, command)),
@@ -102,7 +72,7 @@ fn publish(survey: &Survey, command: &Command, error: Option<&anyhow::Error>) ->
     output::write_file(path, &report::picture(survey, command))
 }
 
-fn print_json(survey: &Survey, command: &Command, error: Option<&anyhow::Error>) -> Result<()> {
+fn print_json(survey: &Survey, command: &Matrix, error: Option<&anyhow::Error>) -> Result<()> {
     #[derive(Serialize)]
     struct Body<'a> {
         test: &'static str,

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::Command;
 use super::survey::{Path, Rate, Survey};
+use crate::flags::Matrix;
 use crate::output::{csv_line, figure, plain};
 use crate::plot::{self, Cell, Map};
 use crate::size;
@@ -12,7 +12,7 @@ use crate::size;
 const MAX_GRID: usize = 12;
 const MAX_LINES: usize = 20;
 
-fn title(survey: &Survey, command: &Command) -> String {
+fn title(survey: &Survey, command: &Matrix) -> String {
     format!(
         "Verbline {}: {} ranks, messages of {}, {} s for each link",
         env!("CARGO_PKG_VERSION"),
@@ -22,7 +22,7 @@ fn title(survey: &Survey, command: &Command) -> String {
     )
 }
 
-fn totals(survey: &Survey, command: &Command) -> Vec<String> {
+fn totals(survey: &Survey, command: &Matrix) -> Vec<String> {
     let output = &command.output;
     let total = |(name, rate): (&str, Option<Rate>)| {
         Some(format!(
@@ -40,7 +40,7 @@ fn names(survey: &Survey) -> Vec<String> {
     survey.ranks.iter().map(|rank| format!("{} {}", rank.rank, plain(&rank.host))).collect()
 }
 
-pub fn table(survey: &Survey, command: &Command) -> String {
+pub fn table(survey: &Survey, command: &Matrix) -> String {
     let output = &command.output;
     let bandwidth = |path: &Path| path.rate.map(|rate| output.bandwidth(rate.mib_per_s));
     let mut lines = vec![title(survey, command)];
@@ -107,7 +107,7 @@ fn grid(survey: &Survey, heading: &str, value: impl Fn(&Path) -> Option<f64>) ->
     lines
 }
 
-pub fn csv(survey: &Survey, command: &Command) -> String {
+pub fn csv(survey: &Survey, command: &Matrix) -> String {
     const COLUMNS: [&str; 15] = [
         "label",
         "pattern",
@@ -142,7 +142,7 @@ pub fn csv(survey: &Survey, command: &Command) -> String {
     [COLUMNS.join(",")].into_iter().chain(rows).collect::<Vec<_>>().join("\n")
 }
 
-pub fn picture(survey: &Survey, command: &Command) -> String {
+pub fn picture(survey: &Survey, command: &Matrix) -> String {
     let output = &command.output;
     let map = |title: String, marks: bool, value: &dyn Fn(&Path) -> Option<f64>| {
         let cell = |path: &Path| Cell {

@@ -9,7 +9,8 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use verbline::{Envelope, Filter, Job, Peer, Request, Status};
 
-use crate::plan::{MAX_DURATION, MAX_SIZE};
+use crate::plan::MAX_DURATION;
+use crate::size::MAX_SIZE;
 use crate::statistics::median;
 
 /// The buffers for each direction, however many ranks there are.

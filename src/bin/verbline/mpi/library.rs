@@ -16,7 +16,7 @@ use std::{env, iter};
 use anyhow::{Result, anyhow, bail, ensure};
 
 use super::trial::{self, Loaded};
-use crate::say;
+use crate::output::say;
 
 const LIBRARIES: &[&str] = &["libmpi.so", "libmpich.so", "libmpi_abi.so"];
 

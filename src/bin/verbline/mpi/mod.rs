@@ -15,37 +15,21 @@ use std::os::unix::process::CommandExt;
 use std::process::{self, ExitCode};
 
 use anyhow::Result;
-use clap::Subcommand;
 
 pub use self::examine::{Part, examine};
 use self::variables::Variable;
-use crate::say;
+use crate::flags::Mpi;
+use crate::output::{OUTPUT_CLOSED, say};
 
 /// What a shell reports for a command that it cannot run, and for one that it cannot find.
 const CANNOT_RUN: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
-#[derive(Subcommand)]
-pub enum Command {
-    /// Run an MPI job on Verbline: `verbline exec -- mpiexec -n 4 ./app`
-    Exec {
-        /// The launcher and its arguments
-        #[arg(required = true, trailing_var_arg = true)]
-        command: Vec<OsString>,
-    },
-    /// Print what `exec` sets, for a job script: `eval "$(verbline env)"`
-    Env {
-        /// The command that the script will run, to check its MPI [default: mpiexec]
-        #[arg(trailing_var_arg = true)]
-        command: Vec<OsString>,
-    },
-}
-
-pub fn run(command: &Command) -> ExitCode {
+pub fn run(command: &Mpi) -> ExitCode {
     let outcome = match command {
-        Command::Exec { command } => prepare(command).map(|variables| exec(command, variables)),
-        Command::Env { command } if command.is_empty() => print(prepare(&["mpiexec".into()])),
-        Command::Env { command } => print(prepare(command)),
+        Mpi::Exec { command } => prepare(command).map(|variables| exec(command, variables)),
+        Mpi::Env { command } if command.is_empty() => print(prepare(&["mpiexec".into()])),
+        Mpi::Env { command } => print(prepare(command)),
     };
     outcome.unwrap_or_else(|error| {
         say(format_args!("error: {error:#}"));
@@ -91,7 +75,7 @@ fn print(variables: Result<Vec<Variable>>) -> Result<ExitCode> {
     let written = io::stdout().write_all(&script);
     variables?;
     match written {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(crate::OUTPUT_CLOSED.into()),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(OUTPUT_CLOSED.into()),
         written => Ok(written.map(|()| ExitCode::SUCCESS)?),
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Row, Setup};
+use super::findings::{Row, Setup};
 use crate::output::csv_line;
 
 const OF_RUN: [&str; 9] = [

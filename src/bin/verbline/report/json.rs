@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Findings, Row, Setup};
+use super::findings::{Findings, Row, Setup};
 use crate::plan::{Memory, Op, Protocol, Test};
 use crate::tally::Tally;
 use crate::terminal;

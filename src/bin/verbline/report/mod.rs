@@ -1,6 +1,7 @@
 //! What the client prints. Nothing else writes to its standard output.
 
 mod csv;
+mod findings;
 mod json;
 mod picture;
 mod table;
@@ -8,90 +9,13 @@ mod table;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Error, Result};
-use serde::Serialize;
-use verbline::Route;
 
+pub use self::findings::Setup;
+use self::findings::{Findings, Row};
 use crate::flags::Output;
-use crate::link::is_shared_memory;
-use crate::measure::{Latency, Measurement};
+use crate::measure::Measurement;
 use crate::output::{self, print};
-use crate::plan::{Memory, Op, Plan, Protocol};
 use crate::tally::Tally;
-
-/// What a run is made with.
-pub struct Setup {
-    pub plan: Plan,
-    pub route: Route,
-    pub server: String,
-    pub client_memory: Memory,
-    pub server_memory: Memory,
-    /// Those that the client's threads are pinned to.
-    pub cpus: Vec<usize>,
-    pub settings: Vec<(&'static str, String)>,
-}
-
-impl Setup {
-    pub fn exposure(&self) -> String {
-        self.route.exposure.map_or("none".into(), |exposure| exposure.to_string())
-    }
-
-    /// On shared memory, whether large messages are copied once and not twice.
-    pub fn single_copy(&self) -> Option<bool> {
-        // Puts and gets always go through the rings.
-        let read = self.plan.op == Op::Send && self.plan.protocol != Protocol::Eager;
-        is_shared_memory(&self.route).then_some(read && self.route.reads_in_flight > 0)
-    }
-}
-
-/// One size's result. The field names are those of the JSON.
-#[derive(Serialize)]
-struct Row {
-    size: usize,
-    iterations: u64,
-    messages: u64,
-    seconds: f64,
-    tx_depth: usize,
-    mib_per_s: f64,
-    gbit_per_s: f64,
-    messages_per_s: f64,
-    noise_percent: Option<f64>,
-    cpu_percent: f64,
-    server_cpu_percent: f64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    latency_us: Option<Latency>,
-}
-
-impl From<Measurement> for Row {
-    fn from(measurement: Measurement) -> Self {
-        let Measurement { size, iterations, messages, elapsed, depth, latency, .. } = measurement;
-        let seconds = elapsed.as_secs_f64();
-        let messages_per_s = messages as f64 / seconds;
-        let bytes_per_s = messages_per_s * size as f64;
-        Self {
-            size,
-            iterations,
-            messages,
-            seconds,
-            tx_depth: depth,
-            mib_per_s: bytes_per_s / f64::from(1 << 20),
-            gbit_per_s: bytes_per_s * 8.0 / 1e9,
-            messages_per_s,
-            noise_percent: measurement.noise_percent,
-            cpu_percent: measurement.cpu_percent,
-            server_cpu_percent: measurement.server_cpu_percent,
-            latency_us: latency,
-        }
-    }
-}
-
-/// What is known of a run so far.
-#[derive(Default)]
-struct Findings {
-    setup: Option<Setup>,
-    rows: Vec<Row>,
-    counters: Tally,
-    finished: bool,
-}
 
 /// Shared, since after Ctrl-C another thread may have to finish it.
 pub struct Report {

@@ -1,6 +1,7 @@
 //! The rows as the curves that `--plot` draws.
 
-use super::{Row, Setup, table};
+use super::findings::{Row, Setup};
+use super::table;
 use crate::flags::Output;
 use crate::measure::Latency;
 use crate::plan::{Test, spelling};

@@ -1,6 +1,6 @@
 //! The banner and the rows, for people. Only a row starts with a number.
 
-use super::{Row, Setup};
+use super::findings::{Row, Setup};
 use crate::flags::Output;
 use crate::output::figure;
 use crate::plan::{Limit, Op, Plan, Protocol, Test, spelling};

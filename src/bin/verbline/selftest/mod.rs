@@ -1,33 +1,20 @@
 //! `verbline selftest`: tries the user's own adapter against the rules that the library relies on,
 //! and writes a report for a bug.
 
-pub mod mirror;
 mod rules;
 mod tester;
 
-use std::path::PathBuf;
-
 use anyhow::Result;
-use clap::Args;
 use serde_json::json;
 
 use self::tester::Tester;
 use crate::check::{Check, Checks};
-use crate::flags::Examination;
-use crate::output::{self, print};
+use crate::flags::Selftest;
+use crate::output::{self, print, say};
 use crate::sysfs::read;
-use crate::{adapters, doctor, say};
+use crate::{adapters, doctor};
 
-#[derive(Args)]
-pub struct Command {
-    #[command(flatten)]
-    pub examination: Examination,
-    /// Write the report to this file
-    #[arg(long, value_name = "FILE", default_value = "verbline-selftest.txt")]
-    report: PathBuf,
-}
-
-pub fn run(command: &Command) -> Result<u8> {
+pub fn run(command: &Selftest) -> Result<u8> {
     let examination = &command.examination;
     let checks = Checks { all: Vec::new(), prints: !examination.json };
     let mut tester = Tester { examination, checks, notes: Vec::new() };

@@ -1,11 +1,11 @@
-//! The rules that an adapter must keep, each tried against a [mirror](super::mirror).
+//! The rules that an adapter must keep, each tried against a [mirror](crate::server::mirror).
 
 use anyhow::{Result, bail, ensure};
 use nix::libc;
 use verbline::{Atomic, Error, RemoteKey, SendBuffer};
 
-use super::mirror::{DUMP, MAX_LEN, REGION_LEN, envelope};
 use crate::link::Link;
+use crate::server::mirror::{DUMP, MAX_LEN, REGION_LEN, envelope};
 
 const KIB: usize = 1 << 10;
 const EAGER: u64 = 0;

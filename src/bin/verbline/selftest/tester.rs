@@ -7,16 +7,15 @@ use anyhow::{Context, Error, Result, ensure};
 use serde_json::{Value, json};
 use verbline::{Builder, DeviceError, Endpoint, Exposure, Peer, RemoteKey};
 
-use super::mirror;
 use super::rules::{self, Rule, Trial};
 use crate::check::{Check, Checks, Status};
 use crate::client::{converse, finish};
 use crate::cpu::Cpus;
 use crate::doctor;
-use crate::flags::{DEFAULT_PORT, Examination, Fabric};
+use crate::flags::{Bounds, DEFAULT_PORT, Examination, Fabric, Terms};
 use crate::link::{Link, Message};
 use crate::plan::{Memory, Plan};
-use crate::server::{self, Bounds, Terms};
+use crate::server::{self, mirror};
 use crate::station::Station;
 
 /// Settings that take other paths through an adapter, and the rules to try again with each.

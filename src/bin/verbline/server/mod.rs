@@ -3,36 +3,25 @@
 //! Each client gets a thread and endpoints of its own, so that clients share no lock and no counter.
 //! A server for one client only measures on the door's endpoint.
 
-mod bounds;
+pub mod mirror;
+mod seats;
 mod visit;
 
 use std::collections::HashSet;
 use std::sync::{Mutex, PoisonError};
 use std::thread;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use verbline::{Claim, Endpoint, Filter, Transport};
 
-pub use self::bounds::Bounds;
-use self::bounds::Seats;
+use self::seats::Seats;
 use self::visit::{Host, Visit};
-use crate::cpu::Cpus;
-use crate::flags::{DEFAULT_PORT, Fabric, Invocation};
-use crate::output::list;
-use crate::say;
+use crate::flags::{Bounds, DEFAULT_PORT, Invocation, Terms};
+use crate::output::{list, say};
 use crate::station::Station;
 
 /// Threads for peers that are being heard, refused or seen off. Past that, the door waits.
 const DOOR_THREADS: usize = 64;
-
-/// How clients are served.
-pub struct Terms {
-    pub fabric: Fabric,
-    pub patience: Duration,
-    pub cpus: Cpus,
-    pub bounds: Bounds,
-}
 
 pub fn run(invocation: &Invocation, once: bool, bounds: Bounds) -> Result<()> {
     invocation.cpus.check()?;

@@ -5,12 +5,12 @@ use std::time::Duration;
 use anyhow::{Error, Result, anyhow};
 use verbline::{Claim, Filter};
 
-use super::Terms;
-use super::bounds::{Seat, Seats};
+use super::mirror;
+use super::seats::{Seat, Seats};
+use crate::flags::Terms;
 use crate::link::{Link, Message, Place, Watch, is_shared_memory};
 use crate::measure::Bench;
 use crate::plan::{Plan, Side, Test, spelling};
-use crate::selftest::mirror;
 use crate::station::Station;
 use crate::tally::Tally;
 
@@ -107,7 +107,7 @@ impl Host<'_> {
         }
         // A script's next client may come as soon as this one has its answer.
         drop(seat);
-        link.send(&Message::Counted(Tally::of(links, &Tally::default())))
+        link.send(&Message::Counted(Tally::of(links.iter().map(Link::endpoint), &Tally::default())))
     }
 }
 

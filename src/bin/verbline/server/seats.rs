@@ -1,27 +1,13 @@
-//! What a server gives its clients, and how much of that they hold now.
+//! How much of a server's bounds its clients hold now.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
+use crate::flags::Bounds;
 use crate::measure::server_bytes;
 use crate::plan::{Limit, Plan};
 use crate::size;
-
-#[derive(Clone, Copy)]
-pub struct Bounds {
-    pub clients: usize,
-    /// Buffers, for all clients together.
-    pub memory: usize,
-    /// For each client, from its request on.
-    pub duration: Option<Duration>,
-}
-
-impl Bounds {
-    /// For a server whose only client is the process that started it.
-    pub const NONE: Self = Self { clients: 1, memory: usize::MAX, duration: None };
-}
 
 #[derive(Clone, Copy, Default)]
 struct Load {
@@ -104,13 +90,14 @@ impl Drop for Seat<'_> {
 #[cfg(test)]
 mod tests {
     use std::cell::Cell;
+    use std::time::Duration;
 
     use proptest::prelude::*;
     use serde_json::json;
 
     use super::*;
     use crate::link::Message;
-    use crate::plan::{MAX_CONNECTIONS, MAX_DEPTH, MAX_PIECES, MAX_SIZE, Op, Test};
+    use crate::plan::{MAX_CONNECTIONS, MAX_DEPTH, MAX_PIECES, Op, Test};
     use crate::seeded;
 
     #[test]
@@ -132,7 +119,7 @@ mod tests {
             let Load { clients, memory: held, threads } = *seats.load();
             prop_assert_eq!((clients, held, threads), (0, 0, 0));
             if is_admitted {
-                prop_assert!(!plan.sizes.is_empty() && plan.largest_size() <= MAX_SIZE);
+                prop_assert!(!plan.sizes.is_empty() && plan.largest_size() <= size::MAX_SIZE);
                 prop_assert!(plan.largest_size() * plan.connections <= memory);
                 prop_assert!(0 < plan.threads && plan.threads <= plan.connections);
                 prop_assert!(plan.connections <= MAX_CONNECTIONS && plan.pieces <= MAX_PIECES);
