@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use verbline::{Peer, Transport};
 
+use crate::connection::{Connection, Message, Watch, is_shared_memory};
 use crate::flags::{DEFAULT_PORT, Invocation, Target};
-use crate::link::{Link, Message, Watch, is_shared_memory};
 use crate::loopback::LocalServer;
 use crate::measure::Bench;
 use crate::output::{self, say};
@@ -37,31 +37,32 @@ pub fn run(invocation: &Invocation, target: &Target, report: &Report) -> Result<
     };
     let plan = invocation.plan(&endpoint.settings());
     let server = endpoint.peer_address(peer)?.sockets()[0].to_string();
-    let talk = |links: &[Link], memory| lead(links, invocation, &plan, server, memory, report);
+    let talk =
+        |conns: &[Connection], memory| lead(conns, invocation, &plan, server, memory, report);
     converse(&stations, peer, invocation.timeout, &plan, talk)?;
     stations.into_iter().try_for_each(Station::close)
 }
 
-/// Has the server at `peer` accept the plan, and gives `talk` the links and the server's kind of
-/// memory. If that fails, the server is told why, or its own reason is given.
+/// Has the server at `peer` accept the plan, and gives `talk` the connections and the server's
+/// kind of memory. If that fails, the server is told why, or its own reason is given.
 pub fn converse(
     stations: &[Station],
     peer: Peer,
     patience: Duration,
     plan: &Plan,
-    talk: impl FnOnce(&[Link], Memory) -> Result<()>,
+    talk: impl FnOnce(&[Connection], Memory) -> Result<()>,
 ) -> Result<()> {
     let watch = &Watch::new(None);
-    let door = Link { station: &stations[0], peer, side: Side::Client, patience, watch };
-    let server = door.peer_label();
-    let links = enter(door, stations, plan).map_err(|error| door.abandon(error))?;
+    let first = Connection { station: &stations[0], peer, side: Side::Client, patience, watch };
+    let server = first.peer_label();
+    let conns = enter(first, stations, plan).map_err(|error| first.abandon(error))?;
     // The server is now finding out how much memory it can lock.
-    let link = links[0].allowing_for(plan.largest_size() * plan.connections);
-    let outcome = link.receive().and_then(|answer| match answer {
-        Message::Accepted { memory } => talk(&links, memory),
-        _ => Err(link.confused()),
+    let conn = conns[0].allowing_for(plan.largest_size() * plan.connections);
+    let outcome = conn.receive().and_then(|answer| match answer {
+        Message::Accepted { memory } => talk(&conns, memory),
+        _ => Err(conn.confused()),
     });
-    outcome.map_err(|error| match link.abandon(error) {
+    outcome.map_err(|error| match conn.abandon(error) {
         // The library names the connection's own port, which the user has never seen.
         error if matches!(error.downcast_ref(), Some(verbline::Error::Peer { .. })) => {
             error.context(format!("lost the server at {server}"))
@@ -71,43 +72,50 @@ pub fn converse(
 }
 
 /// Ends the conversation, and returns both ends' counters.
-pub fn finish(links: &[Link]) -> Result<Tally> {
-    links[0].send(&Message::Finish)?;
-    let Message::Counted(theirs) = links[0].receive()? else { return Err(links[0].confused()) };
-    Ok(Tally::of(links.iter().map(Link::endpoint), &theirs))
+pub fn finish(conns: &[Connection]) -> Result<Tally> {
+    conns[0].send(&Message::Finish)?;
+    let Message::Counted(theirs) = conns[0].receive()? else { return Err(conns[0].confused()) };
+    Ok(Tally::of(conns.iter().map(Connection::endpoint), &theirs))
 }
 
-/// Presents the plan at the server's door, and connects each station to the place that it is given.
-fn enter<'a>(door: Link<'a>, stations: &'a [Station], plan: &Plan) -> Result<Vec<Link<'a>>> {
+/// Presents the plan to the server's listener, and connects each station to its place.
+fn enter<'a>(
+    first: Connection<'a>,
+    stations: &'a [Station],
+    plan: &Plan,
+) -> Result<Vec<Connection<'a>>> {
     // The address that led here also chooses the network for the other connections.
-    let host = door.endpoint().peer_address(door.peer)?.sockets()[0];
-    door.send(&Message::Hello(plan.clone()))?;
-    let Message::Admitted { places, ticket } = door.receive()? else { return Err(door.confused()) };
+    let host = first.endpoint().peer_address(first.peer)?.sockets()[0];
+    first.send(&Message::Hello(plan.clone()))?;
+    let Message::Admitted { places, ticket } = first.receive()? else {
+        return Err(first.confused());
+    };
     let stays = places.len() + 1 == stations.len();
-    ensure!(stays || places.len() == stations.len(), door.confused());
-    let mut links = Vec::from_iter(stays.then_some(door));
-    for (station, place) in iter::zip(&stations[links.len()..], places) {
-        let link = Link { station, peer: station.endpoint.add_peer(&place.on(host))?, ..door };
-        link.complete(link.signal(ticket))?;
-        links.push(link);
+    ensure!(stays || places.len() == stations.len(), first.confused());
+    let mut conns = Vec::from_iter(stays.then_some(first));
+    for (station, place) in iter::zip(&stations[conns.len()..], places) {
+        let conn =
+            Connection { station, peer: station.endpoint.add_peer(&place.on(host))?, ..first };
+        conn.complete(conn.signal(ticket))?;
+        conns.push(conn);
     }
     if !stays {
-        door.part();
+        first.part();
     }
-    Ok(links)
+    Ok(conns)
 }
 
 fn lead(
-    links: &[Link],
+    conns: &[Connection],
     invocation: &Invocation,
     plan: &Plan,
     server: String,
     server_memory: Memory,
     report: &Report,
 ) -> Result<()> {
-    let (link, endpoint) = (links[0], links[0].endpoint());
+    let (conn, endpoint) = (conns[0], conns[0].endpoint());
     let route = endpoint
-        .route(link.peer)
+        .route(conn.peer)
         .context("the server left before the first measurement: check its log")?;
     let (local, device) = (is_shared_memory(&route), invocation.fabric.device.as_deref());
     if local
@@ -119,7 +127,7 @@ fn lead(
             device.unwrap_or("an RDMA device")
         ));
     }
-    let bench = Bench::new(links, plan, invocation.cpus.clone())?;
+    let bench = Bench::new(conns, plan, invocation.cpus.clone())?;
     let setup = Setup {
         plan: plan.clone(),
         route,
@@ -148,7 +156,7 @@ fn lead(
         }
     }
     terminal::end();
-    let counters = finish(links)?;
+    let counters = finish(conns)?;
     if let Some(warning) = fallback.filter(|_| counters.get("zero_copy_fallbacks") > 0) {
         say(format_args!("warning: {warning}"));
     }

@@ -82,11 +82,11 @@ impl Drop for Process {
 /// The child's part. Its parent hears of every failure and reports it, so the child says nothing.
 pub fn serve(invocation: &Invocation) -> Result<()> {
     let open = |builder: Builder| Station::open(builder.port(invocation.port.unwrap_or(0)));
-    let door = match invocation.fabric.builder().and_then(open) {
-        Ok(door) => door,
+    let listener = match invocation.fabric.builder().and_then(open) {
+        Ok(listener) => listener,
         Err(error) => return Ok(writeln!(io::stdout(), "{error}")?),
     };
-    writeln!(io::stdout(), "{}", door.endpoint.address())?;
-    let _ = server::serve_one(&door, &invocation.terms(Bounds::NONE), |_| ());
+    writeln!(io::stdout(), "{}", listener.endpoint.address())?;
+    let _ = server::serve_one(&listener, &invocation.terms(Bounds::NONE), |_| ());
     Ok(())
 }

@@ -8,9 +8,9 @@ use verbline::{Builder, Endpoint, Exposure, PeerError, Route, Transport};
 use crate::adapters::{self, Adapter};
 use crate::check::{Check, Checks};
 use crate::client::{converse, finish};
+use crate::connection::{Connection, is_shared_memory};
 use crate::cpu::Cpus;
 use crate::flags::{DEFAULT_PORT, Examination};
-use crate::link::{Link, is_shared_memory};
 use crate::measure::Bench;
 use crate::output::figure;
 use crate::plan::{Limit, Plan};
@@ -118,19 +118,19 @@ fn visit(examination: &Examination, host: &str, passed: &mut Vec<String>) -> Res
     let stations = [Station::open(examination.fabric.builder()?)?];
     let peer = stations[0].endpoint.lookup(host, examination.port.unwrap_or(DEFAULT_PORT))?;
     let plan = Plan { limit: Limit::Iterations(3), ..Plan::round_trips(vec![8, LARGE]) };
-    let talk = |links: &[Link], _| {
-        passed.push(match links[0].endpoint().route(links[0].peer) {
+    let talk = |conns: &[Connection], _| {
+        passed.push(match conns[0].endpoint().route(conns[0].peer) {
             Some(route) if !is_shared_memory(&route) => {
                 format!("{host} answers over verbs on {}", route.device)
             }
             _ => format!("{host} answers over shared memory"),
         });
-        let bench = Bench::new(links, &plan, Cpus::default())?;
+        let bench = Bench::new(conns, &plan, Cpus::default())?;
         for (&size, name) in plan.sizes.iter().zip(["8 B", "1 MiB"]) {
             let micros = bench.lead(size)?.latency.map_or(0.0, |latency| 2.0 * latency.min);
             passed.push(format!("{name} went there and back unchanged, in {} us", figure(micros)));
         }
-        finish(links).map(drop)
+        finish(conns).map(drop)
     };
     converse(&stations, peer, examination.timeout, &plan, talk)
 }

@@ -23,8 +23,8 @@ pub enum Order {
 pub type Answer = Result<Finding, String>;
 
 /// The send goes on unobserved. If it fails, so does the wait for its answer.
-pub fn tell(job: &Job, rank: u32, words: &impl Serialize) -> Result<()> {
-    drop(job.endpoint().isend(job.peer(rank)?, TALK, serde_json::to_vec(words)?));
+pub fn tell(job: &Job, rank: u32, message: &impl Serialize) -> Result<()> {
+    drop(job.endpoint().isend(job.peer(rank)?, TALK, serde_json::to_vec(message)?));
     Ok(())
 }
 

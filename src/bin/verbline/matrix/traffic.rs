@@ -14,7 +14,7 @@ use crate::size::MAX_SIZE;
 use crate::statistics::median;
 
 /// The buffers for each direction, however many ranks there are.
-const WINDOW: usize = 4 << 20;
+const BYTES_IN_FLIGHT: usize = 4 << 20;
 const ROUND_TRIPS: usize = 1000;
 /// Data words. Any other says that a stream has ended, and with how many messages.
 const READY: u64 = u64::MAX;
@@ -35,7 +35,7 @@ impl Load {
     }
 
     fn depth(&self) -> usize {
-        (WINDOW / self.size).clamp(2, 64)
+        (BYTES_IN_FLIGHT / self.size).clamp(2, 64)
     }
 
     /// How long a stream may show no sign of life: a second more for each MiB in flight.

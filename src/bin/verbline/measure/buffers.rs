@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use verbline::raw::IoVec;
 use verbline::{Endpoint, PoolBuffer, RecvBuffer, SendBuffer};
 
-use crate::link::{Link, is_shared_memory};
+use crate::connection::{Connection, is_shared_memory};
 use crate::plan::{Limit, Memory, Op, Plan, Protocol, Side, Test};
 use crate::size;
 
@@ -144,8 +144,8 @@ pub struct Supply<'a> {
 
 impl<'a> Supply<'a> {
     /// Takes the largest pool that can be locked, else the heap, unless the plan says which.
-    pub fn choose(link: Link, plan: &'a Plan) -> Result<Self> {
-        let (endpoint, Link { peer, side, .. }) = (link.endpoint(), link);
+    pub fn choose(conn: Connection, plan: &'a Plan) -> Result<Self> {
+        let (endpoint, Connection { peer, side, .. }) = (conn.endpoint(), conn);
         let local = endpoint.route(peer).as_ref().is_some_and(is_shared_memory);
         let heap = Self { memory: Memory::Heap, plan, side, local, budget: BUDGETS[0] };
         if plan.memory == Some(Memory::Heap) {
@@ -163,7 +163,7 @@ impl<'a> Supply<'a> {
         }
     }
 
-    /// The most that a client's one-sided operations can move between two words from it.
+    /// The most that a client's one-sided operations can move between two of its messages.
     pub fn bytes_unseen(&self, size: usize) -> usize {
         Self { side: Side::Client, budget: BUDGETS[0], ..*self }.depths(size).sends * size
     }

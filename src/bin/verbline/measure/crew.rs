@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result};
 
+use crate::connection::Watch;
 use crate::cpu::{Cpus, Meter};
-use crate::link::Watch;
 
 pub struct Crew<'a> {
     pub threads: usize,

@@ -13,11 +13,11 @@ use super::buffers::{Buffer, Depths};
 use super::noise::Marks;
 use super::pattern::Pattern;
 use super::pieces::Buffers;
-use crate::link::{Link, tag};
+use crate::connection::{Connection, tag};
 use crate::plan::{Plan, Protocol};
 use crate::size;
 
-/// An operation's word is its buffer's index, and for a send this bit too.
+/// An operation's user data is its buffer's index, and for a send this bit too.
 const SEND: u64 = 1 << 32;
 const OUR_RECEIPT: u64 = 1 << 33;
 const THEIR_RECEIPT: u64 = 1 << 34;
@@ -39,7 +39,7 @@ struct Checks {
 }
 
 pub struct Flow<'a> {
-    pub link: Link<'a>,
+    pub conn: Connection<'a>,
     endpoint: &'a Endpoint,
     envelope: Envelope,
     filter: Filter,
@@ -67,28 +67,28 @@ pub struct Flow<'a> {
 impl<'a> Flow<'a> {
     /// Fills the buffers and posts the receives.
     pub fn new<B: Buffer>(
-        link: Link<'a>,
+        conn: Connection<'a>,
         plan: &Plan,
         size: usize,
         depths: &Depths,
     ) -> Result<Self> {
         // Their completions would be taken for ours.
-        ensure!(!link.station.has_orphans(), link.confused());
-        let endpoint = link.endpoint();
+        ensure!(!conn.station.has_orphans(), conn.confused());
+        let endpoint = conn.endpoint();
         let is_eager = match plan.protocol {
             Protocol::Auto => size <= eager_limit(endpoint),
             forced => forced == Protocol::Eager,
         };
         let mut flow = Self {
-            link,
+            conn,
             endpoint,
             envelope: Envelope::new(tag::PAYLOAD).protocol(plan.protocol.into()),
-            filter: link.filter(tag::PAYLOAD),
+            filter: conn.filter(tag::PAYLOAD),
             sources: Buffers::new::<B>(endpoint, depths.send_buffers, size, plan.pieces)?,
             sinks: Buffers::new::<B>(endpoint, depths.receives, size, plan.pieces)?,
             checks: plan.verify.then(|| Checks {
-                ours: Pattern::new(plan.seed, size, link.side),
-                theirs: Pattern::new(plan.seed, size, link.side.other()),
+                ours: Pattern::new(plan.seed, size, conn.side),
+                theirs: Pattern::new(plan.seed, size, conn.side.other()),
                 spare: (0..depths.send_buffers).collect(),
                 numbers: (0..depths.receives as u64).collect(),
             }),
@@ -119,7 +119,7 @@ impl<'a> Flow<'a> {
         let (None, &[piece]) = (&self.checks, self.sources.pieces(0)) else {
             return (0..count).for_each(|_| self.post_with(self.envelope));
         };
-        let (endpoint, peer, envelope) = (self.endpoint, self.link.peer, self.envelope);
+        let (endpoint, peer, envelope) = (self.endpoint, self.conn.peer, self.envelope);
         for _ in 0..count {
             // SAFETY: without checks nothing writes to this buffer, and `drop` keeps it while it is read.
             unsafe { endpoint.post_send(peer, envelope, &[piece], SEND) };
@@ -144,7 +144,7 @@ impl<'a> Flow<'a> {
         }
         let pieces = self.sources.pieces(index);
         // SAFETY: the buffer is not spare until this completes, and `drop` keeps it until then.
-        unsafe { self.endpoint.post_send(self.link.peer, envelope, pieces, SEND | index as u64) };
+        unsafe { self.endpoint.post_send(self.conn.peer, envelope, pieces, SEND | index as u64) };
         self.room -= 1;
         self.sent += 1;
     }
@@ -155,7 +155,7 @@ impl<'a> Flow<'a> {
         if self.injects {
             // SAFETY: without checks nothing writes to this buffer.
             let bytes = unsafe { slice::from_raw_parts(self.sources.starts[0], self.sources.size) };
-            if self.endpoint.inject(self.link.peer, self.envelope, bytes)? {
+            if self.endpoint.inject(self.conn.peer, self.envelope, bytes)? {
                 self.sent += 1;
                 return Ok(());
             }
@@ -164,18 +164,18 @@ impl<'a> Flow<'a> {
         Ok(())
     }
 
-    /// Posts the receive for the peer's word that it holds all that we sent.
+    /// Posts the receive for the peer's receipt, which says that it holds all that we sent.
     pub fn expect_receipt(&mut self) {
         self.receipts += 1;
         // SAFETY: it names no memory.
-        unsafe { self.endpoint.post_recv(self.link.filter(tag::RECEIPT), &[], THEIR_RECEIPT) };
+        unsafe { self.endpoint.post_recv(self.conn.filter(tag::RECEIPT), &[], THEIR_RECEIPT) };
     }
 
     pub fn send_receipt(&mut self) {
         self.receipts += 1;
         let envelope = Envelope::new(tag::RECEIPT).data(self.received);
         // SAFETY: it names no memory.
-        unsafe { self.endpoint.post_send(self.link.peer, envelope, &[], OUR_RECEIPT) };
+        unsafe { self.endpoint.post_send(self.conn.peer, envelope, &[], OUR_RECEIPT) };
     }
 
     /// Whether every message of the peer's has arrived.
@@ -204,7 +204,7 @@ impl<'a> Flow<'a> {
     pub fn wait(&mut self) -> Result<()> {
         self.rounds = self.rounds.wrapping_add(1);
         if self.rounds.is_multiple_of(ROUNDS) {
-            self.link.watch.check()?;
+            self.conn.watch.check()?;
         }
         if (0..SPINS).any(|_| self.poll()) { Ok(()) } else { self.wait_long() }
     }
@@ -212,7 +212,7 @@ impl<'a> Flow<'a> {
     #[inline(never)]
     fn wait_long(&mut self) -> Result<()> {
         let (endpoint, into) = (self.endpoint, &mut self.completions);
-        self.link.persist(|slice| endpoint.poll_timeout(into, usize::MAX, Some(slice)) > 0)
+        self.conn.persist(|slice| endpoint.poll_timeout(into, usize::MAX, Some(slice)) > 0)
     }
 
     /// Waits until the peer's message number `count` is here and a send may be posted. Where it can,
@@ -266,13 +266,13 @@ impl<'a> Flow<'a> {
             }
             (OUR_RECEIPT, _) => self.receipts -= 1,
             (THEIR_RECEIPT, status) => {
-                ensure!(status.data == Some(self.sent), self.link.confused());
+                ensure!(status.data == Some(self.sent), self.conn.confused());
                 self.receipts -= 1;
             }
-            (word, _) => {
+            (user, _) => {
                 self.room += 1;
                 if let Some(checks) = &mut self.checks {
-                    checks.spare.push((word - SEND) as usize);
+                    checks.spare.push((user - SEND) as usize);
                 }
             }
         }
@@ -280,7 +280,7 @@ impl<'a> Flow<'a> {
     }
 
     fn inspect(&mut self, index: usize, status: &Status) -> Result<()> {
-        let (sender, size) = (self.link.side.other(), self.sinks.size);
+        let (sender, size) = (self.conn.side.other(), self.sinks.size);
         ensure!(
             status.len == size,
             "message {} from the {sender} has {} bytes, not {size}: report this as a bug",
@@ -314,7 +314,7 @@ impl<'a> Flow<'a> {
         let receives = self.sinks.starts.len();
         let cancelled = (0..receives as u64).all(|index| self.endpoint.cancel(index));
         self.poll();
-        ensure!(cancelled && self.completions.len() == receives, self.link.confused());
+        ensure!(cancelled && self.completions.len() == receives, self.conn.confused());
         self.settled = true;
         Ok(())
     }
@@ -324,7 +324,7 @@ impl Drop for Flow<'_> {
     fn drop(&mut self) {
         if !self.settled {
             for buffers in [&mut self.sources, &mut self.sinks] {
-                self.link.station.adopt(mem::replace(&mut buffers.owner, Box::new(())));
+                self.conn.station.adopt(mem::replace(&mut buffers.owner, Box::new(())));
             }
         }
     }

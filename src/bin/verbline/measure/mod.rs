@@ -23,8 +23,8 @@ use self::crew::{Crew, Timing};
 use self::flow::Flow;
 use self::one_sided::Initiator;
 pub use self::ping_pong::Latency;
+use crate::connection::{Connection, Message, tag};
 use crate::cpu::Cpus;
-use crate::link::{Link, Message, tag};
 use crate::plan::{Memory, Op, Plan, Side, Test};
 use crate::statistics::median;
 
@@ -57,15 +57,15 @@ struct Part {
 /// One end, ready to measure the sizes of a plan.
 pub struct Bench<'a> {
     /// The first also carries the conversation.
-    links: &'a [Link<'a>],
+    conns: &'a [Connection<'a>],
     plan: &'a Plan,
     cpus: Cpus,
     supply: Supply<'a>,
 }
 
 impl<'a> Bench<'a> {
-    pub fn new(links: &'a [Link<'a>], plan: &'a Plan, cpus: Cpus) -> Result<Self> {
-        Ok(Self { links, plan, cpus, supply: Supply::choose(links[0], plan)? })
+    pub fn new(conns: &'a [Connection<'a>], plan: &'a Plan, cpus: Cpus) -> Result<Self> {
+        Ok(Self { conns, plan, cpus, supply: Supply::choose(conns[0], plan)? })
     }
 
     pub fn memory(&self) -> Memory {
@@ -81,9 +81,9 @@ impl<'a> Bench<'a> {
                 (_, Memory::Pool) => self.access::<PoolBuffer>(size),
                 (_, Memory::Heap) => self.access::<Vec<u8>>(size),
             }?;
-        let link = self.links[0].allowing_for(size * self.links.len());
-        let Message::Done { cpu_percent: server_cpu_percent } = link.receive()? else {
-            return Err(link.confused());
+        let conn = self.conns[0].allowing_for(size * self.conns.len());
+        let Message::Done { cpu_percent: server_cpu_percent } = conn.receive()? else {
+            return Err(conn.confused());
         };
         Ok(Measurement {
             size,
@@ -109,41 +109,41 @@ impl<'a> Bench<'a> {
     }
 
     fn crew(&self, threads: usize) -> Crew<'_> {
-        Crew { threads, cpus: &self.cpus, watch: self.links[0].watch }
+        Crew { threads, cpus: &self.cpus, watch: self.conns[0].watch }
     }
 
-    /// The links, each with time for this many bytes to move on all of them.
-    fn links(&self, bytes: usize) -> impl Iterator<Item = Link<'a>> {
-        self.links.iter().map(move |link| link.allowing_for(bytes * self.links.len()))
+    /// The connections, each with time for this many bytes to move on all of them.
+    fn conns(&self, bytes: usize) -> impl Iterator<Item = Connection<'a>> {
+        self.conns.iter().map(move |conn| conn.allowing_for(bytes * self.conns.len()))
     }
 
     /// Either end's part in a test of messages.
     fn exchange<B: Buffer>(&self, size: usize) -> Result<Part> {
         let (plan, depths) = (self.plan, self.supply.depths(size));
-        let flows = self.links(depths.bytes_moving(size));
+        let flows = self.conns(depths.bytes_moving(size));
         let mut flows: Vec<_> =
-            flows.map(|link| Flow::new::<B>(link, plan, size, &depths)).collect::<Result<_>>()?;
-        let link = flows[0].link;
+            flows.map(|conn| Flow::new::<B>(conn, plan, size, &depths)).collect::<Result<_>>()?;
+        let conn = flows[0].conn;
         let agree = || {
-            if link.side == Side::Client {
-                link.send(&Message::Next)?;
-                ensure!(matches!(link.receive()?, Message::Ready), link.confused());
+            if conn.side == Side::Client {
+                conn.send(&Message::Next)?;
+                ensure!(matches!(conn.receive()?, Message::Ready), conn.confused());
                 return Ok(());
             }
-            link.send(&Message::Ready)?;
+            conn.send(&Message::Ready)?;
             // No byte may move before the client's clock runs, or it would be counted and not timed.
             if plan.bidirectional {
-                link.complete(link.expect_signal(tag::START))?;
+                conn.complete(conn.expect_signal(tag::START))?;
             }
             Ok(())
         };
-        let release = || match link.side {
-            Side::Client if plan.bidirectional => link.complete(link.signal(tag::START)).map(drop),
+        let release = || match conn.side {
+            Side::Client if plan.bidirectional => conn.complete(conn.signal(tag::START)).map(drop),
             _ => Ok(()),
         };
         let times = OnceLock::new();
         let work = |flows: &mut [Flow], start| {
-            match (plan.test, link.side) {
+            match (plan.test, conn.side) {
                 (Test::Bw, _) => stream::run(flows, plan, size, start)?,
                 (Test::Lat, Side::Server) => ping_pong::pong(&mut flows[0])?,
                 (Test::Lat, Side::Client) => {
@@ -171,11 +171,11 @@ impl<'a> Bench<'a> {
     /// The client's part in a one-sided test.
     fn access<B: Buffer>(&self, size: usize) -> Result<Part> {
         let (plan, depths) = (self.plan, self.supply.depths(size));
-        let allocate = |link: Link| B::allocate(link.endpoint(), depths.send_buffers, size);
-        let buffers: Vec<_> = self.links(0).map(allocate).collect::<Result<_>>()?;
-        self.links[0].send(&Message::Next)?;
-        let mut initiators: Vec<_> = (self.links(depths.bytes_moving(size)).zip(buffers))
-            .map(|(link, buffers)| Initiator::new(link, plan, size, depths.sends, buffers))
+        let allocate = |conn: Connection| B::allocate(conn.endpoint(), depths.send_buffers, size);
+        let buffers: Vec<_> = self.conns(0).map(allocate).collect::<Result<_>>()?;
+        self.conns[0].send(&Message::Next)?;
+        let mut initiators: Vec<_> = (self.conns(depths.bytes_moving(size)).zip(buffers))
+            .map(|(conn, buffers)| Initiator::new(conn, plan, size, depths.sends, buffers))
             .collect::<Result<_>>()?;
         let timing =
             self.crew(plan.threads).run(&mut initiators, || Ok(()), || Ok(()), one_sided::lead)?;
@@ -186,11 +186,11 @@ impl<'a> Bench<'a> {
 
     /// The server's part in a one-sided test. Its threads mostly sleep, so each connection has one.
     fn expose(&self, size: usize) -> Result<Timing> {
-        let mut links: Vec<_> = self.links(self.supply.bytes_unseen(size)).collect();
+        let mut conns: Vec<_> = self.conns(self.supply.bytes_unseen(size)).collect();
         let (plan, slots) = (self.plan, self.supply.depths(size).receives);
-        let work = |links: &mut [Link], _| {
-            one_sided::follow(links[0], plan, size, slots).map(|()| Instant::now())
+        let work = |conns: &mut [Connection], _| {
+            one_sided::follow(conns[0], plan, size, slots).map(|()| Instant::now())
         };
-        self.crew(links.len()).run(&mut links, || Ok(()), || Ok(()), work)
+        self.crew(conns.len()).run(&mut conns, || Ok(()), || Ok(()), work)
     }
 }

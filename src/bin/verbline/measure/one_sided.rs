@@ -14,7 +14,7 @@ use super::noise::Marks;
 use super::pace::Pace;
 use super::pattern::Pattern;
 use super::ping_pong::{Latency, Times};
-use crate::link::{Link, Message};
+use crate::connection::{Connection, Message};
 use crate::plan::{Limit, Op, Plan, Side, Test};
 
 /// The server sees none of the traffic, and must not take the client for dead.
@@ -27,7 +27,7 @@ enum Pending<B: Buffer> {
 }
 
 pub struct Initiator<'a, B: Buffer> {
-    link: Link<'a>,
+    conn: Connection<'a>,
     op: Op,
     key: RemoteKey,
     size: usize,
@@ -42,7 +42,7 @@ pub struct Initiator<'a, B: Buffer> {
     limit: Limit,
     /// For `lat`.
     times: Option<Times>,
-    /// The end of the last operation that was timed, and the time for the next word to the server.
+    /// The end of the last operation that was timed, and when the server is next told.
     last_end: Instant,
     next_report: Duration,
     pub posted: u64,
@@ -81,7 +81,7 @@ pub fn lead<B: Buffer>(initiators: &mut [Initiator<B>], start: Instant) -> Resul
 impl<'a, B: Buffer> Initiator<'a, B> {
     /// Waits for the server's key.
     pub fn new(
-        link: Link<'a>,
+        conn: Connection<'a>,
         plan: &Plan,
         size: usize,
         depth: usize,
@@ -92,11 +92,11 @@ impl<'a, B: Buffer> Initiator<'a, B> {
             let shared: Vec<_> = sinks.drain(..).map(B::share).collect();
             sources.extend(shared.iter().cycle().take(depth).cloned());
         }
-        let Message::Exposed { key, slots: slots @ 1.. } = link.receive()? else {
-            return Err(link.confused());
+        let Message::Exposed { key, slots: slots @ 1.. } = conn.receive()? else {
+            return Err(conn.confused());
         };
         Ok(Self {
-            link,
+            conn,
             op: plan.op,
             key: RemoteKey::from_bytes(&key)?,
             size,
@@ -140,7 +140,7 @@ impl<'a, B: Buffer> Initiator<'a, B> {
     }
 
     fn post(&mut self) {
-        let (endpoint, peer) = (self.link.endpoint(), self.link.peer);
+        let (endpoint, peer) = (self.conn.endpoint(), self.conn.peer);
         let target = self.key.at(self.slot as usize * self.size);
         self.slot = if self.slot + 1 == self.slots { 0 } else { self.slot + 1 };
         let pending = if let Some(mut source) = self.sources.pop() {
@@ -167,14 +167,14 @@ impl<'a, B: Buffer> Initiator<'a, B> {
     fn finish_oldest(&mut self) -> Result<()> {
         let number = self.posted - self.in_flight.len() as u64;
         match self.in_flight.pop_front() {
-            Some(Pending::Put(request)) => self.sources.push(self.link.reclaim(request)?.1),
+            Some(Pending::Put(request)) => self.sources.push(self.conn.reclaim(request)?.1),
             Some(Pending::Get(request)) => {
-                let (_, sink) = self.link.reclaim(request)?;
+                let (_, sink) = self.conn.reclaim(request)?;
                 self.pattern.map_or(Ok(()), |pattern| pattern.check(number, &sink))?;
                 self.sinks.push(sink);
             }
             Some(Pending::Atomic(request)) => {
-                let found = self.link.complete(request)?.data.unwrap_or_default();
+                let found = self.conn.complete(request)?.data.unwrap_or_default();
                 ensure!(
                     found == number,
                     "fetch-add number {number} found {found}: check the adapters' error counters"
@@ -188,28 +188,28 @@ impl<'a, B: Buffer> Initiator<'a, B> {
     /// Returns once every byte is where it was going.
     fn settle(&mut self) -> Result<()> {
         (0..self.in_flight.len()).try_for_each(|_| self.finish_oldest())?;
-        self.link.complete(self.link.endpoint().iflush(self.link.peer)).map(drop)
+        self.conn.complete(self.conn.endpoint().iflush(self.conn.peer)).map(drop)
     }
 
     fn report(&mut self, last: bool) -> Result<()> {
-        self.link.watch.check()?;
+        self.conn.watch.check()?;
         let awaits_server = last || self.pattern.is_some();
         if awaits_server {
             self.settle()?;
         }
-        self.link.send(&Message::Accessed { count: self.posted, last })?;
+        self.conn.send(&Message::Accessed { count: self.posted, last })?;
         ensure!(
-            !awaits_server || matches!(self.link.receive()?, Message::Ready),
-            self.link.confused()
+            !awaits_server || matches!(self.conn.receive()?, Message::Ready),
+            self.conn.confused()
         );
         Ok(())
     }
 }
 
 /// The server's part.
-pub fn follow(link: Link, plan: &Plan, size: usize, slots: usize) -> Result<()> {
+pub fn follow(conn: Connection, plan: &Plan, size: usize, slots: usize) -> Result<()> {
     let permission = if plan.op == Op::Get { Permission::ReadOnly } else { Permission::ReadWrite };
-    let region = link.endpoint().expose((slots * size).max(1), permission)?;
+    let region = conn.endpoint().expose((slots * size).max(1), permission)?;
     let mut target = Slots {
         region,
         size,
@@ -218,31 +218,31 @@ pub fn follow(link: Link, plan: &Plan, size: usize, slots: usize) -> Result<()> 
         pattern: pattern(plan, size),
         copy: Vec::new(),
     };
-    let outcome = watch(link, &mut target);
+    let outcome = watch(conn, &mut target);
     if outcome.is_err() {
         // Revoking it now would fail the client before it has heard why.
-        link.station.adopt(Box::new(target.region));
+        conn.station.adopt(Box::new(target.region));
     }
     outcome
 }
 
-fn watch(link: Link, target: &mut Slots) -> Result<()> {
+fn watch(conn: Connection, target: &mut Slots) -> Result<()> {
     target.prepare(0, 0)?;
-    link.send(&Message::Exposed { key: target.region.key().to_bytes(), slots: target.count })?;
+    conn.send(&Message::Exposed { key: target.region.key().to_bytes(), slots: target.count })?;
     let mut done = 0;
     loop {
-        let Message::Accessed { count, last } = link.receive()? else {
-            return Err(link.confused());
+        let Message::Accessed { count, last } = conn.receive()? else {
+            return Err(conn.confused());
         };
         if target.pattern.is_some() {
             ensure!(
                 count.checked_sub(done).is_some_and(|new| new <= target.count),
-                link.confused()
+                conn.confused()
             );
             target.prepare(std::mem::replace(&mut done, count), count)?;
         }
         if last || target.pattern.is_some() {
-            link.send(&Message::Ready)?;
+            conn.send(&Message::Ready)?;
         }
         if last {
             return Ok(());

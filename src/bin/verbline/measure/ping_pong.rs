@@ -91,7 +91,7 @@ pub fn ping(flow: &mut Flow, limit: Limit) -> Result<(Duration, Times)> {
     let end = Instant::now();
     round_trips.record(end - asked);
     flow.absorb()?;
-    ensure!(flow.received == flow.sent, flow.link.confused());
+    ensure!(flow.received == flow.sent, flow.conn.confused());
     Ok((end - start, round_trips))
 }
 

@@ -26,7 +26,7 @@ struct Stream<'f, 'a> {
 
 /// Runs one thread's connections until both directions of each are delivered.
 pub fn run(flows: &mut [Flow], plan: &Plan, size: usize, start: Instant) -> Result<()> {
-    let side = flows[0].link.side;
+    let side = flows[0].conn.side;
     let (sending, receiving) = (plan.sends(side), plan.receives(side));
     let mut streams = Vec::new();
     for flow in flows {
@@ -48,7 +48,7 @@ pub fn run(flows: &mut [Flow], plan: &Plan, size: usize, start: Instant) -> Resu
 }
 
 fn take_turns(streams: &mut [Stream]) -> Result<()> {
-    let link = streams[0].flow.link;
+    let conn = streams[0].flow.conn;
     let (mut idle_since, mut round) = (None, 0_u32);
     loop {
         let (mut unfinished, mut busy) = (false, false);
@@ -67,12 +67,12 @@ fn take_turns(streams: &mut [Stream]) -> Result<()> {
         if !round.is_multiple_of(16) {
             continue;
         }
-        link.watch.check()?;
+        conn.watch.check()?;
         if !busy {
             let silence = idle_since.get_or_insert_with(Instant::now).elapsed();
-            ensure!(silence < link.patience, link.silent());
+            ensure!(silence < conn.patience, conn.silent());
             // A large message is on its way long before it ends, and needs these polls.
-            let moving = streams.iter().filter(|it| it.flow.link.endpoint().progress()).count() > 0;
+            let moving = streams.iter().filter(|it| it.flow.conn.endpoint().progress()).count() > 0;
             if silence > NAP_AFTER && !moving {
                 thread::sleep(NAP);
             } else {

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use verbline::Route;
 
-use crate::link::is_shared_memory;
+use crate::connection::is_shared_memory;
 use crate::measure::{Latency, Measurement};
 use crate::plan::{Memory, Op, Plan, Protocol};
 use crate::tally::Tally;

@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use nix::libc;
 use verbline::{Atomic, Error, RemoteKey, SendBuffer};
 
-use crate::link::Link;
+use crate::connection::Connection;
 use crate::server::mirror::{DUMP, MAX_LEN, REGION_LEN, envelope};
 
 const KIB: usize = 1 << 10;
@@ -31,7 +31,7 @@ pub const ALL: &[Rule] = &[
 ];
 
 pub struct Trial<'a> {
-    pub link: Link<'a>,
+    pub conn: Connection<'a>,
     /// The mirror's region.
     pub key: RemoteKey,
 }
@@ -55,10 +55,10 @@ fn same(found: &[u8], sent: &[u8]) -> Result<()> {
 impl Trial<'_> {
     /// Sends `buffer`, which holds `bytes`, checks what comes back, and returns the buffer.
     fn echo<B: SendBuffer>(&self, tag: u64, buffer: B, bytes: &[u8]) -> Result<B> {
-        let (link, endpoint) = (self.link, self.link.endpoint());
-        let receive = endpoint.irecv(link.filter(tag), vec![0; bytes.len() + 1]);
-        let (_, buffer) = link.reclaim(endpoint.isend(link.peer, envelope(tag), buffer))?;
-        let (status, found) = link.reclaim(receive)?;
+        let (conn, endpoint) = (self.conn, self.conn.endpoint());
+        let receive = endpoint.irecv(conn.filter(tag), vec![0; bytes.len() + 1]);
+        let (_, buffer) = conn.reclaim(endpoint.isend(conn.peer, envelope(tag), buffer))?;
+        let (status, found) = conn.reclaim(receive)?;
         same(&found[..status.len], bytes)?;
         ensure!(found[bytes.len()] == 0, "a message of {} bytes wrote past its end", bytes.len());
         Ok(buffer)
@@ -71,16 +71,16 @@ impl Trial<'_> {
 
     /// Has all of them in flight at once, and checks that they come back in order.
     fn echo_together(&self, tag: u64, count: usize, size: usize) -> Result<()> {
-        let (link, endpoint) = (self.link, self.link.endpoint());
+        let (conn, endpoint) = (self.conn, self.conn.endpoint());
         let messages: Vec<_> = (0..count).map(|_| random(size)).collect();
         let receives: Vec<_> =
-            messages.iter().map(|_| endpoint.irecv(link.filter(tag), vec![0; size])).collect();
+            messages.iter().map(|_| endpoint.irecv(conn.filter(tag), vec![0; size])).collect();
         let send = |(number, bytes): (u64, &Vec<u8>)| {
-            endpoint.isend(link.peer, envelope(tag).data(number), bytes.clone())
+            endpoint.isend(conn.peer, envelope(tag).data(number), bytes.clone())
         };
         let sends: Vec<_> = (0..).zip(&messages).map(send).collect();
         for ((number, receive), bytes) in (0..).zip(receives).zip(&messages) {
-            let (status, found) = link.reclaim(receive)?;
+            let (status, found) = conn.reclaim(receive)?;
             ensure!(
                 status.data == Some(number),
                 "message {:?} came in place {number}",
@@ -88,16 +88,16 @@ impl Trial<'_> {
             );
             same(&found[..status.len], bytes)?;
         }
-        sends.into_iter().try_for_each(|send| link.complete(send).map(drop))
+        sends.into_iter().try_for_each(|send| conn.complete(send).map(drop))
     }
 
     /// The region, as the mirror's processor sees it.
     fn region(&self) -> Result<Vec<u8>> {
-        let (link, endpoint) = (self.link, self.link.endpoint());
-        link.complete(endpoint.iflush(link.peer))?;
-        let receive = endpoint.irecv(link.filter(DUMP), vec![0; REGION_LEN]);
-        link.complete(link.signal(DUMP))?;
-        Ok(link.reclaim(receive)?.1)
+        let (conn, endpoint) = (self.conn, self.conn.endpoint());
+        conn.complete(endpoint.iflush(conn.peer))?;
+        let receive = endpoint.irecv(conn.filter(DUMP), vec![0; REGION_LEN]);
+        conn.complete(conn.signal(DUMP))?;
+        Ok(conn.reclaim(receive)?.1)
     }
 }
 
@@ -109,9 +109,9 @@ pub fn eager(trial: &Trial) -> Result<String> {
 }
 
 pub fn zero_copy(trial: &Trial) -> Result<String> {
-    let before = trial.link.endpoint().counters();
+    let before = trial.conn.endpoint().counters();
     let count = trial.echo_each(ZERO_COPY, [1, 4095, 4097, 64 * KIB + 1, MAX_LEN / 2 + 5])?;
-    let after = trial.link.endpoint().counters();
+    let after = trial.conn.endpoint().counters();
     let reads = after.rdma_reads + after.shm_reads - before.rdma_reads - before.shm_reads;
     let copied = after.zero_copy_fallbacks - before.zero_copy_fallbacks;
     Ok(format!("{count} sizes up to 2 MiB, in {reads} reads, with {copied} pieces copied instead"))
@@ -135,37 +135,37 @@ fn key_reuse(trial: &Trial) -> Result<String> {
 }
 
 fn pieces(trial: &Trial) -> Result<String> {
-    let (link, endpoint) = (trial.link, trial.link.endpoint());
+    let (conn, endpoint) = (trial.conn, trial.conn.endpoint());
     let parts = [3, 40 * KIB, 0, 700, 20 * KIB + 1].map(random).to_vec();
     let whole = parts.concat();
     for tag in [EAGER, ZERO_COPY] {
         let rooms = vec![vec![0; 17 * KIB], vec![0; 1], vec![0; whole.len() - 17 * KIB - 1]];
-        let receive = endpoint.irecv(link.filter(tag), rooms);
-        link.complete(endpoint.isend(link.peer, envelope(tag), parts.clone()))?;
-        same(&link.reclaim(receive)?.1.concat(), &whole)?;
+        let receive = endpoint.irecv(conn.filter(tag), rooms);
+        conn.complete(endpoint.isend(conn.peer, envelope(tag), parts.clone()))?;
+        same(&conn.reclaim(receive)?.1.concat(), &whole)?;
     }
     Ok("gathered from 5 buffers and scattered to 3, on both paths".into())
 }
 
 fn unexpected(trial: &Trial) -> Result<String> {
-    let (link, endpoint) = (trial.link, trial.link.endpoint());
+    let (conn, endpoint) = (trial.conn, trial.conn.endpoint());
     let messages: Vec<_> =
         (1..=10).map(|number| (2 * number, random(1000 * number as usize))).collect();
     for (tag, bytes) in &messages {
-        link.complete(endpoint.isend(link.peer, envelope(*tag), bytes.clone()))?;
+        conn.complete(endpoint.isend(conn.peer, envelope(*tag), bytes.clone()))?;
     }
     for (tag, bytes) in messages.iter().rev() {
-        same(&link.reclaim(endpoint.irecv(link.filter(*tag), vec![0; bytes.len()]))?.1, bytes)?;
+        same(&conn.reclaim(endpoint.irecv(conn.filter(*tag), vec![0; bytes.len()]))?.1, bytes)?;
     }
     Ok("10 messages wait for their receives, which come in reverse".into())
 }
 
 fn truncation(trial: &Trial) -> Result<String> {
-    let (link, endpoint, bytes) = (trial.link, trial.link.endpoint(), random(50 * KIB));
+    let (conn, endpoint, bytes) = (trial.conn, trial.conn.endpoint(), random(50 * KIB));
     for tag in [EAGER, ZERO_COPY] {
-        let receive = endpoint.irecv(link.filter(tag), vec![0; 4 * KIB]);
-        link.complete(endpoint.isend(link.peer, envelope(tag), bytes.clone()))?;
-        link.await_done(&receive)?;
+        let receive = endpoint.irecv(conn.filter(tag), vec![0; 4 * KIB]);
+        conn.complete(endpoint.isend(conn.peer, envelope(tag), bytes.clone()))?;
+        conn.await_done(&receive)?;
         match receive.wait() {
             (Err(Error::Truncated { .. }), found) => same(&found, &bytes[..4 * KIB])?,
             (other, _) => bail!("50 KiB into a receive of 4 KiB gave {other:?}"),
@@ -180,7 +180,7 @@ fn read_only(trial: &Trial) -> Result<String> {
 }
 
 fn pool(trial: &Trial) -> Result<String> {
-    let pool = trial.link.endpoint().pool(2, 100 * KIB)?;
+    let pool = trial.conn.endpoint().pool(2, 100 * KIB)?;
     let buffers: Vec<_> = std::iter::from_fn(|| pool.take()).collect();
     for mut buffer in buffers {
         let bytes = random(buffer.len());
@@ -209,28 +209,28 @@ fn new_pages(trial: &Trial) -> Result<String> {
 }
 
 fn put_and_get(trial: &Trial) -> Result<String> {
-    let (link, endpoint) = (trial.link, trial.link.endpoint());
+    let (conn, endpoint) = (trial.conn, trial.conn.endpoint());
     let mut expected = trial.region()?;
     let places = [(0, 1), (3, 100), (4090, 5000), (20_001, 200_000), (REGION_LEN - 7, 7)];
     for (offset, len) in places {
         let bytes = random(len);
         expected[offset..][..len].copy_from_slice(&bytes);
-        link.complete(endpoint.iput(link.peer, trial.key.at(offset), bytes))?;
+        conn.complete(endpoint.iput(conn.peer, trial.key.at(offset), bytes))?;
     }
     same(&trial.region()?, &expected)?;
     for (offset, len) in places {
         let (_, found) =
-            link.reclaim(endpoint.iget(link.peer, trial.key.at(offset), vec![0; len]))?;
+            conn.reclaim(endpoint.iget(conn.peer, trial.key.at(offset), vec![0; len]))?;
         same(&found, &expected[offset..][..len])?;
     }
     Ok("5 places, and no byte beside them changes".into())
 }
 
 fn atomics(trial: &Trial) -> Result<String> {
-    let (link, endpoint) = (trial.link, trial.link.endpoint());
+    let (conn, endpoint) = (trial.conn, trial.conn.endpoint());
     let apply = |atomic| -> Result<u64> {
-        Ok(link
-            .complete(endpoint.iatomic(link.peer, trial.key.at(8192), atomic))?
+        Ok(conn
+            .complete(endpoint.iatomic(conn.peer, trial.key.at(8192), atomic))?
             .data
             .unwrap_or_default())
     };

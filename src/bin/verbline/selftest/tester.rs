@@ -10,10 +10,10 @@ use verbline::{Builder, DeviceError, Endpoint, Exposure, Peer, RemoteKey};
 use super::rules::{self, Rule, Trial};
 use crate::check::{Check, Checks, Status};
 use crate::client::{converse, finish};
+use crate::connection::{Connection, Message};
 use crate::cpu::Cpus;
 use crate::doctor;
 use crate::flags::{Bounds, DEFAULT_PORT, Examination, Fabric, Terms};
-use crate::link::{Link, Message};
 use crate::plan::{Memory, Plan};
 use crate::server::{self, mirror};
 use crate::station::Station;
@@ -102,17 +102,17 @@ impl Tester<'_> {
             None => start_mirror(endpoint, fabric, patience)?,
         };
         let plan = Plan { memory: Some(Memory::Heap), ..Plan::round_trips(vec![mirror::MAX_LEN]) };
-        let talk = |links: &[Link], _| {
-            let link = links[0].allowing_for(mirror::MAX_LEN);
-            link.send(&Message::Mirror)?;
-            let Message::Exposed { key, .. } = link.receive()? else { return Err(link.confused()) };
-            let route = endpoint.route(link.peer).context("the server left: check its log")?;
+        let talk = |conns: &[Connection], _| {
+            let conn = conns[0].allowing_for(mirror::MAX_LEN);
+            conn.send(&Message::Mirror)?;
+            let Message::Exposed { key, .. } = conn.receive()? else { return Err(conn.confused()) };
+            let route = endpoint.route(conn.peer).context("the server left: check its log")?;
             *connected = true;
             if rules.len() == rules::ALL.len() {
                 let settings: Value = endpoint.settings().into_iter().collect();
                 self.notes.push(json!({"route": format!("{route:?}"), "settings": settings}));
             }
-            let trial = Trial { link, key: RemoteKey::from_bytes(&key)? };
+            let trial = Trial { conn, key: RemoteKey::from_bytes(&key)? };
             for (name, rule) in rules {
                 let detail =
                     rule(&trial).with_context(|| route.device.clone()).inspect_err(|_| {
@@ -124,7 +124,7 @@ impl Tester<'_> {
                 self.checks.add([Check::ok(name, format!("{}: {detail}", route.device))])?;
                 *passed += 1;
             }
-            finish(links).map(drop)
+            finish(conns).map(drop)
         };
         converse(&stations, peer, patience, &plan, talk)?;
         stations.into_iter().try_for_each(Station::close)
@@ -137,12 +137,12 @@ fn lacks_windows(error: &Error) -> bool {
 
 /// Starts a server for one session, on a thread of this process.
 fn start_mirror(endpoint: &Endpoint, fabric: &Fabric, patience: Duration) -> Result<Peer> {
-    let door = Station::open(fabric.builder()?)?;
-    let peer = endpoint.add_peer(&door.endpoint.address())?;
+    let listener = Station::open(fabric.builder()?)?;
+    let peer = endpoint.add_peer(&listener.endpoint.address())?;
     let terms =
         Terms { fabric: fabric.clone(), patience, cpus: Cpus::default(), bounds: Bounds::NONE };
     // Its client hears of every failure, and reports it.
-    let serve = move || drop(server::serve_one(&door, &terms, |_| ()));
+    let serve = move || drop(server::serve_one(&listener, &terms, |_| ()));
     thread::Builder::new().spawn(serve).context("cannot start a thread: check `ulimit -u`")?;
     Ok(peer)
 }

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use verbline::{Envelope, Filter, Permission, Protocol};
 
-use crate::link::{Link, Message, tag};
+use crate::connection::{Connection, Message, tag};
 
 /// The longest message, which is also what the plan asks the server to make room for.
 pub const MAX_LEN: usize = 4 << 20;
@@ -17,27 +17,27 @@ pub fn envelope(tag: u64) -> Envelope {
 }
 
 /// Returns when the client's next message is part of the conversation again.
-pub fn reflect(link: Link) -> Result<()> {
-    let (endpoint, filter) = (link.endpoint(), Filter::any().source(link.peer));
+pub fn reflect(conn: Connection) -> Result<()> {
+    let (endpoint, filter) = (conn.endpoint(), Filter::any().source(conn.peer));
     let region = endpoint.expose(REGION_LEN, Permission::ReadWrite)?;
-    link.send(&Message::Exposed { key: region.key().to_bytes(), slots: 1 })?;
+    conn.send(&Message::Exposed { key: region.key().to_bytes(), slots: 1 })?;
     loop {
-        link.watch.check()?;
+        conn.watch.check()?;
         let mut found = Ok(None);
-        link.persist(|slice| {
+        conn.persist(|slice| {
             found = endpoint.probe(filter, Some(slice));
             !matches!(found, Ok(None))
         })?;
         let Some(status) = found?.filter(|status| status.tag != tag::CONTROL) else {
             return Ok(());
         };
-        ensure!(status.len <= MAX_LEN, link.confused());
-        let (_, mut bytes) = link.reclaim(endpoint.irecv(filter, vec![0; status.len]))?;
+        ensure!(status.len <= MAX_LEN, conn.confused());
+        let (_, mut bytes) = conn.reclaim(endpoint.irecv(filter, vec![0; status.len]))?;
         if status.tag == DUMP {
             bytes.resize(REGION_LEN, 0);
             region.read(0, &mut bytes)?;
         }
         let back = status.data.into_iter().fold(envelope(status.tag), Envelope::data);
-        link.complete(endpoint.isend(link.peer, back, bytes))?;
+        conn.complete(endpoint.isend(conn.peer, back, bytes))?;
     }
 }

@@ -1,7 +1,7 @@
-//! The server: takes each client at its door, and outlives those that fail.
+//! The server: takes each client at its listener, and outlives those that fail.
 //!
 //! Each client gets a thread and endpoints of its own, so that clients share no lock and no counter.
-//! A server for one client only measures on the door's endpoint.
+//! A server for one client only measures on the listener.
 
 pub mod mirror;
 mod seats;
@@ -20,14 +20,14 @@ use crate::flags::{Bounds, DEFAULT_PORT, Invocation, Terms};
 use crate::output::{list, say};
 use crate::station::Station;
 
-/// Threads for peers that are being heard, refused or seen off. Past that, the door waits.
-const DOOR_THREADS: usize = 64;
+/// Threads for peers that are being heard, refused or seen off. Past that, the listener waits.
+const SPARE_THREADS: usize = 64;
 
 pub fn run(invocation: &Invocation, once: bool, bounds: Bounds) -> Result<()> {
     invocation.cpus.check()?;
-    let door =
+    let listener =
         Station::open(invocation.fabric.builder()?.port(invocation.port.unwrap_or(DEFAULT_PORT)))?;
-    say(listening(&door.endpoint));
+    say(listening(&listener.endpoint));
     if invocation.has_client_flags() {
         say(
             "the client chooses what to measure and prints the results, so those flags are ignored here",
@@ -35,11 +35,17 @@ pub fn run(invocation: &Invocation, once: bool, bounds: Bounds) -> Result<()> {
     }
     let terms = &invocation.terms(bounds);
     if once {
-        serve_one(&door, terms, |line| say(line))?;
-        return door.close();
+        serve_one(&listener, terms, |line| say(line))?;
+        return listener.close();
     }
     let seats = Seats::new(bounds);
-    serve_all(&Host { door: &door, terms, seats, at_door: false, log: |line| say(line) })
+    serve_all(&Host {
+        listener: &listener,
+        terms,
+        seats,
+        on_listener: false,
+        log: |line| say(line),
+    })
 }
 
 /// Says where clients can reach the endpoint, and over what.
@@ -57,64 +63,64 @@ fn listening(endpoint: &Endpoint) -> String {
 }
 
 /// Sleeps until a peer speaks.
-fn next_words(door: &Endpoint) -> Result<Claim> {
+fn next_hello(listener: &Endpoint) -> Result<Claim> {
     loop {
-        let words =
-            door.claim(Filter::any(), None)?.context("an endless wait for a client ended")?;
+        let hello =
+            listener.claim(Filter::any(), None)?.context("an endless wait for a client ended")?;
         // What a peer said before it was seen off is of no use.
-        if door.peer_address(words.status().source).is_ok() {
-            return Ok(words);
+        if listener.peer_address(hello.status().source).is_ok() {
+            return Ok(hello);
         }
     }
 }
 
 /// Returns the outcome of the first client.
-pub fn serve_one(door: &Station, terms: &Terms, log: fn(&str)) -> Result<()> {
-    let host = Host { door, terms, seats: Seats::new(terms.bounds), at_door: true, log };
+pub fn serve_one(listener: &Station, terms: &Terms, log: fn(&str)) -> Result<()> {
+    let host = Host { listener, terms, seats: Seats::new(terms.bounds), on_listener: true, log };
     loop {
-        match host.receive(next_words(&door.endpoint)?) {
+        match host.receive(next_hello(&listener.endpoint)?) {
             Visit::Client(outcome) => return outcome,
             Visit::Stranger(error) => log(&format!("{error:#}")),
         }
     }
 }
 
-/// Returns only if the door's endpoint fails.
+/// Returns only if the listener fails.
 fn serve_all(host: &Host) -> Result<()> {
-    let door = &host.door.endpoint;
+    let listener = &host.listener.endpoint;
     let visitors = Mutex::new(HashSet::new());
     let visitors = || visitors.lock().unwrap_or_else(PoisonError::into_inner);
-    let serve = &|words: Claim| {
-        let peer = words.status().source;
-        if let Visit::Client(Err(error)) | Visit::Stranger(error) = host.receive(words) {
+    let serve = &|hello: Claim| {
+        let peer = hello.status().source;
+        if let Visit::Client(Err(error)) | Visit::Stranger(error) = host.receive(hello) {
             say(format_args!("{error:#}"));
         }
         visitors().remove(&peer);
     };
     thread::scope(|scope| {
         loop {
-            let words = next_words(door)?;
-            let peer = words.status().source;
-            // A client says one thing at the door.
+            let hello = next_hello(listener)?;
+            let peer = hello.status().source;
+            // A client sends the listener one message.
             if !visitors().insert(peer) {
                 continue;
             }
-            // Those that connected and left without a word would be remembered for ever.
-            for (gone, _) in door.failed_peers() {
+            // Those that connected and left without a message would be remembered for ever.
+            for (gone, _) in listener.failed_peers() {
                 if !visitors().contains(&gone) {
-                    let _ = door.remove_peer(gone);
+                    let _ = listener.remove_peer(gone);
                 }
             }
-            if visitors().len() > host.seats.bounds.clients + DOOR_THREADS {
-                host.turn_away(words);
+            if visitors().len() > host.seats.bounds.clients + SPARE_THREADS {
+                host.turn_away(hello);
                 visitors().remove(&peer);
             } else if let Err(error) =
-                thread::Builder::new().spawn_scoped(scope, move || serve(words))
+                thread::Builder::new().spawn_scoped(scope, move || serve(hello))
             {
                 say(format_args!(
                     "cannot start a thread for a client ({error}): check `ulimit -u`"
                 ));
-                let _ = door.remove_peer(peer);
+                let _ = listener.remove_peer(peer);
                 visitors().remove(&peer);
             }
         }

@@ -96,7 +96,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::link::Message;
+    use crate::connection::Message;
     use crate::plan::{MAX_CONNECTIONS, MAX_DEPTH, MAX_PIECES, Op, Test};
     use crate::seeded;
 

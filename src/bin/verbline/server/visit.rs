@@ -1,4 +1,4 @@
-//! One peer's visit to a server, from its first words to its leaving.
+//! One peer's visit to a server, from its first message to its leaving.
 
 use std::time::Duration;
 
@@ -7,8 +7,8 @@ use verbline::{Claim, Filter};
 
 use super::mirror;
 use super::seats::{Seat, Seats};
+use crate::connection::{Connection, Message, Place, Watch, is_shared_memory};
 use crate::flags::Terms;
-use crate::link::{Link, Message, Place, Watch, is_shared_memory};
 use crate::measure::Bench;
 use crate::plan::{Plan, Side, Test, spelling};
 use crate::station::Station;
@@ -22,45 +22,45 @@ pub enum Visit {
 }
 
 pub struct Host<'a> {
-    pub door: &'a Station,
+    pub listener: &'a Station,
     pub terms: &'a Terms,
     pub seats: Seats,
     /// Whether a client's first connection is the one that it came by.
-    pub at_door: bool,
+    pub on_listener: bool,
     pub log: fn(&str),
 }
 
 impl Host<'_> {
-    fn link<'a>(&'a self, words: &Claim, watch: &'a Watch) -> Link<'a> {
-        let (peer, patience) = (words.status().source, self.terms.patience);
-        Link { station: self.door, peer, side: Side::Server, patience, watch }
+    fn conn<'a>(&'a self, hello: &Claim, watch: &'a Watch) -> Connection<'a> {
+        let (peer, patience) = (hello.status().source, self.terms.patience);
+        Connection { station: self.listener, peer, side: Side::Server, patience, watch }
     }
 
-    /// Serves the peer that said `words`, and lets it go.
-    pub fn receive(&self, words: Claim) -> Visit {
+    /// Serves the peer that sent `hello`, and lets it go.
+    pub fn receive(&self, hello: Claim) -> Visit {
         let watch = Watch::new(self.seats.bounds.duration);
-        let door = self.link(&words, &watch);
-        let label = door.peer_label();
+        let first = self.conn(&hello, &watch);
+        let label = first.peer_label();
         let dropped = |error: Error| error.context(format!("dropped the client at {label}"));
-        let visit = match door.read_claimed(words) {
-            Ok(Message::Hello(plan)) => Visit::Client(self.serve(door, &plan).map_err(dropped)),
-            Ok(_) => Visit::Stranger(dropped(door.abandon(door.confused()))),
-            Err(error) => Visit::Stranger(dropped(door.abandon(error))),
+        let visit = match first.read_claimed(hello) {
+            Ok(Message::Hello(plan)) => Visit::Client(self.serve(first, &plan).map_err(dropped)),
+            Ok(_) => Visit::Stranger(dropped(first.abandon(first.confused()))),
+            Err(error) => Visit::Stranger(dropped(first.abandon(error))),
         };
-        door.part();
+        first.part();
         visit
     }
 
     /// Refuses a peer unheard.
-    pub fn turn_away(&self, words: Claim) {
+    pub fn turn_away(&self, hello: Claim) {
         let watch = Watch::new(None);
-        let door = self.link(&words, &watch);
-        door.abandon(anyhow!("too many peers are at its door: try again later"));
-        door.part();
+        let first = self.conn(&hello, &watch);
+        first.abandon(anyhow!("too many peers are waiting for it: try again later"));
+        first.part();
     }
 
-    fn serve(&self, door: Link, plan: &Plan) -> Result<()> {
-        let path = match door.endpoint().route(door.peer) {
+    fn serve(&self, first: Connection, plan: &Plan) -> Result<()> {
+        let path = match first.endpoint().route(first.peer) {
             Some(route) if is_shared_memory(&route) => " over shared memory".into(),
             Some(route) => format!(" over {} on {}", route.transport, route.device),
             None => String::new(),
@@ -68,54 +68,57 @@ impl Host<'_> {
         let ticket = fastrand::u64(..);
         let admit = || {
             let seat = self.seats.take(plan)?;
-            (self.log)(&format!("serving {} to {}{path}", spelling(plan.test), door.peer_label()));
+            (self.log)(&format!("serving {} to {}{path}", spelling(plan.test), first.peer_label()));
             let builder = self.terms.fabric.builder_for(plan.connections)?;
-            let count = plan.connections - usize::from(self.at_door);
+            let count = plan.connections - usize::from(self.on_listener);
             let stations = Station::open_many(&builder, count)?;
             let places = stations.iter().map(|station| Place::of(&station.endpoint)).collect();
-            door.send(&Message::Admitted { places, ticket })?;
+            first.send(&Message::Admitted { places, ticket })?;
             Ok((stations, seat))
         };
-        let (stations, seat) = admit().map_err(|error| door.abandon(error))?;
-        let mut links = Vec::from_iter(self.at_door.then_some(door));
+        let (stations, seat) = admit().map_err(|error| first.abandon(error))?;
+        let mut conns = Vec::from_iter(self.on_listener.then_some(first));
         for station in &stations {
-            links.push(joined(door, station, ticket).map_err(|error| door.abandon(error))?);
+            conns.push(joined(first, station, ticket).map_err(|error| first.abandon(error))?);
         }
-        if !self.at_door {
-            door.part();
+        if !self.on_listener {
+            first.part();
         }
-        self.follow(&links, plan, seat).map_err(|error| links[0].abandon(error))
+        self.follow(&conns, plan, seat).map_err(|error| conns[0].abandon(error))
     }
 
-    fn follow(&self, links: &[Link], plan: &Plan, seat: Seat) -> Result<()> {
-        let bench = Bench::new(links, plan, self.terms.cpus.after(seat.threads_before))?;
+    fn follow(&self, conns: &[Connection], plan: &Plan, seat: Seat) -> Result<()> {
+        let bench = Bench::new(conns, plan, self.terms.cpus.after(seat.threads_before))?;
         // Between sizes the client frees and fills its buffers.
-        let link = links[0].allowing_for(plan.largest_size() * plan.connections);
-        link.send(&Message::Accepted { memory: bench.memory() })?;
+        let conn = conns[0].allowing_for(plan.largest_size() * plan.connections);
+        conn.send(&Message::Accepted { memory: bench.memory() })?;
         let mut sizes = plan.sizes.iter();
         loop {
-            match (link.receive()?, sizes.next()) {
+            match (conn.receive()?, sizes.next()) {
                 (Message::Next, Some(&size)) => {
-                    link.send(&Message::Done { cpu_percent: bench.follow(size)? })?;
+                    conn.send(&Message::Done { cpu_percent: bench.follow(size)? })?;
                 }
                 (Message::Mirror, Some(&mirror::MAX_LEN)) if plan.test == Test::Lat => {
-                    mirror::reflect(link)?
+                    mirror::reflect(conn)?
                 }
                 (Message::Finish, _) => break,
-                _ => return Err(link.confused()),
+                _ => return Err(conn.confused()),
             }
         }
         // A script's next client may come as soon as this one has its answer.
         drop(seat);
-        link.send(&Message::Counted(Tally::of(links.iter().map(Link::endpoint), &Tally::default())))
+        conn.send(&Message::Counted(Tally::of(
+            conns.iter().map(Connection::endpoint),
+            &Tally::default(),
+        )))
     }
 }
 
 /// Waits until the client shows its ticket at `station`.
-fn joined<'a>(door: Link<'a>, station: &'a Station, ticket: u64) -> Result<Link<'a>> {
+fn joined<'a>(first: Connection<'a>, station: &'a Station, ticket: u64) -> Result<Connection<'a>> {
     let request = station.endpoint.irecv(Filter::new(ticket), Vec::<u8>::new());
     // Opening and connecting an endpoint may take a client longer than any message does.
-    let patience = door.patience.max(Duration::from_secs(5));
-    let peer = Link { patience, ..door }.complete(request)?.source;
-    Ok(Link { station, peer, ..door })
+    let patience = first.patience.max(Duration::from_secs(5));
+    let peer = Connection { patience, ..first }.complete(request)?.source;
+    Ok(Connection { station, peer, ..first })
 }

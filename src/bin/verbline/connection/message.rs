@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! client                    server
-//! Hello(plan)        ->                 at the server's door
+//! Hello(plan)        ->                 at the server's listener
 //!                    <-     Admitted
 //! the ticket         ->                 on each new connection
 //!                    <-     Accepted    from here on, on the first connection
@@ -42,7 +42,7 @@ pub mod tag {
 #[serde(rename_all = "kebab-case")]
 pub enum Message {
     Hello(Plan),
-    /// A place for each connection. If there is one fewer, the first stays at the door.
+    /// A place for each connection. If there is one fewer, the first stays at the listener.
     Admitted {
         places: Vec<Place>,
         /// The tag by which the client is known there.

@@ -25,7 +25,7 @@ pub fn is_shared_memory(route: &Route) -> bool {
 }
 
 #[derive(Clone, Copy)]
-pub struct Link<'a> {
+pub struct Connection<'a> {
     pub station: &'a Station,
     pub peer: Peer,
     /// Which side this process is.
@@ -35,13 +35,13 @@ pub struct Link<'a> {
     pub watch: &'a Watch,
 }
 
-impl<'a> Link<'a> {
+impl<'a> Connection<'a> {
     #[inline]
     pub fn endpoint(&self) -> &'a Endpoint {
         &self.station.endpoint
     }
 
-    /// The same link, with time for this many bytes to move unseen.
+    /// The same connection, with time for this many bytes to move unseen.
     pub fn allowing_for(self, bytes: usize) -> Self {
         Self { patience: self.patience + Duration::from_secs(bytes as u64 / SLOWEST_RATE), ..self }
     }
@@ -69,11 +69,11 @@ impl<'a> Link<'a> {
         self.decode(self.endpoint().irecv(self.filter(tag::CONTROL), vec![0; Message::MAX_LEN]))
     }
 
-    /// The first words of a peer, which may be anything.
-    pub fn read_claimed(&self, words: Claim) -> Result<Message> {
-        let Status { tag, len, .. } = words.status();
+    /// A peer's first message, which may be anything.
+    pub fn read_claimed(&self, hello: Claim) -> Result<Message> {
+        let Status { tag, len, .. } = hello.status();
         ensure!(tag == tag::CONTROL && len <= Message::MAX_LEN, self.confused());
-        self.decode(words.irecv(vec![0; len]))
+        self.decode(hello.irecv(vec![0; len]))
     }
 
     fn decode(&self, request: Request<Vec<u8>>) -> Result<Message> {
@@ -92,7 +92,7 @@ impl<'a> Link<'a> {
         self.endpoint().isend(self.peer, Envelope::new(tag).protocol(Protocol::Eager), &[][..])
     }
 
-    /// Posts the receive for a [`Link::signal`].
+    /// Posts the receive for a [`Connection::signal`].
     pub fn expect_signal(&self, tag: u64) -> Request<Vec<u8>> {
         self.endpoint().irecv(self.filter(tag), Vec::new())
     }
@@ -152,8 +152,8 @@ impl<'a> Link<'a> {
     /// up first, its reason is the cause and `error` only the effect. If not, it is told.
     pub fn abandon(&self, error: Error) -> Error {
         let (patience, watch) = (self.patience.min(Duration::from_secs(1)), &Watch::new(None));
-        let brief = Link { patience, watch, ..*self };
-        if let Ok(reason) = brief.last_words() {
+        let brief = Connection { patience, watch, ..*self };
+        if let Ok(reason) = brief.parting_reason() {
             return self.peer_failed(&reason);
         }
         // A peer that has gone cannot be told.
@@ -161,7 +161,7 @@ impl<'a> Link<'a> {
         error
     }
 
-    fn last_words(&self) -> Result<String> {
+    fn parting_reason(&self) -> Result<String> {
         if self.endpoint().probe(self.filter(tag::CONTROL), Some(Duration::ZERO))?.is_some()
             && let Message::Failed(reason) = self.read()?
         {
