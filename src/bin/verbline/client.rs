@@ -53,9 +53,9 @@ pub fn converse(
     talk: impl FnOnce(&[Connection], Memory) -> Result<()>,
 ) -> Result<()> {
     let watch = &Watch::new(None);
-    let first = Connection { station: &stations[0], peer, side: Side::Client, patience, watch };
-    let server = first.peer_label();
-    let conns = enter(first, stations, plan).map_err(|error| first.abandon(error))?;
+    let conn = Connection { station: &stations[0], peer, side: Side::Client, patience, watch };
+    let server = conn.peer_label();
+    let conns = enter(conn, stations, plan).map_err(|error| conn.abandon(error))?;
     // The server is now finding out how much memory it can lock.
     let conn = conns[0].allowing_for(plan.largest_size() * plan.connections);
     let outcome = conn.receive().and_then(|answer| match answer {
@@ -80,27 +80,27 @@ pub fn finish(conns: &[Connection]) -> Result<Tally> {
 
 /// Presents the plan to the server's listener, and connects each station to its place.
 fn enter<'a>(
-    first: Connection<'a>,
+    conn: Connection<'a>,
     stations: &'a [Station],
     plan: &Plan,
 ) -> Result<Vec<Connection<'a>>> {
     // The address that led here also chooses the network for the other connections.
-    let host = first.endpoint().peer_address(first.peer)?.sockets()[0];
-    first.send(&Message::Hello(plan.clone()))?;
-    let Message::Admitted { places, ticket } = first.receive()? else {
-        return Err(first.confused());
+    let host = conn.endpoint().peer_address(conn.peer)?.sockets()[0];
+    conn.send(&Message::Hello(plan.clone()))?;
+    let Message::Admitted { places, ticket } = conn.receive()? else {
+        return Err(conn.confused());
     };
     let stays = places.len() + 1 == stations.len();
-    ensure!(stays || places.len() == stations.len(), first.confused());
-    let mut conns = Vec::from_iter(stays.then_some(first));
+    ensure!(stays || places.len() == stations.len(), conn.confused());
+    let mut conns = Vec::from_iter(stays.then_some(conn));
     for (station, place) in iter::zip(&stations[conns.len()..], places) {
         let conn =
-            Connection { station, peer: station.endpoint.add_peer(&place.on(host))?, ..first };
+            Connection { station, peer: station.endpoint.add_peer(&place.on(host))?, ..conn };
         conn.complete(conn.signal(ticket))?;
         conns.push(conn);
     }
     if !stays {
-        first.part();
+        conn.part();
     }
     Ok(conns)
 }

@@ -1,4 +1,4 @@
-//! Writing results and notes: the standard streams, JSON with its format version, CSV, figures and files.
+//! Writing results and notes: the standard streams, versioned JSON, CSV, figures and files.
 
 use std::fmt::Display;
 use std::fs::{self, File};

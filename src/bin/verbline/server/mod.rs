@@ -38,14 +38,8 @@ pub fn run(invocation: &Invocation, once: bool, bounds: Bounds) -> Result<()> {
         serve_one(&listener, terms, |line| say(line))?;
         return listener.close();
     }
-    let seats = Seats::new(bounds);
-    serve_all(&Host {
-        listener: &listener,
-        terms,
-        seats,
-        on_listener: false,
-        log: |line| say(line),
-    })
+    let (listener, seats) = (&listener, Seats::new(bounds));
+    serve_all(&Host { listener, terms, seats, on_listener: false, log: |line| say(line) })
 }
 
 /// Says where clients can reach the endpoint, and over what.

@@ -107,10 +107,8 @@ impl Host<'_> {
         }
         // A script's next client may come as soon as this one has its answer.
         drop(seat);
-        conn.send(&Message::Counted(Tally::of(
-            conns.iter().map(Connection::endpoint),
-            &Tally::default(),
-        )))
+        let tally = Tally::of(conns.iter().map(Connection::endpoint), &Tally::default());
+        conn.send(&Message::Counted(tally))
     }
 }
 
