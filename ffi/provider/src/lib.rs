@@ -1,7 +1,7 @@
 //! A libfabric provider named `verbline`. `docs/provider.md` says what it offers.
 //!
-//! `objects` are what libfabric opens and closes, `calls` are an endpoint's data transfer tables,
-//! and `engine` turns those calls into Verbline's. `wire` is what providers say to each other.
+//! From the top down: `calls` are libfabric's tables, `engine` turns an endpoint's calls into
+//! Verbline's, and `objects` are what an endpoint is bound to. `wire` is what providers send.
 
 #[macro_use]
 mod boundary;
@@ -34,7 +34,7 @@ static mut PROVIDER: fi_provider = fi_provider {
     context: fi_context { internal: [ptr::null_mut(); 4] },
     name: info::NAME.as_ptr(),
     getinfo: Some(info::getinfo),
-    fabric: Some(objects::fabric::open),
+    fabric: Some(calls::fabric::open),
     cleanup: Some(cleanup),
 };
 
@@ -45,18 +45,15 @@ const fn number(text: &str) -> u32 {
     }
 }
 
-fn provider() -> *mut fi_provider {
-    &raw mut PROVIDER
-}
-
 extern "C" fn cleanup() {}
 
 /// What libfabric calls when it has loaded the library.
 #[unsafe(no_mangle)]
 pub extern "C" fn fi_prov_ini() -> *mut fi_provider {
+    let provider = &raw mut PROVIDER;
     let start = || {
-        logger::install();
-        settings::declare();
+        logger::install(provider);
+        settings::declare(provider);
     };
-    std::panic::catch_unwind(start).map_or(ptr::null_mut(), |()| provider())
+    std::panic::catch_unwind(start).map_or(ptr::null_mut(), |()| provider)
 }

@@ -3,14 +3,17 @@
 
 use std::ffi::CStr;
 use std::io::Write;
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use log::{Level, LevelFilter, Log, Metadata, Record};
 
 use crate::boundary::c_text;
-use crate::provider;
 use crate::sys::*;
 
-pub fn install() {
+static PROVIDER: AtomicPtr<fi_provider> = AtomicPtr::new(std::ptr::null_mut());
+
+pub fn install(provider: *mut fi_provider) {
+    PROVIDER.store(provider, Relaxed);
     if log::set_logger(&Logger).is_ok() {
         log::set_max_level(LevelFilter::Debug);
     }
@@ -22,7 +25,7 @@ impl Log for Logger {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
         // SAFETY: the provider is static.
         metadata.level() <= Level::Warn
-            || unsafe { fi_log_enabled(provider(), FI_LOG_INFO, FI_LOG_CORE) } != 0
+            || unsafe { fi_log_enabled(PROVIDER.load(Relaxed), FI_LOG_INFO, FI_LOG_CORE) } != 0
     }
 
     fn log(&self, record: &Record<'_>) {
@@ -36,7 +39,7 @@ impl Log for Logger {
             // SAFETY: the strings outlive the call, and the format takes one.
             unsafe {
                 fi_log(
-                    provider(),
+                    PROVIDER.load(Relaxed),
                     FI_LOG_INFO,
                     FI_LOG_CORE,
                     place.as_ptr(),

@@ -7,13 +7,19 @@ use verbline::{Builder, Endpoint};
 
 use crate::boundary::{Result, c_text};
 use crate::failure::refuse;
-use crate::provider;
 use crate::sys::*;
 
 const INJECT_SIZE: &str = "FI_VERBLINE_INJECT_SIZE";
 
 /// Tells libfabric of every setting, for `fi_info -e`.
-pub fn declare() {
+pub fn declare(provider: *mut fi_provider) {
+    let define = |name: &str, help: &str| {
+        let (name, help) = (c_text(name), c_text(help));
+        // SAFETY: libfabric copies both strings, and the format takes one.
+        unsafe {
+            fi_param_define(provider, name.as_ptr(), FI_PARAM_STRING, c"%s".as_ptr(), help.as_ptr())
+        };
+    };
     for (variable, help) in Builder::variables() {
         define(&setting(&variable), &format!("{help} Also read from {variable}."));
     }
@@ -23,14 +29,6 @@ pub fn declare() {
             "The inject size to advertise, up to {INJECT_LIMIT}. An MPI injects what fits, and an injected message never shares a frame. Default: 0 if verbs may be used, or else {INJECT_LIMIT}."
         ),
     );
-}
-
-fn define(name: &str, help: &str) {
-    let (name, help) = (c_text(name), c_text(help));
-    // SAFETY: libfabric copies both strings, and the format takes one.
-    unsafe {
-        fi_param_define(provider(), name.as_ptr(), FI_PARAM_STRING, c"%s".as_ptr(), help.as_ptr())
-    };
 }
 
 fn variable(name: &str) -> Option<String> {

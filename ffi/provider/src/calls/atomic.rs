@@ -5,10 +5,9 @@ use std::ptr;
 
 use verbline::Atomic;
 
-use super::{Context, Desc, TX_FLAGS};
+use super::{Context, Desc, TX_FLAGS, transfer};
 use crate::boundary::{Result, given, given_mut, list, only_flags};
-use crate::engine::{Access, Action};
-use crate::objects::endpoint::transfer;
+use crate::engine::{Action, Rma};
 use crate::sys::*;
 
 pub static OPS: fi_ops_atomic = fi_ops_atomic {
@@ -114,20 +113,20 @@ unsafe fn start_described(
             elements(msg.msg_iov, msg.iov_count)?
         };
         let action = family.action(operands, msg.datatype, msg.op)?;
-        let access = Access { action, to: msg.addr, address: remote.addr, key: remote.key };
-        transfer(ep, |engine| engine.access(access, &[], msg.context, Some(flags)))
+        let op = Rma { action, to: msg.addr, address: remote.addr, key: remote.key };
+        transfer(ep, |engine| engine.rma(op, &[], msg.context, Some(flags)))
     }
 }
 
 entry_points! {
     fn update(ep: *mut fid_ep, operand: *const c_void, count: usize, _: Desc, to: fi_addr_t, address: u64, key: u64, datatype: fi_datatype, op: fi_op, context: Context) -> isize {
         let action = Family::Update.action((operand, count), datatype, op)?;
-        transfer(ep, |engine| engine.access(Access { action, to, address, key }, &[], context, None))
+        transfer(ep, |engine| engine.rma(Rma { action, to, address, key }, &[], context, None))
     }
 
     fn updatev(ep: *mut fid_ep, operands: *const fi_ioc, _: *mut Desc, count: usize, to: fi_addr_t, address: u64, key: u64, datatype: fi_datatype, op: fi_op, context: Context) -> isize {
         let action = Family::Update.action(elements(operands, count)?, datatype, op)?;
-        transfer(ep, |engine| engine.access(Access { action, to, address, key }, &[], context, None))
+        transfer(ep, |engine| engine.rma(Rma { action, to, address, key }, &[], context, None))
     }
 
     fn updatemsg(ep: *mut fid_ep, msg: *const fi_msg_atomic, flags: u64) -> isize {
@@ -136,19 +135,19 @@ entry_points! {
 
     fn inject(ep: *mut fid_ep, operand: *const c_void, count: usize, to: fi_addr_t, address: u64, key: u64, datatype: fi_datatype, op: fi_op) -> isize {
         let action = Family::Update.action((operand, count), datatype, op)?;
-        transfer(ep, |engine| engine.inject_access(Access { action, to, address, key }, &[]))
+        transfer(ep, |engine| engine.inject_rma(Rma { action, to, address, key }, &[]))
     }
 
     fn fetch(ep: *mut fid_ep, operand: *const c_void, count: usize, _: Desc, result: *mut c_void, _: Desc, to: fi_addr_t, address: u64, key: u64, datatype: fi_datatype, op: fi_op, context: Context) -> isize {
         let action = Family::Fetch { result }.action((operand, count), datatype, op)?;
-        transfer(ep, |engine| engine.access(Access { action, to, address, key }, &[], context, None))
+        transfer(ep, |engine| engine.rma(Rma { action, to, address, key }, &[], context, None))
     }
 
     fn fetchv(ep: *mut fid_ep, operands: *const fi_ioc, _: *mut Desc, count: usize, results: *mut fi_ioc, _: *mut Desc, result_count: usize, to: fi_addr_t, address: u64, key: u64, datatype: fi_datatype, op: fi_op, context: Context) -> isize {
         let results = elements(results, result_count)?;
         let operands = if op == FI_ATOMIC_READ { results } else { elements(operands, count)? };
         let action = Family::Fetch { result: results.0.cast_mut() }.action(operands, datatype, op)?;
-        transfer(ep, |engine| engine.access(Access { action, to, address, key }, &[], context, None))
+        transfer(ep, |engine| engine.rma(Rma { action, to, address, key }, &[], context, None))
     }
 
     fn fetchmsg(ep: *mut fid_ep, msg: *const fi_msg_atomic, results: *mut fi_ioc, _: *mut Desc, result_count: usize, flags: u64) -> isize {
@@ -157,13 +156,13 @@ entry_points! {
 
     fn compare(ep: *mut fid_ep, operand: *const c_void, count: usize, _: Desc, expected: *const c_void, _: Desc, result: *mut c_void, _: Desc, to: fi_addr_t, address: u64, key: u64, datatype: fi_datatype, op: fi_op, context: Context) -> isize {
         let action = Family::Compare { expected, result }.action((operand, count), datatype, op)?;
-        transfer(ep, |engine| engine.access(Access { action, to, address, key }, &[], context, None))
+        transfer(ep, |engine| engine.rma(Rma { action, to, address, key }, &[], context, None))
     }
 
     fn comparev(ep: *mut fid_ep, operands: *const fi_ioc, _: *mut Desc, count: usize, expected: *const fi_ioc, _: *mut Desc, expected_count: usize, results: *mut fi_ioc, _: *mut Desc, result_count: usize, to: fi_addr_t, address: u64, key: u64, datatype: fi_datatype, op: fi_op, context: Context) -> isize {
         let family = Family::Compare { expected: elements(expected, expected_count)?.0, result: elements(results, result_count)?.0.cast_mut() };
         let action = family.action(elements(operands, count)?, datatype, op)?;
-        transfer(ep, |engine| engine.access(Access { action, to, address, key }, &[], context, None))
+        transfer(ep, |engine| engine.rma(Rma { action, to, address, key }, &[], context, None))
     }
 
     fn comparemsg(ep: *mut fid_ep, msg: *const fi_msg_atomic, expected: *const fi_ioc, _: *mut Desc, expected_count: usize, results: *mut fi_ioc, _: *mut Desc, result_count: usize, flags: u64) -> isize {

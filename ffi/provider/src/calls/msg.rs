@@ -2,10 +2,9 @@
 
 use std::ffi::c_void;
 
-use super::{Context, Desc, RX_FLAGS, TX_FLAGS, cq_data, many, one};
+use super::{Context, Desc, RX_FLAGS, TX_FLAGS, cq_data, many, one, transfer};
 use crate::boundary::{given, only_flags};
 use crate::engine::Message;
-use crate::objects::endpoint::transfer;
 use crate::sys::*;
 
 pub static OPS: fi_ops_msg = fi_ops_msg {

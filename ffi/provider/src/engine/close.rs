@@ -1,47 +1,30 @@
-//! Closing. The core delivers the sends, but it has not seen the accesses that wait in a line, and
-//! does not know which of the others the program takes as complete.
+//! Closing. The core delivers the sends, but it has not seen the RMA that waits in a backlog, and
+//! does not know which of the rest the program takes as complete.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use verbline::{Endpoint, Error, PeerError};
+use verbline::{Error, PeerError};
 
 use super::Engine;
 use crate::boundary::Result;
-use crate::settings;
 use crate::sys::*;
 
-/// How long closing waits in silence for accesses that it may drop.
+/// How long closing waits in silence for RMA that it may drop.
 const DRAIN_TIME: Duration = Duration::from_secs(10);
 const PAUSE: Duration = Duration::from_micros(200);
 
-pub struct Drain {
-    supervised: bool,
-    /// The user's limit, which holds for every access.
-    timeout: Option<Duration>,
-    quiet_since: Option<Instant>,
-    warned: bool,
-    gave_up: bool,
-}
-
-impl Drain {
-    pub fn new(core: &Endpoint, supervised: bool) -> Self {
-        let timeout = settings::chosen_close_timeout(core);
-        Self { supervised, timeout, quiet_since: None, warned: false, gave_up: false }
-    }
-}
-
 impl Engine {
-    /// Polls. While accesses must be waited for, returns how long to pause before the next call.
-    /// A target's death or goodbye fails them, which ends the wait.
+    /// Polls. While RMA must be waited for, returns how long to pause before the next call.
+    /// A target's death or goodbye fails it, which ends the wait.
     pub fn drain(&mut self) -> Option<Duration> {
-        let before = self.accesses.under_way();
-        let is_owed = self.drain.supervised || self.accesses.has_injected();
-        if before == 0 || !is_owed && !self.accesses.has_unstarted() {
+        let before = self.backlogs.under_way();
+        let is_owed = self.drain.supervised || self.backlogs.has_injected();
+        if before == 0 || !is_owed && !self.backlogs.has_unstarted() {
             return None;
         }
         let pause = if self.progress() { Duration::ZERO } else { PAUSE };
-        let (left, drain) = (self.accesses.under_way(), &mut self.drain);
+        let (left, drain) = (self.backlogs.under_way(), &mut self.drain);
         if left < before {
             drain.quiet_since = None;
         }

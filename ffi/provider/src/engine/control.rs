@@ -2,24 +2,18 @@
 
 use verbline::{Envelope, Error, Filter, Peer, Status};
 
+use super::backlog::Question;
 use super::jobs::{Job, Work};
 use super::reports::Receipt;
-use super::{Engine, word};
+use super::{Engine, user_data};
 use crate::objects::cq::Entry;
 use crate::sys::*;
 use crate::wire::{self, CONTROL, Control, GRANTS, Grant};
 
-/// How a lookup names a peer's region.
-#[derive(Clone, Copy)]
-pub enum Question {
-    Key(u64),
-    Place { address: u64, len: usize },
-}
-
 impl Engine {
     pub(super) fn await_control(&mut self) {
         // SAFETY: no memory is named.
-        unsafe { self.core.post_recv(Filter::any().context(CONTROL), &[], word::CONTROL) };
+        unsafe { self.core.post_recv(Filter::any().context(CONTROL), &[], user_data::CONTROL) };
     }
 
     pub(super) fn on_control(&mut self, result: verbline::Result<Status>) {
@@ -56,19 +50,13 @@ impl Engine {
         };
         let mut job = Job::internal(Work::Lookup(peer, question), self.buffer());
         job.bytes.resize(Grant::ROOM, 0);
-        let (iov, index) = (job.iov(), self.jobs.insert(job));
+        let (iov, user) = (job.iov(), user_data::part(self.jobs.insert(job)));
         // SAFETY: the job keeps its bytes until the receive ends.
-        unsafe {
-            self.core.post_recv(
-                Filter::new(tag).context(GRANTS).source(peer),
-                &[iov],
-                word::of(word::PART, index),
-            );
-        }
-        // The core outwaits a stopped peer for an injection, which an injected access needs too.
-        if !self.accesses.has_injected() || self.core.inject(peer, envelope, &[]) != Ok(true) {
+        unsafe { self.core.post_recv(Filter::new(tag).context(GRANTS).source(peer), &[iov], user) };
+        // The core outwaits a stopped peer for an injection, which injected RMA needs too.
+        if !self.backlogs.has_injected() || self.core.inject(peer, envelope, &[]) != Ok(true) {
             // SAFETY: no memory is named.
-            unsafe { self.core.post_send(peer, envelope, &[], word::IGNORED) };
+            unsafe { self.core.post_send(peer, envelope, &[], user_data::IGNORED) };
         }
     }
 
@@ -78,15 +66,8 @@ impl Engine {
         if let Some(grant) = grant {
             grant.encode(&mut job.bytes);
         }
-        let (iov, index) = (job.iov(), self.jobs.insert(job));
+        let (iov, user) = (job.iov(), user_data::part(self.jobs.insert(job)));
         // SAFETY: the job keeps its bytes until the send ends.
-        unsafe {
-            self.core.post_send(
-                peer,
-                Envelope::new(tag).context(GRANTS),
-                &[iov],
-                word::of(word::PART, index),
-            )
-        };
+        unsafe { self.core.post_send(peer, Envelope::new(tag).context(GRANTS), &[iov], user) };
     }
 }

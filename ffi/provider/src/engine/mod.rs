@@ -1,73 +1,49 @@
 //! One endpoint's operations, from the call to the completion.
 //!
 //! Matching, credits and transfers are the core's. What is here is the bookkeeping that libfabric
-//! adds, and each file has the methods for one part of it.
+//! adds. `backlog`, `jobs`, `peers` and `reports` are parts of the engine's state, and each other
+//! file has its methods for one kind of work.
 
-mod access;
+mod backlog;
 mod close;
+mod completions;
 mod control;
 mod jobs;
 mod multi;
 mod peers;
 mod receive;
 mod reports;
+mod rma;
 mod send;
+mod user_data;
+mod wait;
 
+use std::collections::VecDeque;
 use std::ffi::c_int;
-use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use slab::Slab;
-use verbline::raw::Completion;
-use verbline::{Claim, Endpoint, Name, Status};
+use smallvec::SmallVec;
+use verbline::raw::{Completion, INJECT_LIMIT, IoVec};
+use verbline::{Claim, Endpoint, Filter, Name};
 
-use self::access::Accesses;
-pub use self::access::{Access, Action};
-use self::close::Drain;
+use self::backlog::Backlogs;
+pub use self::backlog::{Action, Rma};
 use self::jobs::Job;
-use self::multi::Untagged;
 use self::peers::Peers;
 pub use self::receive::Wanted;
 use self::reports::{Receipt, Reports};
 pub use self::send::Message;
-use crate::boundary::Result;
-use crate::burst::{BURST, is_spent};
+use crate::boundary::{Result, list};
 use crate::objects::Object;
 use crate::objects::domain::Domain;
+use crate::settings;
 use crate::sys::*;
 
-/// Completions taken from the core at once, and how often one call goes back for more.
+/// Completions taken from the core at once.
 const BATCH: usize = 256;
-const ROUNDS: usize = 32;
-
-/// What a completion from the core belongs to. It is posted as the low bits of the user word,
-/// under an index.
-mod word {
-    pub const BITS: u32 = 3;
-    /// An entry of `receipts`: a plain send or receive.
-    pub const PLAIN: u64 = 0;
-    /// One part of an entry of `jobs`.
-    pub const PART: u64 = 1;
-    /// The part of a job that asks whether a send has arrived.
-    pub const CONFIRMATION: u64 = 2;
-    /// The receive into the first multi-receive buffer.
-    pub const MULTI: u64 = 3;
-    /// The receive that is always posted for control messages.
-    pub const CONTROL: u64 = 4;
-    /// A send whose failure something else reports.
-    pub const IGNORED: u64 = 5;
-
-    #[inline(always)]
-    pub fn of(kind: u64, index: usize) -> u64 {
-        (index as u64) << BITS | kind
-    }
-
-    #[inline(always)]
-    pub fn split(word: u64) -> (u64, usize) {
-        (word & ((1 << BITS) - 1), (word >> BITS) as usize)
-    }
-}
 
 pub struct Engine {
     /// It comes first so that it closes before the buffers of `jobs` are freed.
@@ -75,7 +51,7 @@ pub struct Engine {
     name: Name,
     enabled: bool,
     pub peers: Peers,
-    pub reports: Reports,
+    pub reports: Reports<Self>,
     completions: Vec<Completion>,
     receipts: Slab<Receipt>,
     /// Receives that name a peer which has said goodbye. Only a cancellation ends them.
@@ -85,9 +61,38 @@ pub struct Engine {
     pub untagged: Untagged,
     jobs: Slab<Job>,
     spare_buffers: Vec<Vec<u8>>,
-    accesses: Accesses,
+    backlogs: Backlogs,
     drain: Drain,
     domain: Arc<Object<Domain>>,
+}
+
+pub struct Untagged {
+    /// The first, if there is one, is a multi-receive buffer whose receive is posted.
+    line: VecDeque<Waiting>,
+    /// A buffer is released once it has less room than this.
+    pub least_room: usize,
+}
+
+/// An untagged receive that a multi-receive buffer holds up, or such a buffer.
+struct Waiting {
+    receipt: Receipt,
+    filter: Filter,
+    /// Of a multi-receive buffer, the part that is still free.
+    iovs: SmallVec<[IoVec; 1]>,
+    multi: bool,
+    least_room: usize,
+    cancelled: bool,
+}
+
+/// How far closing has come.
+#[derive(Default)]
+struct Drain {
+    supervised: bool,
+    /// The user's limit, which holds for all RMA.
+    timeout: Option<Duration>,
+    quiet_since: Option<Instant>,
+    warned: bool,
+    gave_up: bool,
 }
 
 impl Engine {
@@ -99,9 +104,10 @@ impl Engine {
         rx_flags: u64,
         supervised: bool,
     ) -> Self {
+        let timeout = settings::chosen_close_timeout(&core);
         Self {
             name: core.address().name(),
-            drain: Drain::new(&core, supervised),
+            drain: Drain { supervised, timeout, ..Drain::default() },
             core,
             enabled: false,
             peers: Peers::new(caps),
@@ -110,10 +116,10 @@ impl Engine {
             receipts: Slab::new(),
             stranded: Vec::new(),
             claims: FxHashMap::default(),
-            untagged: Untagged::default(),
+            untagged: Untagged { line: VecDeque::new(), least_room: 64 },
             jobs: Slab::new(),
             spare_buffers: Vec::new(),
-            accesses: Accesses::default(),
+            backlogs: Backlogs::default(),
             domain,
         }
     }
@@ -133,78 +139,23 @@ impl Engine {
         Ok(())
     }
 
-    /// Polls the core and reports what has ended. Returns whether anything has.
-    #[inline(always)]
-    pub fn progress(&mut self) -> bool {
-        let busy = self.core.poll(&mut self.completions, BATCH) > 0;
-        if busy {
-            self.handle_completions();
-        }
-        busy
+    fn buffer(&mut self) -> Vec<u8> {
+        self.spare_buffers.pop().unwrap_or_default()
     }
 
-    #[inline(always)]
-    fn handle_completions(&mut self) {
-        let mut completions = std::mem::take(&mut self.completions);
-        for round in 1.. {
-            // Receives that are posted one at a time may find their next message waiting.
-            let mut reposted = false;
-            for Completion { user, result, .. } in &completions {
-                match (word::split(*user), result) {
-                    ((word::PLAIN, index), Ok(status)) => {
-                        let receipt = self.receipts.remove(index);
-                        self.on_success(receipt, status);
-                    }
-                    ((kind, index), _) => reposted |= self.on_other(kind, index, result),
-                }
+    /// Gives `job` a copy of injected data, and returns where that is.
+    ///
+    /// # Safety
+    /// The memory that `iovs` names is readable.
+    unsafe fn copy_into(&mut self, job: &mut Job, iovs: &[IoVec]) -> Result<IoVec> {
+        job.bytes = self.buffer();
+        for iov in iovs {
+            if iov.len > INJECT_LIMIT - job.bytes.len() {
+                return Err(FI_EMSGSIZE);
             }
-            completions.clear();
-            if !reposted || round == ROUNDS || !self.poll_again(&mut completions) {
-                break;
-            }
+            // SAFETY: the caller's promise.
+            job.bytes.extend_from_slice(unsafe { list(iov.base, iov.len) }?);
         }
-        self.completions = completions;
-        if self.receipts.capacity() | self.jobs.capacity() >= BURST {
-            self.shrink();
-        }
-    }
-
-    /// A slab cannot move its entries, so it shrinks only as far as the last one in use.
-    #[cold]
-    fn shrink(&mut self) {
-        if is_spent(self.receipts.len(), self.receipts.capacity()) {
-            self.receipts.shrink_to_fit();
-        }
-        if is_spent(self.jobs.len(), self.jobs.capacity()) {
-            self.jobs.shrink_to_fit();
-        }
-    }
-
-    #[inline(never)]
-    fn poll_again(&self, into: &mut Vec<Completion>) -> bool {
-        self.core.poll(into, BATCH) > 0
-    }
-
-    /// Returns whether a receive has been posted again.
-    #[inline(never)]
-    fn on_other(&mut self, kind: u64, index: usize, result: &verbline::Result<Status>) -> bool {
-        match (kind, result.clone()) {
-            (word::PLAIN, result) => {
-                let receipt = self.receipts.remove(index);
-                self.on_plain(receipt, result);
-            }
-            (word::PART, result) => self.on_part(index, result),
-            (word::CONFIRMATION, result) => self.on_confirmation(index, result),
-            (word::MULTI, result) => self.on_multi(result),
-            (word::CONTROL, result) => self.on_control(result),
-            _ => {}
-        }
-        matches!(kind, word::MULTI | word::CONTROL)
-    }
-
-    /// Returns a descriptor that becomes readable when there is something to poll for.
-    pub fn arm(&self) -> RawFd {
-        self.core.arm();
-        self.core.event_fd().as_raw_fd()
+        Ok(job.iov())
     }
 }

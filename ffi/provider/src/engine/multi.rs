@@ -3,42 +3,17 @@
 //! The core has one receive at a time for what is left of the first such buffer. Receives that
 //! were posted later wait here, so that they cannot take a message out of turn.
 
-use std::collections::VecDeque;
 use std::ffi::c_void;
 
-use smallvec::SmallVec;
 use verbline::raw::IoVec;
 use verbline::{Error, Filter, Status};
 
 use super::reports::Receipt;
-use super::{Engine, word};
+use super::{Engine, Untagged, Waiting, user_data};
 use crate::boundary::Result;
 use crate::burst::is_spent;
 use crate::sys::*;
 use crate::wire::UNTAGGED;
-
-pub struct Untagged {
-    /// The first, if there is one, is a multi-receive buffer whose receive is posted.
-    line: VecDeque<Waiting>,
-    /// A buffer is released once it has less room than this.
-    pub least_room: usize,
-}
-
-struct Waiting {
-    receipt: Receipt,
-    filter: Filter,
-    /// Of a multi-receive buffer, the part that is still free.
-    iovs: SmallVec<[IoVec; 1]>,
-    multi: bool,
-    least_room: usize,
-    cancelled: bool,
-}
-
-impl Default for Untagged {
-    fn default() -> Self {
-        Self { line: VecDeque::new(), least_room: 64 }
-    }
-}
 
 impl Engine {
     /// # Safety
@@ -83,7 +58,7 @@ impl Engine {
         while let Some(first) = self.untagged.line.front() {
             if first.multi {
                 // SAFETY: `receive_untagged` was promised the memory.
-                return unsafe { self.core.post_recv(first.filter, &first.iovs, word::MULTI) };
+                return unsafe { self.core.post_recv(first.filter, &first.iovs, user_data::MULTI) };
             }
             let Some(Waiting { receipt, filter, iovs, .. }) = self.untagged.line.pop_front() else {
                 return;
@@ -137,7 +112,7 @@ impl Engine {
             Some(0) => {
                 // If a message has matched, the buffer is released behind it.
                 line[0].cancelled = true;
-                self.core.cancel(word::MULTI);
+                self.core.cancel(user_data::MULTI);
             }
             Some(place) => {
                 let Some(Waiting { mut receipt, multi, .. }) = line.remove(place) else {

@@ -7,7 +7,7 @@ use verbline::raw::IoVec;
 use verbline::{Error, Filter, Status};
 
 use super::reports::Receipt;
-use super::{Engine, word};
+use super::{Engine, user_data};
 use crate::boundary::Result;
 use crate::burst::is_spent;
 use crate::failure::{Failure, is_goodbye};
@@ -25,13 +25,6 @@ pub struct Wanted {
     pub ignore: u64,
 }
 
-impl Receipt {
-    #[inline(always)]
-    pub(super) fn receiving(self, iovs: &[IoVec]) -> Self {
-        Self { buffer: iovs.first().map_or(self.buffer, |iov| iov.base), ..self }
-    }
-}
-
 impl Engine {
     #[inline(always)]
     fn filter(&mut self, wanted: Wanted) -> Result<Filter> {
@@ -46,7 +39,7 @@ impl Engine {
     /// The memory that `iovs` names is the provider's to write until the receive ends.
     #[inline(always)]
     pub(super) unsafe fn post_receive(&mut self, filter: Filter, iovs: &[IoVec], receipt: Receipt) {
-        let user = word::of(word::PLAIN, self.receipts.insert(receipt));
+        let user = user_data::of(user_data::PLAIN, self.receipts.insert(receipt));
         // SAFETY: the caller's promise is the same one.
         unsafe { self.core.post_recv(filter, iovs, user) };
     }
@@ -123,7 +116,8 @@ impl Engine {
         }
         let receipt = Receipt::new(context, KIND, self.reports.rx.flags(Some(flags)));
         if flags & FI_DISCARD == 0 {
-            let user = word::of(word::PLAIN, self.receipts.insert(receipt.receiving(iovs)));
+            let user =
+                user_data::of(user_data::PLAIN, self.receipts.insert(receipt.receiving(iovs)));
             // SAFETY: the caller's promise is the same one.
             unsafe { claim.post_recv(iovs, user) };
         } else if receipt.flags & FI_COMPLETION != 0 {
@@ -135,7 +129,7 @@ impl Engine {
     /// Cancels one receive with this context, if one has no message yet.
     pub fn cancel(&mut self, context: *mut c_void) {
         let mut candidates = self.receipts.iter().filter(|(_, receipt)| receipt.context == context);
-        if candidates.any(|(index, _)| self.core.cancel(word::of(word::PLAIN, index)))
+        if candidates.any(|(index, _)| self.core.cancel(user_data::of(user_data::PLAIN, index)))
             || self.cancel_untagged(context)
         {
             return;

@@ -4,11 +4,11 @@ use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::sync::Arc;
 
+use verbline::raw::IoVec;
 use verbline::{Error, Status};
 
-use super::Engine;
 use crate::boundary::{Result, only_flags};
-use crate::failure::{Failure, is_goodbye};
+use crate::failure::Failure;
 use crate::objects::Object;
 use crate::objects::counter::Counter;
 use crate::objects::cq::{Cq, Entry};
@@ -35,6 +35,11 @@ impl Receipt {
     }
 
     #[inline(always)]
+    pub fn receiving(self, iovs: &[IoVec]) -> Self {
+        Self { buffer: iovs.first().map_or(self.buffer, |iov| iov.base), ..self }
+    }
+
+    #[inline(always)]
     pub fn entry(self) -> Entry {
         let Self { context, flags, buffer } = self;
         Entry {
@@ -56,15 +61,15 @@ impl Receipt {
 }
 
 /// The transmit or the receive half of an endpoint.
-pub struct Side {
-    pub queue: Option<Arc<Object<Cq>>>,
+pub struct Side<E> {
+    pub queue: Option<Arc<Object<Cq<E>>>>,
     /// For calls that take no flags.
     pub default_flags: u64,
     /// `FI_COMPLETION`, unless completion is selective.
     forced_flags: u64,
 }
 
-impl Side {
+impl<E> Side<E> {
     /// The flags in force for a call that gave these, or that takes none.
     #[inline(always)]
     pub fn flags(&self, given: Option<u64>) -> u64 {
@@ -72,10 +77,10 @@ impl Side {
     }
 }
 
-pub struct Reports {
-    pub tx: Side,
-    pub rx: Side,
-    counters: [Option<Arc<Object<Counter>>>; 4],
+pub struct Reports<E> {
+    pub tx: Side<E>,
+    pub rx: Side<E>,
+    counters: [Option<Arc<Object<Counter<E>>>>; 4],
     /// The flags that have a counter.
     counted: u64,
     last_logged: Option<Error>,
@@ -85,7 +90,7 @@ fn counter_index(flags: u64) -> usize {
     ((flags & COUNTED).trailing_zeros() - COUNTED.trailing_zeros()) as usize
 }
 
-impl Reports {
+impl<E> Reports<E> {
     pub fn new(tx_flags: u64, rx_flags: u64) -> Self {
         let side = |default_flags| Side { queue: None, default_flags, forced_flags: FI_COMPLETION };
         Self {
@@ -97,7 +102,7 @@ impl Reports {
         }
     }
 
-    pub fn bind_queue(&mut self, queue: &Arc<Object<Cq>>, flags: u64) -> Result {
+    pub fn bind_queue(&mut self, queue: &Arc<Object<Cq<E>>>, flags: u64) -> Result {
         only_flags(flags, FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION)?;
         let sides = [(&mut self.tx, FI_TRANSMIT), (&mut self.rx, FI_RECV)];
         let sides: Vec<_> = sides.into_iter().filter(|(_, flag)| flags & flag != 0).collect();
@@ -112,7 +117,7 @@ impl Reports {
         Ok(())
     }
 
-    pub fn bind_counter(&mut self, counter: &Arc<Object<Counter>>, flags: u64) -> Result {
+    pub fn bind_counter(&mut self, counter: &Arc<Object<Counter<E>>>, flags: u64) -> Result {
         only_flags(flags, COUNTED)?;
         if flags == 0 || flags & self.counted != 0 {
             return Err(FI_EINVAL);
@@ -128,7 +133,7 @@ impl Reports {
 
     /// Each direction in use needs a queue, for its errors if for nothing else.
     pub fn check_bound(&self, caps: u64) -> Result {
-        let lacks = |side: &Side, uses| side.queue.is_none() && caps & uses != 0;
+        let lacks = |side: &Side<E>, uses| side.queue.is_none() && caps & uses != 0;
         let lacking = lacks(&self.tx, FI_SEND | FI_READ | FI_WRITE) || lacks(&self.rx, FI_RECV);
         if lacking || self.tx.queue.is_none() && self.rx.queue.is_none() {
             Err(FI_ENOCQ as c_int)
@@ -138,7 +143,7 @@ impl Reports {
     }
 
     /// Visits everything whose reading must drive this endpoint.
-    pub fn each_source(&self, mut visit: impl FnMut(&Progress)) {
+    pub fn each_source(&self, mut visit: impl FnMut(&Progress<E>)) {
         [&self.tx.queue, &self.rx.queue]
             .into_iter()
             .flatten()
@@ -156,7 +161,7 @@ impl Reports {
     }
 
     #[inline(always)]
-    fn queue(&self, flags: u64) -> Option<&Cq> {
+    pub fn queue(&self, flags: u64) -> Option<&Cq<E>> {
         let side = if flags & FI_RECV == 0 { &self.tx } else { &self.rx };
         side.queue.as_deref().map(|queue| &**queue)
     }
@@ -190,41 +195,6 @@ impl Reports {
         if self.last_logged.as_ref() != Some(error) {
             log::warn!("{error}");
             self.last_logged = Some(error.clone());
-        }
-    }
-}
-
-impl Engine {
-    pub(super) fn on_plain(&mut self, receipt: Receipt, result: verbline::Result<Status>) {
-        match result {
-            Ok(status) => self.on_success(receipt, &status),
-            Err(error) => self.on_plain_error(receipt, error),
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn on_success(&mut self, receipt: Receipt, status: &Status) {
-        if receipt.flags & FI_RECV == 0 {
-            return self.reports.succeed(receipt, receipt.entry(), FI_ADDR_NOTAVAIL);
-        }
-        let source = self.peers.source(&self.core, status.source);
-        self.reports.succeed(receipt, receipt.entry_for(status), source);
-    }
-
-    #[cold]
-    fn on_plain_error(&mut self, receipt: Receipt, error: Error) {
-        match error {
-            Error::Truncated { status, capacity, .. } => {
-                self.reports.count(receipt.flags, false);
-                let source = self.peers.source(&self.core, status.source);
-                let entry = Entry { len: capacity, ..receipt.entry_for(&status) };
-                if let Some(queue) = self.reports.queue(receipt.flags) {
-                    queue.push_error(entry, source, error.into(), status.len - capacity);
-                }
-            }
-            // An MPI rank may finalize while another has a receive for it that it means to cancel.
-            _ if receipt.flags & FI_RECV != 0 && is_goodbye(&error) => self.stranded.push(receipt),
-            _ => self.reports.fail(receipt, error.into()),
         }
     }
 }

@@ -7,7 +7,7 @@ use verbline::{Envelope, Peer};
 
 use super::jobs::{Job, Work};
 use super::reports::Receipt;
-use super::{Engine, word};
+use super::{Engine, user_data};
 use crate::boundary::{Result, list};
 use crate::failure::Failure;
 use crate::sys::*;
@@ -60,7 +60,7 @@ impl Engine {
             if flags & (FI_INJECT | FI_MATCH_COMPLETE | CONFIRMED) != 0 {
                 return self.send_as_job(peer, message.envelope(), iovs, receipt, flags);
             }
-            let user = word::of(word::PLAIN, self.receipts.insert(receipt));
+            let user = user_data::of(user_data::PLAIN, self.receipts.insert(receipt));
             self.core.post_send(peer, message.envelope(), iovs, user);
         }
         Ok(())
@@ -92,14 +92,10 @@ impl Engine {
         let envelope = if matched { envelope.synchronous() } else { envelope };
         // SAFETY: the memory is the caller's or the job's, and either lasts until the job ends.
         unsafe {
-            self.core.post_send(peer, envelope, iovs, word::of(word::PART, index));
+            self.core.post_send(peer, envelope, iovs, user_data::part(index));
             if confirmed {
-                self.core.post_send(
-                    peer,
-                    wire::confirmation(),
-                    &[],
-                    word::of(word::CONFIRMATION, index),
-                );
+                let user = user_data::of(user_data::CONFIRMATION, index);
+                self.core.post_send(peer, wire::confirmation(), &[], user);
             }
         }
         Ok(())

@@ -2,16 +2,15 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::ffi::{CStr, c_char, c_int, c_void};
-use std::io::Write;
+use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
 
 use super::domain::Domain;
 use super::progress::Progress;
-use super::{Class, Object, base_ops, header, table};
-use crate::boundary::{Result, copy_text, given_mut, only_flags};
+use super::{Class, Object};
+use crate::boundary::Result;
 use crate::burst::{BURST, is_spent};
 use crate::failure::Failure;
 use crate::sys::*;
@@ -24,23 +23,36 @@ const FAILED: u64 = 1 << 63;
 /// Every other format is a prefix of this one.
 pub type Entry = fi_cq_tagged_entry;
 
-pub struct Cq {
-    queue: RefCell<Queue>,
-    format: fi_cq_format,
+pub struct Cq<E> {
+    pub queue: RefCell<Queue>,
+    pub format: fi_cq_format,
     /// Calls of `fi_cq_signal`, and how many of them have ended a wait.
-    signals: AtomicU64,
-    heard: AtomicU64,
-    pub progress: Progress,
+    pub signals: AtomicU64,
+    pub heard: AtomicU64,
+    pub progress: Progress<E>,
     pub domain: Arc<Object<Domain>>,
 }
 
 #[derive(Default)]
-struct Queue {
+pub struct Queue {
     line: Line,
     /// For each failed entry, why, and how many bytes were cut off.
     failures: VecDeque<(Failure, usize)>,
     /// The text of the last error that was read.
-    text: Vec<u8>,
+    pub text: Vec<u8>,
+}
+
+impl Queue {
+    /// Takes the first entry if it is an error, with what [`Cq::push_error`] was given.
+    pub fn pop_error(&mut self) -> Option<(Entry, fi_addr_t, Failure, usize)> {
+        let &(entry, source) = self.line.unread().first().filter(|it| it.0.flags & FAILED != 0)?;
+        let (failure, cut) = self.failures.pop_front()?;
+        if is_spent(self.failures.len(), self.failures.capacity()) {
+            self.failures.shrink_to_fit();
+        }
+        self.line.advance(1);
+        Some((Entry { flags: entry.flags & !FAILED, ..entry }, source, failure, cut))
+    }
 }
 
 /// The entries in order. It is nearly always read to its end, so it need not be a ring.
@@ -84,12 +96,12 @@ impl Line {
     }
 }
 
-impl Class for Cq {
+impl<E> Class for Cq<E> {
     type Face = fid_cq;
     const CLASS: u32 = FI_CLASS_CQ;
 }
 
-impl Cq {
+impl<E> Cq<E> {
     #[inline(always)]
     pub fn push(&self, entry: Entry, source: fi_addr_t) {
         self.queue.borrow_mut().line.entries.push((entry, source));
@@ -104,7 +116,7 @@ impl Cq {
     /// # Safety
     /// `into` has room for `count` entries of the queue's format. `sources` is null, or has room for as many.
     #[inline(always)]
-    unsafe fn take(
+    pub unsafe fn take(
         &self,
         into: *mut c_void,
         count: usize,
@@ -129,50 +141,6 @@ impl Cq {
         };
         line.advance(taken);
         Ok(taken)
-    }
-
-    /// # Safety
-    /// As for [`Cq::take`].
-    #[inline(always)]
-    unsafe fn read(
-        &self,
-        into: *mut c_void,
-        count: usize,
-        sources: *mut fi_addr_t,
-    ) -> Result<usize> {
-        let entered = self.domain.enter();
-        let should_yield = self.progress.drive();
-        // SAFETY: the caller's promise is the same one.
-        let taken = unsafe { self.take(into, count, sources) };
-        drop(entered);
-        if should_yield && taken.is_err() {
-            std::thread::yield_now();
-        }
-        taken
-    }
-
-    /// # Safety
-    /// As for [`Cq::take`].
-    unsafe fn wait(
-        &self,
-        into: *mut c_void,
-        count: usize,
-        sources: *mut fi_addr_t,
-        timeout: c_int,
-    ) -> Result<usize> {
-        // A signal ends every wait that is under way, or else the next.
-        let heard = self.heard.load(Ordering::Acquire);
-        let is_signalled = || {
-            let signals = self.signals.load(Ordering::Acquire);
-            self.heard.fetch_max(signals, Ordering::AcqRel);
-            signals > heard
-        };
-        // SAFETY: the caller's promise is the same one.
-        let ready = || match unsafe { self.take(into, count, sources) } {
-            Err(FI_EAGAIN) if !is_signalled() => None,
-            taken => Some(taken),
-        };
-        self.progress.wait(&self.domain, timeout, ready)?.unwrap_or(Err(FI_EAGAIN))
     }
 }
 
@@ -200,102 +168,4 @@ unsafe fn copy<T>(
         taken += 1;
     }
     taken
-}
-
-pub static BASE: fi_ops = base_ops::<Cq>();
-
-static OPS: fi_ops_cq = fi_ops_cq {
-    size: size_of::<fi_ops_cq>(),
-    read: Some(read),
-    readfrom: Some(read_from),
-    readerr: Some(read_error),
-    sread: Some(wait),
-    sreadfrom: Some(wait_from),
-    signal: Some(signal),
-    strerror: Some(describe),
-};
-
-entry_points! {
-    pub fn open(domain: *mut fid_domain, attr: *mut fi_cq_attr, out: *mut *mut fid_cq, context: *mut c_void) -> c_int {
-        let attr = given_mut(attr)?;
-        only_flags(attr.flags, FI_AFFINITY)?;
-        match attr.format {
-            FI_CQ_FORMAT_UNSPEC => attr.format = FI_CQ_FORMAT_CONTEXT,
-            FI_CQ_FORMAT_CONTEXT..=FI_CQ_FORMAT_TAGGED => {}
-            _ => return Err(FI_EINVAL),
-        }
-        let cq = Cq {
-            queue: RefCell::default(),
-            format: attr.format,
-            signals: AtomicU64::new(0),
-            heard: AtomicU64::new(0),
-            progress: Progress::new(attr.wait_obj)?,
-            domain: Object::share(domain),
-        };
-        Object::publish(out, || Ok((fid_cq { fid: header::<Cq>(&BASE, context), ops: table(&OPS) }, cq)))
-    }
-
-    fn read(cq: *mut fid_cq, into: *mut c_void, count: usize) -> isize {
-        Object::<Cq>::at(cq).read(into, count, ptr::null_mut())
-    }
-
-    fn read_from(cq: *mut fid_cq, into: *mut c_void, count: usize, sources: *mut fi_addr_t) -> isize {
-        Object::<Cq>::at(cq).read(into, count, sources)
-    }
-
-    // A threshold is a hint, which the manual lets a provider ignore.
-    fn wait(cq: *mut fid_cq, into: *mut c_void, count: usize, _threshold: *const c_void, timeout: c_int) -> isize {
-        Object::<Cq>::at(cq).wait(into, count, ptr::null_mut(), timeout)
-    }
-
-    fn wait_from(cq: *mut fid_cq, into: *mut c_void, count: usize, sources: *mut fi_addr_t, _threshold: *const c_void, timeout: c_int) -> isize {
-        Object::<Cq>::at(cq).wait(into, count, sources, timeout)
-    }
-
-    fn signal(cq: *mut fid_cq) -> c_int {
-        let cq = Object::<Cq>::at(cq);
-        cq.signals.fetch_add(1, Ordering::Release);
-        cq.progress.ring();
-        Ok(())
-    }
-
-    // The structure has grown twice, so only the fields of the program's version are touched.
-    fn read_error(cq: *mut fid_cq, out: *mut fi_cq_err_entry, _flags: u64) -> isize {
-        if out.is_null() {
-            return Err(FI_EINVAL);
-        }
-        let cq = Object::<Cq>::at(cq);
-        let _entered = cq.domain.enter();
-        let Queue { line, failures, text } = &mut *cq.queue.borrow_mut();
-        let &(entry, source) = line.unread().first().filter(|(entry, _)| entry.flags & FAILED != 0).ok_or(FI_EAGAIN)?;
-        let (Failure { code, error }, cut) = failures.pop_front().ok_or(FI_EAGAIN)?;
-        if is_spent(failures.len(), failures.capacity()) {
-            failures.shrink_to_fit();
-        }
-        line.advance(1);
-        out.cast::<Entry>().write(Entry { flags: entry.flags & !FAILED, ..entry });
-        ((*out).olen, (*out).err, (*out).prov_errno) = (cut, code, code);
-
-        text.clear();
-        let _ = write!(text, "{error}");
-        text.truncate(ERROR_TEXT_SIZE - 1);
-        let has_size = cq.domain.api >= version(1, 5);
-        if has_size && (*out).err_data_size > 0 && !(*out).err_data.is_null() {
-            (*out).err_data_size = copy_text(text, (*out).err_data.cast(), (*out).err_data_size);
-        } else {
-            // The size stays zero, or a program that reuses its entry would lend us our own text.
-            text.push(0);
-            (*out).err_data = text.as_mut_ptr().cast();
-        }
-        if cq.domain.api >= version(1, 20) {
-            (&raw mut (*out).err_data_size).add(1).cast::<fi_addr_t>().write(source);
-        }
-        Ok(1)
-    }
-
-    fn describe(_cq: *mut fid_cq, code: c_int, data: *const c_void, buffer: *mut c_char, len: usize) -> *const c_char {
-        let text = if data.is_null() { fi_strerror(code) } else { data.cast() };
-        let copied = copy_text(CStr::from_ptr(text).to_bytes(), buffer.cast(), len);
-        Ok(if copied > 0 { buffer.cast_const() } else { text })
-    }
 }

@@ -1,15 +1,18 @@
-//! The domain: the unit of locking, and the owner of memory regions.
+//! The fabric, which has no state, and the domain: the unit of locking, and the owner of MRs.
 
-use std::ffi::{c_int, c_void};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::fabric::Fabric;
-use super::{Class, Object, av, base_ops, counter, cq, endpoint, header, mr, table};
-use crate::boundary::{given, nosys};
-use crate::calls::atomic;
+use super::{Class, Object};
 use crate::program;
 use crate::registry::Registry;
 use crate::sys::*;
+
+pub struct Fabric;
+
+impl Class for Fabric {
+    type Face = fid_fabric;
+    const CLASS: u32 = FI_CLASS_FABRIC;
+}
 
 pub struct Domain {
     /// Absent under `FI_THREAD_DOMAIN`, where the program keeps its threads apart.
@@ -35,6 +38,18 @@ impl Class for Domain {
 }
 
 impl Domain {
+    pub fn new(fabric: Arc<Object<Fabric>>, api: u32, attr: &fi_domain_attr) -> Self {
+        let virtual_addresses = attr.mr_mode & (FI_MR_VIRT_ADDR | FI_MR_BASIC) != 0;
+        Self {
+            lock: (attr.threading != FI_THREAD_DOMAIN).then(Mutex::default),
+            registry: Mutex::default(),
+            api,
+            virtual_addresses,
+            mends_keys: virtual_addresses && program::is_open_mpi(),
+            _fabric: fabric,
+        }
+    }
+
     /// While the result lives, this thread alone uses the domain's endpoints, queues and counters.
     #[inline(always)]
     pub fn enter(&self) -> Option<MutexGuard<'_, ()>> {
@@ -50,38 +65,4 @@ impl Domain {
 #[inline]
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-static BASE: fi_ops = base_ops::<Domain>();
-
-static OPS: fi_ops_domain = fi_ops_domain {
-    size: size_of::<fi_ops_domain>(),
-    av_open: Some(av::open),
-    cq_open: Some(cq::open),
-    endpoint: Some(endpoint::open),
-    scalable_ep: Some(nosys::of4),
-    cntr_open: Some(counter::open),
-    poll_open: Some(nosys::of3),
-    stx_ctx: Some(nosys::of4),
-    srx_ctx: Some(nosys::of4),
-    query_atomic: Some(atomic::query),
-    query_collective: Some(nosys::of4),
-    endpoint2: Some(nosys::of5),
-};
-
-entry_points! {
-    pub fn open(fabric: *mut fid_fabric, info: *mut fi_info, out: *mut *mut fid_domain, context: *mut c_void) -> c_int {
-        let attr = given(given(info)?.domain_attr)?;
-        let virtual_addresses = attr.mr_mode & (FI_MR_VIRT_ADDR | FI_MR_BASIC) != 0;
-        let domain = Domain {
-            lock: (attr.threading != FI_THREAD_DOMAIN).then(Mutex::default),
-            registry: Mutex::default(),
-            api: (*fabric).api_version,
-            virtual_addresses,
-            mends_keys: virtual_addresses && program::is_open_mpi(),
-            _fabric: Object::share(fabric),
-        };
-        let face = fid_domain { fid: header::<Domain>(&BASE, context), ops: table(&OPS), mr: table(&mr::OPS) };
-        Object::publish(out, || Ok((face, domain)))
-    }
 }

@@ -4,7 +4,7 @@
 use std::ffi::{c_char, c_int, c_void};
 use std::sync::Arc;
 
-use super::fabric::Fabric;
+use super::domain::Fabric;
 use super::{Class, Object, base_ops, header, table};
 use crate::boundary::{given, nosys, only_flags};
 use crate::sys::*;

@@ -1,12 +1,10 @@
-//! The objects that a program opens and closes, and how a C handle holds one.
+//! The objects that lie below an endpoint, and how a C handle holds an object.
 
 pub mod av;
 pub mod counter;
 pub mod cq;
 pub mod domain;
-pub mod endpoint;
-mod eq;
-pub mod fabric;
+pub mod eq;
 pub mod mr;
 pub mod progress;
 

@@ -1,52 +1,21 @@
 //! The endpoint as an object: opening, binding, options, its name, and closing.
 
-use std::cell::RefCell;
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 
-use super::av::{self, Av};
 use super::counter::{self, Counter};
 use super::cq::{self, Cq};
-use super::domain::Domain;
-use super::{Class, Object, base_ops, eq, header, table};
+use super::{COLLECTIVES, Ep, atomic, msg, rma, tagged, transfer};
 use crate::boundary::{Result, copy_out, given, given_mut, list, nosys, only_flags};
 use crate::engine::Engine;
 use crate::failure::refuse;
+use crate::objects::av::{self, Av};
+use crate::objects::domain::Domain;
+use crate::objects::{Object, base_ops, eq, header, table};
 use crate::sys::*;
-use crate::{calls, info, program, settings};
-
-pub struct Ep {
-    pub engine: RefCell<Engine>,
-    domain: Arc<Object<Domain>>,
-    caps: u64,
-    /// Kept apart from the engine, since any thread may ask for it at any time.
-    name: [u8; av::NAME_SIZE],
-}
-
-impl Class for Ep {
-    type Face = fid_ep;
-    const CLASS: u32 = FI_CLASS_EP;
-}
-
-/// Runs a data transfer call on an endpoint that has been enabled.
-///
-/// # Safety
-/// `handle` is an open endpoint of this provider.
-#[inline(always)]
-pub unsafe fn transfer(handle: *mut fid_ep, call: impl FnOnce(&mut Engine) -> Result) -> Result {
-    // SAFETY: the caller's promise.
-    unsafe { Object::<Ep>::at(handle) }.with(|engine| {
-        if engine.is_enabled() { call(engine) } else { Err(FI_EOPBADSTATE as c_int) }
-    })
-}
+use crate::{info, program, settings};
 
 impl Ep {
-    #[inline(always)]
-    fn with<T>(&self, call: impl FnOnce(&mut Engine) -> T) -> T {
-        let _entered = self.domain.enter();
-        call(&mut self.engine.borrow_mut())
-    }
-
     fn new(domain: Arc<Object<Domain>>, caps: u64, tx_flags: u64, rx_flags: u64) -> Result<Self> {
         only_flags(tx_flags, info::TX_FLAGS)?;
         only_flags(rx_flags, info::RX_FLAGS)?;
@@ -76,7 +45,7 @@ impl Ep {
         }
         engine.enable(self.caps)?;
         // SAFETY: the endpoint is in its `Arc`, and `close` takes it out of these lists first.
-        engine.reports.each_source(|progress| unsafe { progress.add(self) });
+        engine.reports.each_source(|progress| unsafe { progress.add(&self.engine) });
         Ok(())
     }
 }
@@ -127,11 +96,11 @@ entry_points! {
             fid: header::<Ep>(&BASE, context),
             ops: table(&OPS),
             cm: table(&CONNECTIONS),
-            msg: table(&calls::msg::OPS),
-            rma: table(&calls::rma::OPS),
-            tagged: table(&calls::tagged::OPS),
-            atomic: table(&calls::atomic::OPS),
-            collective: table(&calls::COLLECTIVES),
+            msg: table(&msg::OPS),
+            rma: table(&rma::OPS),
+            tagged: table(&tagged::OPS),
+            atomic: table(&atomic::OPS),
+            collective: table(&COLLECTIVES),
         };
         Object::publish(out, || Ok((face, Ep::new(Object::share(domain), info::with_directions(info.caps), tx_flags, rx_flags)?)))
     }
@@ -141,7 +110,7 @@ entry_points! {
         while let Some(pause) = endpoint.with(Engine::drain) {
             std::thread::sleep(pause);
         }
-        endpoint.with(|engine| engine.reports.each_source(|progress| progress.remove(endpoint)));
+        endpoint.with(|engine| engine.reports.each_source(|progress| progress.remove(&endpoint.engine)));
         // Nothing else leads to it now, so the wait for its peers holds up no other thread.
         Object::<Ep>::take(handle)?.engine.into_inner().close()
     }
