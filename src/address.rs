@@ -1,68 +1,14 @@
-//! Who a peer is, where it listens, and the handle that stands for it.
+//! Where an endpoint listens.
 
 use std::fmt;
 use std::net::{Ipv6Addr, SocketAddr};
-use std::num::NonZeroU64;
 use std::str::FromStr;
 
-use slotmap::{Key, KeyData, new_key_type};
-use zerocopy::little_endian::{U16, U32, U64};
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+use zerocopy::little_endian::{U16, U64};
+use zerocopy::{FromBytes, IntoBytes};
 
-use crate::error::{Error, Result};
-
-/// An endpoint's identity: its group, such as one job, and its rank in that group.
-///
-/// When two endpoints connect to each other at once, the attempt of the lower name wins.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Name {
-    group: u64,
-    rank: u32,
-}
-
-impl Name {
-    /// The endpoint with this rank in this group.
-    pub fn new(group: u64, rank: u32) -> Self {
-        Self { group, rank }
-    }
-
-    /// The group's id.
-    pub fn group(self) -> u64 {
-        self.group
-    }
-
-    /// The rank within the group.
-    pub fn rank(self) -> u32 {
-        self.rank
-    }
-}
-
-/// Writes the group in hexadecimal, a slash, and the rank.
-impl fmt::Display for Name {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:x}/{}", self.group, self.rank)
-    }
-}
-
-/// A name as it travels.
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
-#[repr(C)]
-pub(crate) struct RawName {
-    group: U64,
-    rank: U32,
-}
-
-impl From<Name> for RawName {
-    fn from(name: Name) -> Self {
-        Self { group: name.group.into(), rank: name.rank.into() }
-    }
-}
-
-impl From<RawName> for Name {
-    fn from(raw: RawName) -> Self {
-        Self::new(raw.group.get(), raw.rank.get())
-    }
-}
+use crate::error::{Error, PeerError, Result};
+use crate::peer::{Name, RawName};
 
 /// All that is needed to reach an endpoint. Any process may pass it on, as bytes or as text.
 ///
@@ -157,6 +103,11 @@ impl Address {
     /// What may be logged, or told to a peer.
     pub(crate) fn public(&self) -> Self {
         self.clone().with_secret(None)
+    }
+
+    /// Blames the endpoint at this address.
+    pub(crate) fn error(&self, cause: PeerError) -> Error {
+        Error::Peer { name: Some(self.name), address: Some(self.sockets[0].into()), cause }
     }
 
     pub(crate) fn local(&self) -> Option<Local> {
@@ -283,37 +234,6 @@ impl FromStr for Address {
 
     fn from_str(text: &str) -> Result<Self> {
         Self::parse(text).ok_or(Error::Argument("this text is not a Verbline address: write GROUP/RANK@IP:PORT, with the group in hexadecimal and at most 8 of IP:PORT"))
-    }
-}
-
-new_key_type! {
-    pub(crate) struct PeerKey;
-}
-
-/// One endpoint's handle for another. It is cheap to copy, and means nothing to other endpoints.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Peer {
-    /// Two whole words, so that a handle travels in registers.
-    key: NonZeroU64,
-    /// Tells this endpoint's handles from another's.
-    owner: u64,
-}
-
-impl Peer {
-    #[inline(always)]
-    pub(crate) fn new(key: PeerKey, owner: u32) -> Self {
-        let key = NonZeroU64::new(key.data().as_ffi()).expect("a key's version is odd");
-        Self { key, owner: owner.into() }
-    }
-
-    #[inline(always)]
-    pub(crate) fn key(self) -> PeerKey {
-        KeyData::from_ffi(self.key.get()).into()
-    }
-
-    #[inline(always)]
-    pub(crate) fn owner(self) -> u32 {
-        self.owner as u32
     }
 }
 

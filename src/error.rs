@@ -3,9 +3,9 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use crate::address::Name;
-use crate::job::LauncherError;
-use crate::message::Status;
+use crate::launcher_error::LauncherError;
+use crate::peer::Name;
+use crate::status::Status;
 
 /// The result of a Verbline call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -4,9 +4,11 @@ use zerocopy::IntoBytes;
 use zerocopy::little_endian::{U32, U64};
 
 use crate::address::take;
-use crate::device::RailKeys;
 use crate::error::{Error, Result};
 use crate::message::Envelope;
+
+/// The rkey of a region on each of its host's adapters.
+pub(crate) type RailKeys = smallvec::SmallVec<[(u8, u32); 2]>;
 
 /// What peers may do with a [`Region`](crate::Region).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

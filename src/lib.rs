@@ -26,29 +26,36 @@ mod error;
 mod fork;
 mod job;
 mod key;
+mod launcher_error;
 mod memory;
 mod message;
+mod operations;
+mod peer;
 mod protocol;
 mod route;
 mod settings;
+mod status;
 mod sync;
 #[cfg(feature = "__testing")]
 #[doc(hidden)]
 pub mod testing;
 mod time;
 
-pub use address::{Address, Name, Peer};
+pub use address::Address;
 pub use counters::Counters;
 pub use endpoint::{
     ActiveMessage, Claim, Counter, Endpoint, Pool, PoolBuffer, RecvBuffer, Region, Request,
     SendBuffer, Stride, Strided, raw,
 };
 pub use error::{AccessError, DeviceError, Error, PeerError, Result};
-pub use job::{Job, LauncherError};
+pub use job::Job;
 pub use key::{Permission, RemoteKey, Target};
-pub use message::{Atomic, Envelope, Filter, Status};
+pub use launcher_error::LauncherError;
+pub use message::{Atomic, Envelope, Filter};
+pub use peer::{Name, Peer};
 pub use route::Route;
 pub use settings::{Builder, Exposure, Protocol, Transport};
+pub use status::Status;
 
 /// A warning that a program must see even if it has no logger.
 fn warn(warning: std::fmt::Arguments<'_>) {

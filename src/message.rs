@@ -1,8 +1,9 @@
-//! What a send says about its message, what a receive asks for, and what it finds.
+//! What a send says about its message, and what a receive asks for.
 
-use crate::address::Peer;
 use crate::error::Result;
+use crate::peer::Peer;
 use crate::settings::Protocol;
+use crate::status::{Context, Label, Status};
 
 /// The label on a message, and how to send it. A bare `u64` converts to one with that tag.
 ///
@@ -15,22 +16,6 @@ pub struct Envelope {
     pub(crate) label: Label,
     pub(crate) synchronous: bool,
     pub(crate) protocol: Option<Protocol>,
-}
-
-/// The part of an envelope that travels.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Label {
-    pub context: Context,
-    pub tag: u64,
-    pub data: Option<u64>,
-}
-
-/// A space of tags. No receive matches across two of them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Context {
-    pub id: u32,
-    /// Active messages have spaces of their own, which the caller's receives cannot name.
-    pub active: bool,
 }
 
 impl Envelope {
@@ -145,37 +130,6 @@ pub enum Atomic {
         /// The value to store.
         new: u64,
     },
-}
-
-/// The message that an operation sent, received or found.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Status {
-    /// Who sent it. For a send, that is [`Endpoint::this`](crate::Endpoint::this).
-    pub source: Peer,
-    /// Its context.
-    pub context: u32,
-    /// Its tag.
-    pub tag: u64,
-    /// The word from [`Envelope::data`]. For an [`Atomic`], the word's earlier value.
-    pub data: Option<u64>,
-    /// Its true length in bytes, even if it was truncated.
-    pub len: usize,
-}
-
-impl Status {
-    #[inline(always)]
-    pub(crate) fn new(source: Peer, label: Label, len: usize) -> Self {
-        Self { source, context: label.context.id, tag: label.tag, data: label.data, len }
-    }
-
-    pub(crate) fn label(&self) -> Label {
-        Label {
-            context: Context { id: self.context, active: false },
-            tag: self.tag,
-            data: self.data,
-        }
-    }
 }
 
 /// The end of a posted operation.

@@ -8,10 +8,7 @@ use std::fs;
 use std::path::Path;
 
 /// Each is in the directory of a crate's root. `**` takes the folders below it too.
-const CHECKED: &[&str] = &[
-    "ffi/provider/src/**/*.rs", //
-    "src/bin/verbline/**/*.rs",
-];
+const CHECKED: &[&str] = &["ffi/provider/src/**/*.rs", "src/bin/verbline/**/*.rs", "src/*.rs"];
 
 /// A path from the crate's root.
 type Name = Vec<String>;

@@ -4,17 +4,18 @@
 
 # each_mutant ACTION: calls ACTION TEST RULE FILE [EXPRESSION REPLACEMENT]..., where a harness has no RULE.
 each_mutant() {
-  local handshake=src/protocol/handshake.rs credits=src/protocol/credits.rs close=src/protocol/close.rs
+  local connections=src/protocol/connections credits=src/protocol/eager/credits.rs vc=src/protocol/vc
+  local handshake=$connections/handshake.rs recv=src/protocol/rendezvous/recv.rs
   "$1" handshake_head_to_head 'only one connection is made' $handshake \
     'request.epoch <= ours.epoch' false 'session.epoch > latest.epoch' true
   "$1" handshake_head_to_head 'without a fault everything arrives' $handshake \
     'self.dialing() == Some(link)' true
   "$1" handshake_head_to_head 'both sides keep the same link' $handshake \
     'self.dialing().or(self.active()) == Some(link)' true
-  "$1" handshake_head_to_head 'messages come once and in order' src/protocol/connect.rs \
+  "$1" handshake_head_to_head 'messages come once and in order' $connections/mod.rs \
     'std::mem::take(&mut peer.waiting)' 'peer.waiting.drain(..).rev().collect()'
-  "$1" handshake_behind_lost_messages 'a loss is reported' src/protocol/peers.rs \
-    'peer.failure = Some(error.clone())' '()'
+  "$1" handshake_behind_lost_messages 'a loss is reported' $connections/mod.rs \
+    'self.peers[peer].failure = Some(error.clone())' '()'
   "$1" handshake_with_a_restart 'a dead process never displaces its successor' $handshake \
     'answered > activated' true
   "$1" handshake_with_a_restart 'a restarted process is heard' $handshake \
@@ -26,28 +27,28 @@ each_mutant() {
   "$1" credits_of_the_least_window 'without a fault everything arrives' $credits \
     'self.held > 0' false
   "$1" handshake_behind_lost_messages 'no run goes on for ever' $credits \
-    'self.owed >= self.window / 2' 'self.owed > 0' 'self.owed > 2' true
+    'self.owed >= self.limit / 2' 'self.owed > 0' 'self.owed > 2' true
   "$1" credits_that_grow_and_shrink 'every frame has a buffer' $credits \
-    'self.window -= 1' 'self.owed += 1'
+    'self.limit -= 1' 'self.owed += 1'
   "$1" credits_that_grow_and_shrink 'no peer is accused' $credits \
-    'self.owed == self.window' 'self.owed + 2 >= self.window'
+    'self.owed == self.limit' 'self.owed + 2 >= self.limit'
 
-  "$1" closing_behind_data 'a lone close loses nothing' src/protocol/connection.rs \
-    'farewell.heard || drained' true
-  "$1" closing_behind_data 'a close that succeeds has delivered' $close \
-    'peer.undrained = Some(error.clone())' '()'
-  "$1" closing_behind_data 'nothing panics' $close 'self.timers.clear(Timer::Close(link))' '()'
-  "$1" closing_with_no_receives 'closing needs no deadline' $close \
-    'self.incoming[id].awaits_answer()' false
-  "$1" closing_with_no_receives 'a synchronous send that succeeds was received' $close \
-    'Record::RdAck { transfer, declined: true }' 'Record::RdAck { transfer, declined: false }'
+  "$1" closing_behind_data 'a lone close loses nothing' $vc/transmit.rs \
+    'self.closing == Closing::Draining && is_drained()' 'self.closing == Closing::Draining'
+  "$1" closing_behind_data 'a close that succeeds has delivered' src/protocol/peers.rs \
+    'vc.is_undrained()' false
+  "$1" closing_behind_data 'nothing panics' $vc/mod.rs 'env.timers.clear(Timer::Close(self.peer))' '()'
+  "$1" closing_with_no_receives 'closing needs no deadline' $recv \
+    'channel.send_control(Record::RdAck { transfer: number, declined: true })' '()'
+  "$1" closing_with_no_receives 'a synchronous send that succeeds was received' src/protocol/rendezvous/send.rs \
+    'Stage::Declined(error.into())' Stage::Acknowledged
 
   "$1" address_bytes '' src/address.rs 'bytes.iter().all(|&byte| byte == 0)' true
   "$1" region_key '' src/key.rs 'address.checked_add(len).is_some()' true
-  "$1" greeting '' src/protocol/proof.rs 'mac.verify_truncated_left(proof).is_ok()' true
-  "$1" live_handshake '' src/protocol/proof.rs 'mac.verify_truncated_left(proof).is_ok()' true
+  "$1" greeting '' $connections/proof.rs 'mac.verify_truncated_left(proof).is_ok()' true
+  "$1" live_handshake '' $connections/proof.rs 'mac.verify_truncated_left(proof).is_ok()' true
   "$1" frame '' src/protocol/wire/reader.rs 'body.0.is_empty()' true
-  "$1" live_frames '' $close 'self.fail_outgoing(connection.peer, id, &error)' '()'
+  "$1" live_frames '' $vc/mod.rs 'self.sends.fail(env, budget, &error)' '()'
   "$1" pmi '' src/job/pmi.rs 'value < below' true
   "$1" launcher '' src/job/start.rs 'rank >= size' false
   "$1" shm '' src/device/shm/segment.rs '!sealed' false

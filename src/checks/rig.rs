@@ -1,15 +1,18 @@
-//! One protocol core on a puppet device, with the memory that its operations borrow.
+//! One protocol core on a mock device, with the memory that its operations borrow.
 
 use std::net::Ipv4Addr;
 
-use crate::address::{Address, Name, Peer};
-use crate::device::puppet::Puppet;
+use crate::address::Address;
+use crate::device::mock::Mock;
 use crate::error::Result;
 use crate::key::RemoteKey;
 use crate::memory::{Layout, SharedMemory};
-use crate::message::{Envelope, Filter, Status};
-use crate::protocol::{Core, OpId};
+use crate::message::{Envelope, Filter};
+use crate::operations::{OpId, Reports};
+use crate::peer::{Name, Peer};
+use crate::protocol::Core;
 use crate::settings::Settings;
+use crate::status::Status;
 
 /// Fills the bytes around and between a buffer's blocks.
 const GUARD: u8 = 0xa5;
@@ -51,7 +54,7 @@ impl Shape {
 
 pub(crate) struct Rig {
     /// It comes first, so that it is dropped before the memory.
-    pub core: Core<Puppet>,
+    pub core: Core<Mock>,
     loans: Vec<(OpId, Shape, Vec<u8>)>,
     regions: Vec<(RemoteKey, Shape, Vec<u8>)>,
 }
@@ -64,7 +67,7 @@ impl Rig {
     /// The incarnation follows from `seed`.
     pub fn new(rank: u32, seed: u64, settings: Settings) -> Self {
         let random = fastrand::Rng::with_seed(seed);
-        let mut core = Core::new(Puppet::new(), settings, address(rank), random);
+        let mut core = Core::new(Mock::new(), settings, address(rank), random);
         core.service(false);
         Self { core, loans: Vec::new(), regions: Vec::new() }
     }
@@ -79,7 +82,7 @@ impl Rig {
         &mut self,
         shape: Shape,
         fill: u8,
-        start: impl FnOnce(&mut Core<Puppet>, OpId),
+        start: impl FnOnce(&mut Core<Mock>, OpId),
     ) -> OpId {
         let mut memory = shape.allocate(fill);
         let first = memory.as_mut_ptr().wrapping_add(MARGIN);
@@ -90,7 +93,7 @@ impl Rig {
                 count => layout.push_strided(first, shape.block, shape.stride(), count),
             }
         };
-        let op = self.core.begin(true, describe, start);
+        let op = self.core.begin(true, Reports::Nobody, describe, start);
         self.loans.push((op, shape, memory));
         op
     }
@@ -98,16 +101,19 @@ impl Rig {
     /// Sends bytes that all equal the tag's lowest.
     pub fn send(&mut self, to: Peer, envelope: Envelope, shape: Shape) -> OpId {
         let fill = envelope.label.tag as u8;
-        self.begin(shape, fill, |core, op| core.send(op, to, envelope, false))
+        self.begin(shape, fill, |core, op| core.send(op, to, &envelope, false))
     }
 
     pub fn receive(&mut self, filter: Filter, shape: Shape) -> OpId {
-        self.begin(shape, 0, |core, op| core.receive(op, &filter))
+        self.begin(shape, 0, |core, op| {
+            let receive = core.ops_mut().post(op);
+            core.receive(&filter, receive)
+        })
     }
 
     /// The outcome of an operation that has ended, and the bytes of its buffer.
     pub fn collect(&mut self, op: OpId) -> Option<(Result<Status>, Vec<u8>)> {
-        let outcome = self.core.collect(op)?;
+        let outcome = self.core.ops_mut().collect(op)?;
         let place = self.loans.iter().position(|loan| loan.0 == op).expect("it began here");
         let (_, shape, memory) = self.loans.swap_remove(place);
         Some((outcome, shape.contents(&memory)))
@@ -118,7 +124,7 @@ impl Rig {
         let mut memory = Shape::plain(len).allocate(0);
         // SAFETY: the bytes lie in `memory`, which `regions` keeps untouched until they are revoked.
         let shared = unsafe { SharedMemory::new(memory.as_mut_ptr().add(MARGIN), len, writable) };
-        let key = self.core.expose_region(shared).expect("the puppet shares anything");
+        let key = self.core.expose_region(shared).expect("the mock shares anything");
         self.regions.push((key.clone(), Shape::plain(len), memory));
         key
     }

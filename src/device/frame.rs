@@ -1,11 +1,12 @@
 //! A received frame, lent in place.
 
-use super::rdma::{Bounce, NicId};
+use super::LinkId;
+use super::rdma::Bounce;
 
 /// Bytes that arrived in one bounce buffer. The buffer stays out of use until this is handed back.
 #[derive(Debug)]
 pub(crate) struct Frame {
-    pub(super) nic: NicId,
+    pub(super) link: LinkId,
     pub(super) buffer: Bounce,
     /// At most the buffer's size.
     pub(super) len: usize,
@@ -13,10 +14,14 @@ pub(crate) struct Frame {
 
 impl Frame {
     #[inline]
+    pub fn link(&self) -> LinkId {
+        self.link
+    }
+
+    #[inline]
     pub fn bytes(&self) -> &[u8] {
         // SAFETY: its work has completed and a `Frame` cannot be copied, so nothing writes the
-        // buffer. Its mapping lasts as long as the device, and the protocol that owns the device
-        // keeps no frame between calls.
+        // buffer. A device that is dropped with a buffer outstanding leaks its mapping.
         unsafe { std::slice::from_raw_parts(self.buffer.start(), self.len) }
     }
 }

@@ -1,25 +1,23 @@
-//! The one trait through which the protocol reaches the outside world, and its back ends.
+//! The traits through which the protocol reaches the outside world, and their back ends.
 //!
 //! A device carries frames that it never parses, and reads memory that a peer has exposed.
 
+pub(crate) mod adapter;
 #[cfg(any(test, feature = "__fuzzing"))]
-pub(crate) mod puppet;
+pub(crate) mod mock;
 pub(crate) mod rdma;
 #[cfg(feature = "__testing")]
 pub(crate) mod sim;
 
-mod fabric;
 mod frame;
 mod paths;
 mod shm;
 mod verbs;
 
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
 
-use memmap2::MmapRaw;
 use nix::sys::socket::SockaddrStorage;
-use slotmap::new_key_type;
+use slotmap::{Key, new_key_type};
 
 pub(crate) use self::frame::Frame;
 pub(crate) use self::paths::{Listening, Paths};
@@ -31,9 +29,11 @@ pub(crate) use self::verbs::hooks;
 use crate::address::Address;
 use crate::counters::Counters;
 use crate::error::DeviceError;
-use crate::memory::{SharedMemory, Span};
+use crate::key::RailKeys;
+use crate::memory::{Loan, SharedMemory};
 use crate::message::Atomic;
 use crate::route::Route;
+use crate::tables::Id;
 use crate::time::Time;
 
 new_key_type! {
@@ -45,8 +45,15 @@ new_key_type! {
     pub(crate) struct ShareId;
 }
 
+impl Id for LinkId {
+    #[inline]
+    fn place(self) -> usize {
+        self.data().as_ffi() as u32 as usize
+    }
+}
+
 /// The private data of a request or an accept. 56 bytes is what every transport carries.
-pub(crate) type Greeting = [u8; 56];
+pub(crate) type PrivateData = [u8; 56];
 
 /// The largest packet of a fabric. Frames are filled this far, as a byte more costs a second packet.
 pub(crate) const PACKET: usize = 4096;
@@ -61,14 +68,14 @@ pub(crate) const FIRST_RECEIVES: u16 = 4;
 
 /// One way to try to reach a peer.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Door {
+pub(crate) enum TransportAddress {
     Shm(SocketAddr),
     Verbs(SocketAddr),
 }
 
-pub(crate) type Doors = smallvec::SmallVec<[Door; 2]>;
+pub(crate) type TransportAddresses = smallvec::SmallVec<[TransportAddress; 2]>;
 
-impl Door {
+impl TransportAddress {
     pub fn socket(self) -> SocketAddr {
         let (Self::Shm(socket) | Self::Verbs(socket)) = self;
         socket
@@ -107,20 +114,18 @@ pub(crate) enum Loss {
 #[derive(Debug)]
 pub(crate) enum Event {
     /// Someone asks to connect. Accept or close the link.
-    Request { link: LinkId, greeting: Greeting },
+    Request { link: LinkId, rail: u8, private_data: PrivateData },
     /// Our request was accepted.
-    Accepted { link: LinkId, greeting: Greeting },
+    Accepted { link: LinkId, private_data: PrivateData },
     /// Our request got an answer and no link: it was denied, or the two devices cannot work
     /// together. Close the link.
-    Denied { link: LinkId, greeting: Greeting },
-    /// A frame arrived. Hand it to [`Device::repost`] or [`Device::retire`].
-    Frame { link: LinkId, frame: Frame },
+    Denied { link: LinkId, private_data: PrivateData },
     /// The frame sent with `confirm` is in the peer's memory.
     Confirmed { link: LinkId },
     /// A read or a write is done.
     Done { link: LinkId, token: u64 },
-    /// The bytes of a fetch or an atomic's earlier value. Hand them to [`Device::release`].
-    Fetched { link: LinkId, token: u64, address: u64, frame: Frame },
+    /// The bytes of a fetch or an atomic's earlier value. Hand them to [`RemoteMemory::release`].
+    Fetched { token: u64, address: u64, frame: Frame },
     /// The peer can no longer read that memory.
     Revoked { link: LinkId, token: u64 },
     /// The link has room again after [`Busy::Link`].
@@ -130,16 +135,14 @@ pub(crate) enum Event {
 }
 
 impl Event {
-    #[inline(always)]
-    fn link_mut(&mut self) -> &mut LinkId {
+    pub fn link_mut(&mut self) -> &mut LinkId {
         match self {
             Self::Request { link, .. }
             | Self::Accepted { link, .. }
             | Self::Denied { link, .. }
-            | Self::Frame { link, .. }
             | Self::Confirmed { link }
             | Self::Done { link, .. }
-            | Self::Fetched { link, .. }
+            | Self::Fetched { frame: Frame { link, .. }, .. }
             | Self::Revoked { link, .. }
             | Self::Room { link }
             | Self::Lost { link, .. } => link,
@@ -174,6 +177,10 @@ pub(crate) struct Remote {
 /// What a link can do.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Capabilities {
+    /// Which of this host's adapters it is on.
+    pub rail: u8,
+    /// Credits that take no memory until they are used, and no pinned memory ever.
+    pub free_credits: u16,
     /// Whether the peer can read what is exposed to it.
     pub readable: bool,
     /// `None` if exposing memory takes nothing scarce.
@@ -204,8 +211,6 @@ pub(crate) struct Share {
     pub atomics: bool,
 }
 
-pub(crate) type RailKeys = smallvec::SmallVec<[(u8, u32); 2]>;
-
 /// Work on a peer's memory through the open frame's buffer.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Bounced {
@@ -214,29 +219,24 @@ pub(crate) enum Bounced {
     Atomic(Atomic),
 }
 
-/// Sends, reposts, exposures and reads are staged, and start at [`Device::flush`].
-///
-/// A [`Span`] passed in comes from an operation's layout. That operation must not finish until
-/// the device has reported the work done or the exposure revoked, or the link is closed.
-pub(crate) trait Device {
-    fn now(&self) -> Time;
-    fn route(&self, link: LinkId) -> Option<Route>;
-    /// Which of this host's adapters a link is on. A listener knows it from the request on.
-    fn rail(&self, link: LinkId) -> u8;
-    fn capabilities(&self, link: LinkId) -> Capabilities;
-    fn add_counters(&self, to: &mut Counters);
-
+/// Making and ending links.
+pub(crate) trait Connect {
     /// The ways to reach an endpoint, in the order to try them. There is at least one.
-    fn doors(&self, to: &Address) -> Result<Doors, Loss>;
+    fn addresses(&self, to: &Address) -> Result<TransportAddresses, Loss>;
     /// Starts to connect. Like `accept`, it first posts [`FIRST_RECEIVES`] buffers.
-    fn connect(&mut self, to: Door, greeting: &Greeting) -> Result<LinkId, Loss>;
-    fn accept(&mut self, link: LinkId, greeting: &Greeting) -> Result<(), Loss>;
+    fn connect(&mut self, to: TransportAddress, private_data: &PrivateData)
+    -> Result<LinkId, Loss>;
+    fn accept(&mut self, link: LinkId, private_data: &PrivateData) -> Result<(), Loss>;
     /// Answers a request and closes its link, so that the caller can reach nothing.
-    fn deny(&mut self, link: LinkId, greeting: &Greeting);
-    /// Ends the link at once. Its memory is revoked and untouched from here on, and it has no
-    /// more events.
+    fn deny(&mut self, link: LinkId, private_data: &PrivateData);
+    /// Ends the link at once, and drops its loans. It has no more events.
     fn close(&mut self, link: LinkId);
+    fn route(&self, link: LinkId) -> Option<Route>;
+    fn capabilities(&self, link: LinkId) -> Capabilities;
+}
 
+/// Frames on a link. What is sent is staged, and starts at [`Frames::flush`].
+pub(crate) trait Frames {
     /// Lends a frame to fill. Only one is open at a time; opening another abandons it.
     fn open_frame(&mut self, link: LinkId, lane: Lane) -> Result<(), Busy>;
     fn frame(&mut self) -> &mut [u8];
@@ -256,25 +256,34 @@ pub(crate) trait Device {
     /// The frames sent so far need the peer's processor, even if its program is computing.
     fn hurry(&mut self, _link: LinkId) {}
 
-    /// Posts up to `count` more receive buffers and returns how many.
+    /// Adds up to `count` receive buffers and returns how many. Like one that is reposted, each is
+    /// in place before the link's next frame leaves.
     fn add_receives(&mut self, link: LinkId, count: u16) -> u16;
-    /// Returns whether the buffer waits for a flush.
-    fn repost(&mut self, link: LinkId, frame: Frame) -> bool;
-    fn retire(&mut self, link: LinkId, frame: Frame);
+    fn repost(&mut self, frame: Frame);
+    fn retire(&mut self, frame: Frame);
+}
 
-    /// Lets the peer read `span`, or a first part of it, once it has the open frame.
-    fn expose(&mut self, link: LinkId, span: Span) -> Result<(ExposureId, Remote), Busy>;
+/// Work on the caller's memory and on a peer's. It is staged like frames.
+///
+/// The caller's memory comes only as a [`Loan`] or a [`SharedMemory`]. A device keeps that until no
+/// adapter and no peer can reach the memory, and drops it before it raises the event that says so.
+/// The defaults suit a device that has no one-sided operations.
+pub(crate) trait RemoteMemory {
+    /// Lets the peer read the memory, or a first part of it, once it has the open frame.
+    fn expose(&mut self, link: LinkId, memory: Loan) -> Result<(ExposureId, Remote), Busy>;
     fn revoke(&mut self, link: LinkId, exposure: ExposureId, token: u64);
-    /// Reads a first part of `from` into `into` and returns its length.
-    fn read(&mut self, link: LinkId, into: Span, from: Remote, token: u64) -> Result<usize, Busy>;
-
-    /// Small messages are passing. If a read holds up the poll, the next few should be short.
-    fn shorten_reads(&mut self) {}
-
-    // The defaults from here to `keep_registered` suit a device that has no one-sided operations.
-
+    /// Reads a first part of `from` and returns its length. While `small_messages` are passing, a
+    /// read that holds up the poll should be short.
+    fn read(
+        &mut self,
+        link: LinkId,
+        into: Loan,
+        from: Remote,
+        token: u64,
+        small_messages: bool,
+    ) -> Result<usize, Busy>;
     /// Writes a first part of `from` to `to` and returns its length.
-    fn write(&mut self, _: LinkId, _from: Span, _to: Remote, _token: u64) -> Result<usize, Busy> {
+    fn write(&mut self, _: LinkId, _from: Loan, _to: Remote, _token: u64) -> Result<usize, Busy> {
         Err(Busy::Shared)
     }
     /// Uses up the open frame on a [`Remote`] that is no longer than a frame.
@@ -282,7 +291,7 @@ pub(crate) trait Device {
         Err(Busy::Shared)
     }
     fn release(&mut self, _: Frame) {}
-    /// Opens memory to every peer until [`Device::unshare`].
+    /// Opens memory to every peer until [`RemoteMemory::unshare`].
     fn share(&mut self, _: &SharedMemory) -> Result<Share, DeviceError> {
         Ok(Share::default())
     }
@@ -291,25 +300,23 @@ pub(crate) trait Device {
     fn own_atomic(&mut self, _word: Remote, _: Atomic) -> Result<u64, DeviceError> {
         Err(DeviceError::NoDevice)
     }
-    /// Keeps memory registered for as long as anyone else holds it.
-    fn keep_registered(&mut self, _: Arc<MmapRaw>) -> Result<(), DeviceError> {
-        Ok(())
-    }
+}
 
+/// All of those, and the loop that drives them.
+pub(crate) trait Device: Connect + Frames + RemoteMemory {
+    fn now(&self) -> Time;
+    fn add_counters(&self, to: &mut Counters);
     /// Takes a batch of completions, with no system call, and says whether anything has happened.
     fn poll(&mut self) -> bool;
-    /// Turns news of connections into events.
+    /// Turns what the connection manager has to say into events.
     fn service(&mut self);
-    /// The next frame of the batch, unless an event must come first.
-    fn next_frame(&mut self) -> Option<(LinkId, Frame)>;
+    /// The next frame of the batch, unless an event must come first. Repost or retire it.
+    fn next_frame(&mut self) -> Option<Frame>;
     /// Leaves the current link's further frames for the next poll, if that holds its sender back.
     fn shorten_batch(&mut self) {}
+    /// If so, take the frames and then an event, until this is false.
     fn has_events(&self) -> bool;
     fn next_event(&mut self) -> Option<Event>;
     /// Asks for one wake-up at the next completion. Poll once more before sleeping.
     fn arm(&mut self);
-
-    /// Tells the simulator that an operation borrows `span` from the caller, or gives it back.
-    #[cfg(feature = "__testing")]
-    fn audit(&mut self, _span: Span, _borrowed: bool) {}
 }

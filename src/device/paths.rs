@@ -7,18 +7,17 @@ use std::sync::Arc;
 use memmap2::MmapRaw;
 use slotmap::{Key, KeyData};
 
-use super::fabric::Fabric;
 use super::rdma::Rdma;
 use super::shm::Shm;
 use super::verbs::Verbs;
 use super::{
-    Bounced, Busy, Capabilities, Device, Door, Doors, Event, ExposureId, Frame, Greeting, Lane,
-    LinkId, Loss, Remote, Share, ShareId,
+    Bounced, Busy, Capabilities, Connect, Device, Event, ExposureId, Frame, Frames, Lane, LinkId,
+    Loss, PrivateData, Remote, RemoteMemory, Share, ShareId, TransportAddress, TransportAddresses,
 };
 use crate::address::{Address, Local};
 use crate::counters::Counters;
 use crate::error::DeviceError;
-use crate::memory::{SharedMemory, Span};
+use crate::memory::{Loan, SharedMemory};
 use crate::message::Atomic;
 use crate::route::Route;
 use crate::settings::{Settings, Transport};
@@ -28,7 +27,7 @@ use crate::time::Time;
 #[derive(Default)]
 pub(crate) struct Paths {
     shm: Option<Box<Shm>>,
-    fabric: Option<Box<Fabric>>,
+    fabric: Option<Box<Rdma>>,
     /// Why there is no fabric, if one was wanted. A peer that needs it fails with this.
     no_fabric: Option<DeviceError>,
     /// Whether the open frame is shared memory's.
@@ -77,9 +76,9 @@ impl Paths {
         let optional = settings.transport == Transport::Auto && settings.device.is_empty();
         if settings.transport != Transport::Shm && !(optional && listen.ip().is_loopback()) {
             let verbs = Verbs::new(&settings.device).map(|verbs| verbs.steered_by(settings));
-            match verbs.and_then(|verbs| Rdma::open(verbs, listen, settings)) {
+            match verbs.and_then(|verbs| Rdma::open(Box::new(verbs), listen, settings)) {
                 Ok((rdma, found)) => {
-                    (paths.fabric, sockets) = (Some(Fabric::Verbs(rdma).into()), found);
+                    (paths.fabric, sockets) = (Some(rdma.into()), found);
                 }
                 Err(error) if !optional || is_callers_choice(&error) => return Err(error),
                 Err(error @ DeviceError::NoDevice) => paths.no_fabric = Some(error),
@@ -107,13 +106,13 @@ impl Paths {
     }
 
     #[cfg(feature = "__testing")]
-    pub fn simulated(rdma: Rdma<super::sim::SimAdapter>) -> Self {
-        Self { fabric: Some(Fabric::Sim(rdma).into()), ..Self::default() }
+    pub fn simulated(rdma: Rdma) -> Self {
+        Self { fabric: Some(rdma.into()), ..Self::default() }
     }
 
     /// Descriptors of which one is readable when [`Device::service`] has something to consume.
     pub fn wake_fds(&self) -> Result<Vec<OwnedFd>, DeviceError> {
-        let verbs = self.fabric.as_deref().and_then(Fabric::verbs).map(Verbs::wake_fd);
+        let verbs = self.fabric.as_deref().and_then(Rdma::wake_fd);
         verbs.into_iter().chain(self.shm.as_deref().map(Shm::wake_fd)).collect()
     }
 
@@ -142,50 +141,25 @@ macro_rules! by_link {
     )*};
 }
 
-impl Device for Paths {
+impl Connect for Paths {
     by_link! {
         fn route(self: &Self as as_ref) -> Option<Route>;
-        fn rail(self: &Self as as_ref) -> u8;
         fn capabilities(self: &Self as as_ref) -> Capabilities;
-        fn accept(self: &mut Self as as_mut, greeting: &Greeting) -> Result<(), Loss>;
-        fn deny(self: &mut Self as as_mut, greeting: &Greeting);
+        fn accept(self: &mut Self as as_mut, private_data: &PrivateData) -> Result<(), Loss>;
+        fn deny(self: &mut Self as as_mut, private_data: &PrivateData);
         fn close(self: &mut Self as as_mut);
-        fn send_frame(self: &mut Self as as_mut, len: usize, confirm: bool);
-        fn flush(self: &mut Self as as_mut);
-        fn hurry(self: &mut Self as as_mut);
-        fn add_receives(self: &mut Self as as_mut, count: u16) -> u16;
-        fn repost(self: &mut Self as as_mut, frame: Frame) -> bool;
-        fn send_at_once(self: &mut Self as as_mut, len: usize, fill: impl FnOnce(&mut [u8])) -> bool;
-        fn retire(self: &mut Self as as_mut, frame: Frame);
-        fn expose(self: &mut Self as as_mut, span: Span) -> Result<(ExposureId, Remote), Busy>;
-        fn revoke(self: &mut Self as as_mut, exposure: ExposureId, token: u64);
-        fn read(self: &mut Self as as_mut, into: Span, from: Remote, token: u64) -> Result<usize, Busy>;
-        fn write(self: &mut Self as as_mut, from: Span, to: Remote, token: u64) -> Result<usize, Busy>;
-        fn bounce(self: &mut Self as as_mut, work: Bounced, remote: Remote, token: u64) -> Result<(), Busy>;
     }
 
-    fn now(&self) -> Time {
-        match (&self.fabric, &self.shm) {
-            (Some(fabric), _) => fabric.now(),
-            (_, Some(shm)) => shm.now(),
-            _ => Time::default(),
-        }
-    }
-
-    fn add_counters(&self, to: &mut Counters) {
-        self.shm.iter().for_each(|shm| shm.add_counters(to));
-        self.fabric.iter().for_each(|fabric| fabric.add_counters(to));
-    }
-
-    fn doors(&self, to: &Address) -> Result<Doors, Loss> {
-        let mut doors = self.shm.as_deref().and_then(|shm| shm.doors(to).ok()).unwrap_or_default();
+    fn addresses(&self, to: &Address) -> Result<TransportAddresses, Loss> {
+        let mut addresses =
+            self.shm.as_deref().and_then(|shm| shm.addresses(to).ok()).unwrap_or_default();
         // Without the peer's own word, an IP address of this host only suggests shared memory.
-        if doors.is_empty() || to.local().is_none() {
-            let remote = self.fabric.as_deref().and_then(|fabric| fabric.doors(to).ok());
-            doors.extend(remote.into_iter().flatten());
+        if addresses.is_empty() || to.local().is_none() {
+            let remote = self.fabric.as_deref().and_then(|fabric| fabric.addresses(to).ok());
+            addresses.extend(remote.into_iter().flatten());
         }
         match &self.no_fabric {
-            _ if !doors.is_empty() => Ok(doors),
+            _ if !addresses.is_empty() => Ok(addresses),
             // Neither end has an adapter, so one here would not be enough.
             Some(DeviceError::NoDevice) if to.sockets()[0].ip().is_loopback() => Err(Loss::NoPath),
             // The ranks of a job have the same limits, so the peer may lack verbs for this reason too.
@@ -194,12 +168,30 @@ impl Device for Paths {
         }
     }
 
-    fn connect(&mut self, to: Door, greeting: &Greeting) -> Result<LinkId, Loss> {
+    fn connect(
+        &mut self,
+        to: TransportAddress,
+        private_data: &PrivateData,
+    ) -> Result<LinkId, Loss> {
         match (to, &mut self.shm, &mut self.fabric) {
-            (Door::Shm(_), Some(shm), _) => Ok(outer(shm.connect(to, greeting)?, true)),
-            (Door::Verbs(_), _, Some(fabric)) => Ok(outer(fabric.connect(to, greeting)?, false)),
+            (TransportAddress::Shm(_), Some(shm), _) => {
+                Ok(outer(shm.connect(to, private_data)?, true))
+            }
+            (TransportAddress::Verbs(_), _, Some(fabric)) => {
+                Ok(outer(fabric.connect(to, private_data)?, false))
+            }
             _ => Err(Loss::NoPath),
         }
+    }
+}
+
+impl Frames for Paths {
+    by_link! {
+        fn send_frame(self: &mut Self as as_mut, len: usize, confirm: bool);
+        fn flush(self: &mut Self as as_mut);
+        fn send_at_once(self: &mut Self as as_mut, len: usize, fill: impl FnOnce(&mut [u8])) -> bool;
+        fn hurry(self: &mut Self as as_mut);
+        fn add_receives(self: &mut Self as as_mut, count: u16) -> u16;
     }
 
     #[inline(always)]
@@ -220,8 +212,36 @@ impl Device for Paths {
         }
     }
 
+    #[inline(always)]
+    fn repost(&mut self, frame: Frame) {
+        match inner(frame.link) {
+            (link, true) => present(self.shm.as_deref_mut()).repost(Frame { link, ..frame }),
+            (link, false) => present(self.fabric.as_deref_mut()).repost(Frame { link, ..frame }),
+        }
+    }
+
+    fn retire(&mut self, frame: Frame) {
+        match inner(frame.link) {
+            (link, true) => present(self.shm.as_deref_mut()).retire(Frame { link, ..frame }),
+            (link, false) => present(self.fabric.as_deref_mut()).retire(Frame { link, ..frame }),
+        }
+    }
+}
+
+impl RemoteMemory for Paths {
+    by_link! {
+        fn expose(self: &mut Self as as_mut, memory: Loan) -> Result<(ExposureId, Remote), Busy>;
+        fn revoke(self: &mut Self as as_mut, exposure: ExposureId, token: u64);
+        fn read(self: &mut Self as as_mut, into: Loan, from: Remote, token: u64, short: bool) -> Result<usize, Busy>;
+        fn write(self: &mut Self as as_mut, from: Loan, to: Remote, token: u64) -> Result<usize, Busy>;
+        fn bounce(self: &mut Self as as_mut, work: Bounced, remote: Remote, token: u64) -> Result<(), Busy>;
+    }
+
     fn release(&mut self, frame: Frame) {
-        present(self.fabric.as_deref_mut()).release(frame);
+        match inner(frame.link) {
+            (link, true) => present(self.shm.as_deref_mut()).release(Frame { link, ..frame }),
+            (link, false) => present(self.fabric.as_deref_mut()).release(Frame { link, ..frame }),
+        }
     }
 
     fn share(&mut self, memory: &SharedMemory) -> Result<Share, DeviceError> {
@@ -242,34 +262,42 @@ impl Device for Paths {
     fn own_atomic(&mut self, word: Remote, atomic: Atomic) -> Result<u64, DeviceError> {
         present(self.fabric.as_deref_mut()).own_atomic(word, atomic)
     }
+}
 
-    fn keep_registered(&mut self, memory: Arc<MmapRaw>) -> Result<(), DeviceError> {
-        match self.fabric.as_deref_mut().map(|fabric| fabric.keep_registered(memory)) {
-            Some(Err(error)) if self.shm.is_some() => {
-                note!(Warn, "a pool is pinned for each transfer, like other memory: {error}");
-                Ok(())
-            }
-            outcome => outcome.unwrap_or(Ok(())),
+impl Device for Paths {
+    fn now(&self) -> Time {
+        match (&self.fabric, &self.shm) {
+            (Some(fabric), _) => fabric.now(),
+            (_, Some(shm)) => shm.now(),
+            _ => Time::default(),
         }
+    }
+
+    fn add_counters(&self, to: &mut Counters) {
+        self.shm.iter().for_each(|shm| shm.add_counters(to));
+        self.fabric.iter().for_each(|fabric| fabric.add_counters(to));
     }
 
     #[inline(always)]
     fn poll(&mut self) -> bool {
         self.shm.as_deref_mut().is_some_and(Shm::poll)
-            | self.fabric.as_deref_mut().is_some_and(Fabric::poll)
+            | self.fabric.as_deref_mut().is_some_and(Rdma::poll)
     }
 
     fn service(&mut self) {
         self.shm.as_deref_mut().into_iter().for_each(Shm::service);
-        self.fabric.as_deref_mut().into_iter().for_each(Fabric::service);
+        self.fabric.as_deref_mut().into_iter().for_each(Rdma::service);
     }
 
     #[inline(always)]
-    fn next_frame(&mut self) -> Option<(LinkId, Frame)> {
-        if let Some((link, frame)) = self.shm.as_deref_mut().and_then(Shm::next_frame) {
-            return Some((outer(link, true), frame));
+    fn next_frame(&mut self) -> Option<Frame> {
+        if let Some(frame) = self.shm.as_deref_mut().and_then(Shm::next_frame) {
+            return Some(Frame { link: outer(frame.link, true), ..frame });
         }
-        self.fabric.as_deref_mut()?.next_frame().map(|(link, frame)| (outer(link, false), frame))
+        self.fabric
+            .as_deref_mut()?
+            .next_frame()
+            .map(|frame| Frame { link: outer(frame.link, false), ..frame })
     }
 
     #[inline(always)]
@@ -277,14 +305,10 @@ impl Device for Paths {
         self.shm.as_deref_mut().into_iter().for_each(Shm::shorten_batch);
     }
 
-    fn shorten_reads(&mut self) {
-        self.shm.as_deref_mut().into_iter().for_each(Shm::shorten_reads);
-    }
-
     #[inline(always)]
     fn has_events(&self) -> bool {
         self.shm.as_deref().is_some_and(Shm::has_events)
-            || self.fabric.as_deref().is_some_and(Fabric::has_events)
+            || self.fabric.as_deref().is_some_and(Rdma::has_events)
     }
 
     fn next_event(&mut self) -> Option<Event> {
@@ -299,11 +323,19 @@ impl Device for Paths {
 
     fn arm(&mut self) {
         self.shm.as_deref_mut().into_iter().for_each(Shm::arm);
-        self.fabric.as_deref_mut().into_iter().for_each(Fabric::arm);
+        self.fabric.as_deref_mut().into_iter().for_each(Rdma::arm);
     }
+}
 
-    #[cfg(feature = "__testing")]
-    fn audit(&mut self, span: Span, borrowed: bool) {
-        self.fabric.as_deref_mut().into_iter().for_each(|fabric| fabric.audit(span, borrowed));
+impl Paths {
+    /// Keeps memory registered for as long as anyone else holds it.
+    pub fn keep_registered(&mut self, memory: Arc<MmapRaw>) -> Result<(), DeviceError> {
+        match self.fabric.as_deref_mut().map(|fabric| fabric.keep_registered(memory)) {
+            Some(Err(error)) if self.shm.is_some() => {
+                note!(Warn, "a pool is pinned for each transfer, like other memory: {error}");
+                Ok(())
+            }
+            outcome => outcome.unwrap_or(Ok(())),
+        }
     }
 }

@@ -9,22 +9,19 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use super::buffer::SendBuffer;
-use super::shared::{Locked, Shared, State, Watcher};
+use super::shared::{Locked, Shared, State};
 use super::wait::Interest;
 use super::{Endpoint, Request};
-use crate::address::Peer;
 use crate::error::Result;
 use crate::memory::Layout;
-use crate::message::{Envelope, Filter, Status};
-use crate::protocol::{ClaimId, OpId};
+use crate::message::Envelope;
+use crate::operations::{OpId, Reports};
+use crate::peer::Peer;
+use crate::protocol::{ArrivalId, Bytes};
+use crate::status::Status;
 
-/// Buffers up to this size, and up to this many, are kept for later messages and replies.
-const SPARE_SIZE: usize = 1 << 20;
-const SPARE_COUNT: usize = 64;
 /// Handlers that one poll runs, so that a flood cannot keep a waiter from its own business.
 const BATCH: usize = 64;
-/// Of a header and of a payload, so that a handler can read numbers in place.
-const ALIGNMENT: usize = 16;
 
 type Handler = Arc<dyn Fn(&ActiveMessage<'_>) + Send + Sync>;
 
@@ -40,12 +37,11 @@ pub struct ActiveMessage<'a> {
 pub(super) struct Inbox {
     handlers: FxHashMap<u64, Handler>,
     /// Messages that have their handler, in arrival order.
-    queue: VecDeque<(ClaimId, Status)>,
+    queue: VecDeque<(ArrivalId, Status)>,
     /// Messages whose id has no handler yet.
-    parked: BTreeMap<u64, Vec<(ClaimId, Status)>>,
+    parked: BTreeMap<u64, Vec<(ArrivalId, Status)>>,
     /// At most one for each sender, with the messages that wait behind it.
     receiving: VecDeque<Receiving>,
-    spare: Vec<Vec<u8>>,
     running: bool,
 }
 
@@ -53,7 +49,7 @@ struct Receiving {
     source: Peer,
     op: OpId,
     buffer: Vec<u8>,
-    behind: VecDeque<(ClaimId, Status)>,
+    behind: VecDeque<(ArrivalId, Status)>,
 }
 
 impl Inbox {
@@ -65,13 +61,6 @@ impl Inbox {
     pub fn take_handlers(&mut self) -> impl Sized + use<> {
         std::mem::take(&mut self.handlers)
     }
-
-    pub fn recycle(&mut self, mut buffer: Vec<u8>) {
-        if buffer.capacity() <= SPARE_SIZE && self.spare.len() < SPARE_COUNT {
-            buffer.clear();
-            self.spare.push(buffer);
-        }
-    }
 }
 
 fn envelope(id: u32, header_len: usize) -> Envelope {
@@ -80,37 +69,30 @@ fn envelope(id: u32, header_len: usize) -> Envelope {
     envelope
 }
 
-/// Where the header and the payload of a message lie in `buffer`, which has [`room_for`] it.
+/// Where the header and the payload of a message lie in `buffer`.
 fn places(buffer: &[u8], status: &Status) -> [Range<usize>; 2] {
-    let header_len = status.len.min(status.data.unwrap_or(0) as usize);
-    let header = buffer.as_ptr().addr().wrapping_neg() % ALIGNMENT;
-    let payload = header + header_len.next_multiple_of(ALIGNMENT);
-    [header..header + header_len, payload..payload + status.len - header_len]
-}
-
-fn room_for(status: &Status) -> usize {
-    status.len + 2 * ALIGNMENT
+    Bytes::places(buffer.as_ptr(), status.data, status.len)
 }
 
 impl State {
     #[inline(always)]
     pub(super) fn has_active_work(&self) -> bool {
-        self.core.active_arrived || !self.inbox.queue.is_empty() || !self.inbox.receiving.is_empty()
+        self.core.has_active() | (self.inbox.queue.len() | self.inbox.receiving.len() != 0)
     }
 
     pub(super) fn has_handlers_to_run(&self) -> bool {
         let Inbox { queue, receiving, running, .. } = &self.inbox;
-        let has_messages = self.core.active_arrived
+        let has_messages = self.core.has_active()
             || !queue.is_empty()
-            || receiving.iter().any(|receiving| self.core.is_done(receiving.op));
+            || receiving.iter().any(|receiving| self.core.ops().is_done(receiving.op));
         has_messages && self.inbox.has_handlers() && !running
     }
 
     /// Starts an active message whose two parts are laid out by `header` and `payload`.
     pub(super) fn start_active(
         &mut self,
-        to: Peer,
-        id: u32,
+        (to, id): (Peer, u32),
+        reports: Reports,
         header: impl FnOnce(&mut Layout) -> Result<()>,
         payload: impl FnOnce(&mut Layout) -> Result<()>,
     ) -> OpId {
@@ -120,15 +102,13 @@ impl State {
             header_len.set(layout.len());
             payload(layout)
         };
-        self.core
-            .begin(false, both, |core, op| core.send(op, to, envelope(id, header_len.get()), true))
+        self.core.begin(false, reports, both, |core, op| {
+            core.send(op, to, &envelope(id, header_len.get()), true)
+        })
     }
 
     fn sort_arrivals(&mut self) {
-        let mut filter = Filter::any();
-        filter.context.active = true;
-        self.core.active_arrived = false;
-        while let Ok(Some(message @ (_, Status { tag, .. }))) = self.core.claim(&filter) {
+        while let Some(message @ (_, Status { tag, .. })) = self.core.claim_active() {
             if self.inbox.handlers.contains_key(&tag) {
                 self.inbox.queue.push_back(message);
             } else {
@@ -145,16 +125,17 @@ impl State {
 
     fn start_receiving(
         &mut self,
-        (claim, status): (ClaimId, Status),
-        behind: VecDeque<(ClaimId, Status)>,
+        (claim, status): (ArrivalId, Status),
+        behind: VecDeque<(ArrivalId, Status)>,
     ) {
-        let mut buffer = self.inbox.spare.pop().unwrap_or_default();
+        let room = status.len + Bytes::PADDING;
+        let mut buffer = self.core.buffer(room);
         // One that is too long to allocate is truncated to nothing, and so reported.
-        let parts = buffer.try_reserve(room_for(&status)).map(|()| places(&buffer, &status));
+        let parts = buffer.try_reserve(room).map(|()| places(&buffer, &status));
         let start = buffer.as_mut_ptr();
         // SAFETY: the parts lie within the buffer's capacity, and `receiving` keeps it, untouched,
         // until the operation is collected.
-        let op = self.start_claimed(&mut Some(claim), |layout| unsafe {
+        let op = self.start_claimed(&mut Some(claim), Reports::Nobody, |layout| unsafe {
             let mut parts = parts.into_iter().flatten();
             parts.try_for_each(|part| layout.push(start.add(part.start), part.len()))
         });
@@ -164,14 +145,17 @@ impl State {
     /// The next message that is whole. A sender that is slow holds up only its own.
     fn next_active(&mut self) -> Option<(Result<Status>, Vec<u8>)> {
         loop {
-            if let Some(done) =
-                self.inbox.receiving.iter().position(|receiving| self.core.is_done(receiving.op))
+            if let Some(done) = self
+                .inbox
+                .receiving
+                .iter()
+                .position(|receiving| self.core.ops().is_done(receiving.op))
             {
                 let Receiving { op, buffer, mut behind, .. } = self.inbox.receiving.remove(done)?;
                 if let Some(next) = behind.pop_front() {
                     self.start_receiving(next, behind);
                 }
-                return Some((self.core.collect(op)?, buffer));
+                return Some((self.core.ops_mut().collect(op)?, buffer));
             }
             let message = self.inbox.queue.pop_front()?;
             match self
@@ -181,7 +165,10 @@ impl State {
                 .find(|receiving| receiving.source == message.1.source)
             {
                 Some(receiving) => receiving.behind.push_back(message),
-                None => self.start_receiving(message, VecDeque::new()),
+                None => match self.core.take_whole(message.0) {
+                    Some(bytes) => return Some((Ok(message.1), bytes.into_active(message.1.data))),
+                    None => self.start_receiving(message, VecDeque::new()),
+                },
             }
         }
     }
@@ -198,9 +185,9 @@ impl Shared {
             fn drop(&mut self) {
                 let mut state = self.0.lock();
                 state.inbox.running = false;
-                state.inbox.recycle(std::mem::take(&mut self.1));
-                state.core.counters.active_messages += 1;
-                state.core.news = true;
+                state.core.recycle(std::mem::take(&mut self.1));
+                *state.core.handled() += 1;
+                state.core.ops_mut().signal();
             }
         }
 
@@ -260,7 +247,8 @@ impl Endpoint {
         let replaced = state.inbox.handlers.insert(id.into(), Arc::new(handler));
         let parked = state.inbox.parked.remove(&id.into());
         state.inbox.queue.extend(parked.into_iter().flatten());
-        state.core.news = true;
+        state.core.ops_mut().signal();
+        state.stay_alert();
         // A thread that fell asleep before there were handlers would not wake for a message.
         self.shared.wake_sleepers();
         drop((state, replaced));
@@ -268,22 +256,21 @@ impl Endpoint {
 
     /// Waits until some handlers have run or `timeout` has passed, and returns how many ran.
     pub fn run_handlers(&self, timeout: Option<Duration>) -> usize {
-        let state = self.shared.lock();
-        let before = state.core.counters.active_messages;
-        let ran = |state: &mut State| {
-            Some(state.core.counters.active_messages - before).filter(|&count| count > 0)
-        };
+        let mut state = self.shared.lock();
+        let before = *state.core.handled();
+        let ran =
+            |state: &mut State| Some(*state.core.handled() - before).filter(|&count| count > 0);
         self.shared.wait(state, timeout, Interest::Anything, ran).unwrap_or(0) as usize
     }
 
     /// Sends `header` and `payload`, each of any size, to the peer's handler with this id.
     /// It returns like [`Endpoint::send`].
     pub fn send_active(&self, to: Peer, id: u32, header: &[u8], payload: &[u8]) -> Result<()> {
-        self.send_vectored(
-            to,
-            envelope(id, header.len()),
-            &[header, payload].map(std::io::IoSlice::new),
-        )
+        let (envelope, parts) = (envelope(id, header.len()), [header, payload]);
+        if self.shared.quietly(|state| state.send_at_once(to, &envelope, parts)) {
+            return Ok(());
+        }
+        self.send_vectored(to, envelope, &parts.map(std::io::IoSlice::new))
     }
 
     /// Starts a [`send_active`](Endpoint::send_active).
@@ -298,8 +285,8 @@ impl Endpoint {
             // SAFETY: the request keeps both buffers, untouched, until the operation ends.
             unsafe {
                 state.start_active(
-                    to,
-                    id,
+                    (to, id),
+                    Reports::Nobody,
                     |into| header.describe(into),
                     |into| payload.describe(into),
                 )
@@ -327,15 +314,10 @@ impl ActiveMessage<'_> {
     /// Sends an active message back. This copies its arguments and never blocks. If the sender
     /// has gone, the reply is dropped with a warning in the log.
     pub fn reply(&self, id: u32, header: &[u8], payload: &[u8]) {
-        let mut state = self.shared.lock();
-        let mut buffer = state.inbox.spare.pop().unwrap_or_default();
-        buffer.extend_from_slice(header);
-        buffer.extend_from_slice(payload);
-        // SAFETY: the watcher keeps the buffer, untouched, until the operation ends.
-        let describe = |layout: &mut Layout| unsafe { layout.push(buffer.as_ptr(), buffer.len()) };
-        let op = state.start_send(self.source, envelope(id, header.len()), false, describe);
-        state.watch(op, Watcher::Reply(buffer));
-        state.core.promise(op);
+        let (mut state, envelope) = (self.shared.lock(), envelope(id, header.len()));
+        if !state.send_at_once(self.source, &envelope, [header, payload]) {
+            state.send_copy(self.source, envelope, &[header, payload]);
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use super::Endpoint;
 use super::shared::Shared;
 use super::wait::Interest;
 use crate::error::{Error, Result};
-use crate::message::Status;
+use crate::status::Status;
 
 new_key_type! {
     pub(super) struct CounterId;

@@ -3,7 +3,6 @@
 mod active;
 mod buffer;
 mod counter;
-mod crowding;
 mod messages;
 mod one_sided;
 mod peers;
@@ -15,6 +14,7 @@ mod request;
 mod service;
 mod shared;
 mod wait;
+mod yield_policy;
 
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
@@ -31,10 +31,11 @@ use self::service::Runner;
 pub(crate) use self::service::{Scheduler, Service};
 pub(crate) use self::shared::Shared;
 use self::wait::Interest;
-use crate::address::{Address, Name, Secret};
+use crate::address::{Address, Secret};
 use crate::counters::Counters;
 use crate::device::{Listening, Paths};
 use crate::error::{DeviceError, Result};
+use crate::peer::Name;
 use crate::protocol::Core;
 use crate::settings::{Builder, Settings, Transport};
 
@@ -105,7 +106,7 @@ impl Endpoint {
 
     /// The transports that it has open: [`Transport::Verbs`], [`Transport::Shm`] or both.
     pub fn transports(&self) -> Vec<Transport> {
-        self.shared.lock().core.device.transports()
+        self.shared.lock().core.device().transports()
     }
 
     /// What the endpoint has done so far.
@@ -122,7 +123,7 @@ impl Endpoint {
 
     /// The name and value of each setting in force.
     pub fn settings(&self) -> Vec<(&'static str, String)> {
-        self.shared.lock().core.settings.describe()
+        self.shared.lock().core.settings().describe()
     }
 
     /// Delivers the sends that are under way, says goodbye to every peer, and frees everything.
@@ -171,10 +172,10 @@ impl Endpoint {
 
         let mut state = self.shared.lock();
         state.stopped = true;
-        state.core.news = true;
-        let stats = state.core.settings.stats.then(|| state.core.counters());
+        state.core.ops_mut().signal();
+        let stats = state.core.settings().stats.then(|| state.core.counters());
         // Requests may keep the rest alive, but not the port or the pinned memory.
-        state.core.device = Paths::default();
+        state.core.release();
         drop(state);
         if let Some(counters) = stats {
             crate::say(format_args!("verbline stats: {counters}"));

@@ -3,34 +3,35 @@
 use super::buffer::{RecvBuffer, SendBuffer};
 use super::shared::State;
 use super::{Endpoint, Request};
-use crate::address::Peer;
 use crate::error::Result;
 use crate::key::{RemoteKey, Target};
 use crate::memory::Layout;
 use crate::message::Atomic;
-use crate::protocol::{Action, OpId};
+use crate::operations::{OpId, Reports};
+use crate::peer::Peer;
+use crate::protocol::Action;
 
 impl State {
     pub(super) fn start_access(
         &mut self,
         peer: Peer,
-        action: Action,
-        target: Target<'_>,
+        (action, target): (Action, Target<'_>),
+        reports: Reports,
         describe: impl FnOnce(&mut Layout) -> Result<()>,
     ) -> OpId {
         let mut is_refused = true;
-        let op = self.core.begin(action == Action::Get, describe, |core, op| {
+        let op = self.core.begin(action == Action::Get, reports, describe, |core, op| {
             is_refused = false;
             core.access(op, peer, action, target)
         });
-        if is_refused && action == Action::Put {
-            self.core.note_refused_put(peer, target);
+        if is_refused {
+            self.core.refuse_access(peer, action, target);
         }
         op
     }
 
-    pub(super) fn start_flush(&mut self, peer: Peer) -> OpId {
-        self.start_access(peer, Action::Flush, RemoteKey::none().at(0), |_| Ok(()))
+    pub(super) fn start_flush(&mut self, peer: Peer, reports: Reports) -> OpId {
+        self.start_access(peer, (Action::Flush, RemoteKey::none().at(0)), reports, |_| Ok(()))
     }
 }
 
@@ -49,7 +50,9 @@ impl Endpoint {
         // SAFETY: `data` is borrowed until `complete` returns, which ends the operation.
         let describe = |layout: &mut Layout| unsafe { layout.push(data.as_ptr(), data.len()) };
         self.shared
-            .complete(|state| state.start_access(peer, Action::Put, target, describe))
+            .complete(|state| {
+                state.start_access(peer, (Action::Put, target), Reports::Nobody, describe)
+            })
             .map(drop)
     }
 
@@ -59,7 +62,9 @@ impl Endpoint {
         let describe =
             |layout: &mut Layout| unsafe { layout.push(buffer.as_mut_ptr(), buffer.len()) };
         self.shared
-            .complete(|state| state.start_access(peer, Action::Get, target, describe))
+            .complete(|state| {
+                state.start_access(peer, (Action::Get, target), Reports::Nobody, describe)
+            })
             .map(drop)
     }
 
@@ -70,7 +75,7 @@ impl Endpoint {
     /// atomics, the region's endpoint does it when it next polls.
     pub fn atomic(&self, peer: Peer, target: Target<'_>, atomic: Atomic) -> Result<u64> {
         let status = self.shared.complete(|state| {
-            state.start_access(peer, Action::Atomic(atomic), target, |_| Ok(()))
+            state.start_access(peer, (Action::Atomic(atomic), target), Reports::Nobody, |_| Ok(()))
         })?;
         Ok(status.data.expect("an atomic that succeeds has a value"))
     }
@@ -79,14 +84,14 @@ impl Endpoint {
     /// its adapter, ahead of anything that we send later. It fails if the connection has; an
     /// operation's own error goes to that operation.
     pub fn flush(&self, peer: Peer) -> Result<()> {
-        self.shared.complete(|state| state.start_flush(peer)).map(drop)
+        self.shared.complete(|state| state.start_flush(peer, Reports::Nobody)).map(drop)
     }
 
     /// Starts a [`put`](Endpoint::put). The pieces of `buffer` land back to back.
     pub fn iput<B: SendBuffer>(&self, peer: Peer, target: Target<'_>, buffer: B) -> Request<B> {
         Request::start(&self.shared, buffer, |state, buffer| {
             // SAFETY: the request keeps the buffer, untouched, until the operation ends.
-            state.start_access(peer, Action::Put, target, |layout| unsafe {
+            state.start_access(peer, (Action::Put, target), Reports::Nobody, |layout| unsafe {
                 buffer.describe(layout)
             })
         })
@@ -96,7 +101,7 @@ impl Endpoint {
     pub fn iget<B: RecvBuffer>(&self, peer: Peer, target: Target<'_>, buffer: B) -> Request<B> {
         Request::start(&self.shared, buffer, |state, buffer| {
             // SAFETY: the request keeps the buffer, untouched, until the operation ends.
-            state.start_access(peer, Action::Get, target, |layout| unsafe {
+            state.start_access(peer, (Action::Get, target), Reports::Nobody, |layout| unsafe {
                 buffer.describe_mut(layout)
             })
         })
@@ -105,12 +110,12 @@ impl Endpoint {
     /// Starts an [`atomic`](Endpoint::atomic). The earlier value comes in [`Status::data`](crate::Status::data).
     pub fn iatomic(&self, peer: Peer, target: Target<'_>, atomic: Atomic) -> Request<()> {
         Request::start(&self.shared, (), |state, ()| {
-            state.start_access(peer, Action::Atomic(atomic), target, |_| Ok(()))
+            state.start_access(peer, (Action::Atomic(atomic), target), Reports::Nobody, |_| Ok(()))
         })
     }
 
     /// Starts a [`flush`](Endpoint::flush).
     pub fn iflush(&self, peer: Peer) -> Request<()> {
-        Request::start(&self.shared, (), |state, ()| state.start_flush(peer))
+        Request::start(&self.shared, (), |state, ()| state.start_flush(peer, Reports::Nobody))
     }
 }

@@ -4,9 +4,10 @@ use std::net::{SocketAddr, ToSocketAddrs};
 
 use super::Endpoint;
 use super::wait::Interest;
-use crate::address::{Address, Name, Peer};
-use crate::device::{Device, Door};
+use crate::address::Address;
+use crate::device::{Connect, Device, TransportAddress};
 use crate::error::{Error, Result};
+use crate::peer::{Name, Peer};
 use crate::protocol::{Unreached, back_off};
 use crate::route::Route;
 
@@ -35,34 +36,35 @@ impl Endpoint {
     pub fn lookup(&self, host: &str, port: u16) -> Result<Peer> {
         let sockets = resolve(host, port)?;
         let state = self.shared.lock();
-        let (started, timeout) = (state.core.device.now(), state.core.settings.connect_timeout);
-        let (mut doors, mut last) = (Vec::new(), None);
+        let (started, timeout) = (state.core.device().now(), state.core.settings().connect_timeout);
+        let (mut addresses, mut last) = (Vec::new(), None);
         for &socket in &sockets {
-            match state.core.device.doors(&Address::new(Name::new(0, 0), socket)) {
-                Ok(found) => doors.extend(found),
+            match state.core.device().addresses(&Address::new(Name::new(0, 0), socket)) {
+                Ok(found) => addresses.extend(found),
                 Err(loss) => last = Some(Unreached::Lost(loss)),
             }
         }
         drop(state);
         // Of a host's several addresses, one that leads to shared memory is the best.
-        doors.sort_by_key(|door| matches!(door, Door::Verbs(_)));
-        last = last.filter(|_| doors.is_empty());
+        addresses.sort_by_key(|address| matches!(address, TransportAddress::Verbs(_)));
+        last = last.filter(|_| addresses.is_empty());
         let mut random = fastrand::Rng::with_seed(started.0);
         for round in 0.. {
-            for &door in &doors {
+            for &address in &addresses {
                 let mut state = self.shared.lock();
-                let left = (started + timeout).since(state.core.device.now());
-                let lookup = state.core.start_lookup(door, left.min(timeout / doors.len() as u32));
+                let left = (started + timeout).since(state.core.device().now());
+                let lookup =
+                    state.core.start_lookup(address, left.min(timeout / addresses.len() as u32));
                 match self
                     .shared
                     .wait_for(state, Interest::Anything, |state| state.core.collect_lookup(lookup))
                 {
-                    Ok(name) => return self.add_peer(&Address::new(name, door.socket())),
+                    Ok(name) => return self.add_peer(&Address::new(name, address.socket())),
                     Err(why) => last = Some(why.or(last)),
                 }
             }
             let state = self.shared.lock();
-            let left = (started + timeout).since(state.core.device.now());
+            let left = (started + timeout).since(state.core.device().now());
             if left.is_zero() || last.as_ref().is_some_and(Unreached::is_final) {
                 break;
             }

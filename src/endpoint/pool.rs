@@ -6,7 +6,6 @@ use std::sync::{Arc, Mutex, Weak};
 use memmap2::{Advice, MmapMut, MmapRaw};
 
 use super::{Endpoint, Shared};
-use crate::device::Device;
 use crate::error::{DeviceError, Error, Result};
 use crate::sync::hold;
 
@@ -54,14 +53,14 @@ impl Endpoint {
             ));
         };
         // Where nothing is pinned, a pool that fills half a huge page can afford all of it.
-        let rounds_up = len >= HUGE_PAGE / 2 && !self.shared.lock().core.device.pins_memory();
+        let rounds_up = len >= HUGE_PAGE / 2 && !self.shared.lock().core.device().pins_memory();
         let mapped = len.checked_next_multiple_of(HUGE_PAGE).filter(|_| rounds_up).unwrap_or(len);
         let memory =
             MmapMut::map_anon(mapped).map_err(|error| DeviceError::io("map a pool", &error))?;
         // Huge pages are quicker to pin, for an adapter and for a peer on this host alike.
         let _ = memory.advise(Advice::HugePage);
         let memory = Arc::new(MmapRaw::from(memory));
-        self.shared.lock().core.device.keep_registered(memory.clone())?;
+        self.shared.lock().core.device_mut().keep_registered(memory.clone())?;
         let free = Mutex::new((0..len).step_by(pitch).rev().collect());
         let _unpinning = Unpinning(Arc::downgrade(&self.shared));
         Ok(Pool(Arc::new(Slots { memory, size, free, _unpinning })))

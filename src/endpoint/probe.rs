@@ -9,8 +9,10 @@ use super::wait::Interest;
 use super::{Endpoint, Request};
 use crate::error::{Error, Result};
 use crate::memory::Layout;
-use crate::message::{Filter, Status};
-use crate::protocol::{ClaimId, OpId};
+use crate::message::Filter;
+use crate::operations::{OpId, Reports};
+use crate::protocol::ArrivalId;
+use crate::status::Status;
 
 impl Endpoint {
     /// Describes the message that a receive with `filter` would get, and leaves it there.
@@ -81,7 +83,7 @@ fn allocate(len: usize) -> Result<Vec<u8>> {
 pub struct Claim {
     pub(super) shared: Arc<Shared>,
     /// Gone once a receive has it.
-    pub(super) id: Option<ClaimId>,
+    pub(super) id: Option<ArrivalId>,
     status: Status,
 }
 
@@ -89,10 +91,11 @@ impl State {
     /// Leaves `id` if the buffer is refused, so that dropping the claim still answers the sender.
     pub(super) fn start_claimed(
         &mut self,
-        id: &mut Option<ClaimId>,
+        id: &mut Option<ArrivalId>,
+        reports: Reports,
         describe: impl FnOnce(&mut Layout) -> Result<()>,
     ) -> OpId {
-        self.core.begin(true, describe, |core, op| {
+        self.core.begin(true, reports, describe, |core, op| {
             core.receive_claimed(op, id.take().unwrap_or_default())
         })
     }
@@ -109,7 +112,7 @@ impl Claim {
         // SAFETY: `buffer` is borrowed exclusively until `complete` returns, which ends the operation.
         let describe =
             |layout: &mut Layout| unsafe { layout.push(buffer.as_mut_ptr(), buffer.len()) };
-        self.shared.complete(|state| state.start_claimed(&mut self.id, describe))
+        self.shared.complete(|state| state.start_claimed(&mut self.id, Reports::Nobody, describe))
     }
 
     /// Starts to receive the message, like [`Endpoint::irecv`]. If the buffer is refused, the
@@ -117,7 +120,9 @@ impl Claim {
     pub fn irecv<B: RecvBuffer>(mut self, buffer: B) -> Request<B> {
         Request::start(&self.shared, buffer, |state, buffer| {
             // SAFETY: the request keeps the buffer, untouched, until the operation ends.
-            state.start_claimed(&mut self.id, |layout| unsafe { buffer.describe_mut(layout) })
+            state.start_claimed(&mut self.id, Reports::Nobody, |layout| unsafe {
+                buffer.describe_mut(layout)
+            })
         })
         .receiving()
     }
@@ -134,7 +139,9 @@ impl Claim {
         // SAFETY: `room` is borrowed exclusively until `complete` returns, which ends the operation.
         let describe =
             |layout: &mut Layout| unsafe { layout.push(room.as_mut_ptr().cast(), room.len()) };
-        let status = self.shared.complete(|state| state.start_claimed(&mut self.id, describe))?;
+        let status = self
+            .shared
+            .complete(|state| state.start_claimed(&mut self.id, Reports::Nobody, describe))?;
         // SAFETY: a receive that succeeds has written every byte of the message.
         unsafe { buffer.set_len(self.status.len) };
         Ok((status, buffer))
@@ -146,7 +153,7 @@ impl Drop for Claim {
         if self.id.is_some() && !self.shared.origin.is_inherited() {
             // An empty receive lets the sender complete.
             let mut state = self.shared.lock();
-            let op = state.start_claimed(&mut self.id, |_| Ok(()));
+            let op = state.start_claimed(&mut self.id, Reports::Nobody, |_| Ok(()));
             state.watch(op, Watcher::Abandoned { _buffer: Box::new(()), counter: None });
         }
     }

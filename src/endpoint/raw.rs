@@ -1,23 +1,22 @@
-//! The unsafe base layer, for language bindings: post IOVs with a word of your own, and poll for
+//! The unsafe base layer, for language bindings: post IOVs with user data of your own, and poll for
 //! a batch of completions.
 
 use std::time::Duration;
 
-use slotmap::{Key, KeyData};
-
-use super::shared::{Quiet, State, Watcher};
+use super::shared::{Held, Shared};
 use super::wait::Interest;
 use super::{Claim, Endpoint};
-use crate::address::Peer;
 use crate::error::{Error, Result};
 use crate::key::Target;
 use crate::memory::{Layout, Room};
 pub use crate::message::Completion;
-#[cfg(doc)]
-use crate::message::Status;
 use crate::message::{Atomic, Envelope, Filter};
+use crate::operations::{Completions, Receive, Reports, UserData};
+use crate::peer::Peer;
 use crate::protocol::{Action, Injection};
 use crate::settings::Protocol;
+#[cfg(doc)]
+use crate::status::Status;
 
 /// The longest message that [`Endpoint::inject`] takes.
 pub const INJECT_LIMIT: usize = 2048;
@@ -59,13 +58,21 @@ unsafe fn describe_list(iovs: &[IoVec], layout: &mut Layout) -> Result<()> {
     })
 }
 
+/// # Safety
+/// As for [`UserData::new`].
+#[inline]
+unsafe fn completion(user: u64) -> Reports {
+    // SAFETY: the caller's promise is the same one.
+    Reports::Completion(unsafe { UserData::new(user) })
+}
+
 impl Endpoint {
     /// Starts a send, like [`Endpoint::isend`]. Its end, or any error, comes from [`Endpoint::poll`].
     ///
     /// # Safety
     /// The memory that `iovs` names stays readable and unchanged until `poll` has returned the
     /// completion, or the endpoint has been closed or dropped. The list itself is copied.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub unsafe fn post_send(
         &self,
         to: Peer,
@@ -74,17 +81,24 @@ impl Endpoint {
         user: u64,
     ) {
         let envelope = envelope.into();
-        let joined = self.shared.try_quietly(
+        let copied = self.shared.try_with(
             #[inline(always)]
             |state| {
+                let [IoVec { base, len }] = *iovs else { return None };
+                (!base.is_null() && state.core.is_short(&envelope, len)).then_some(())?;
                 // SAFETY: the caller keeps the memory readable and unchanged.
-                let bytes = unsafe { state.small(&envelope, iovs) }?;
-                state.core.join_bytes(to, envelope.label, bytes, user).then_some(())
+                let bytes = unsafe { std::slice::from_raw_parts(base, len) };
+                // SAFETY: the bytes have been copied.
+                state
+                    .core
+                    .try_eager(to, envelope.label, bytes, true)?
+                    .complete(unsafe { UserData::new(user) });
+                Some(())
             },
         );
-        if let Err(state) = joined {
+        if let Err(state) = copied {
             // SAFETY: the caller's promise is the same one.
-            unsafe { post_any_send(state, to, envelope, iovs, user) }
+            unsafe { self.shared.post_send(state, to, envelope, iovs, user) }
         }
     }
 
@@ -98,7 +112,7 @@ impl Endpoint {
     /// After `Ok(true)` the message arrives with no further call. It has left, or else a copy waits
     /// for a new connection or for a peer past its `unexpected_budget`. If that copy is lost, the
     /// peer has failed, and the next operation on it says so.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn inject(&self, to: Peer, envelope: impl Into<Envelope>, data: &[u8]) -> Result<bool> {
         let envelope = envelope.into();
         if data.len() > INJECT_LIMIT || envelope.synchronous {
@@ -106,11 +120,11 @@ impl Endpoint {
                 "an injected message cannot be synchronous or longer than INJECT_LIMIT: use `post_send`",
             ));
         }
-        let sent = self.shared.try_quietly(
+        let sent = self.shared.quietly(
             #[inline(always)]
-            |state| state.core.inject_alone(to, envelope.label, data).then_some(()),
+            |state| state.core.try_eager(to, envelope.label, data, false).is_some(),
         );
-        sent.map_or_else(|state| inject_behind(state, to, envelope, data), |()| Ok(true))
+        if sent { Ok(true) } else { self.shared.inject(to, envelope, data) }
     }
 
     /// Starts an active message, like [`Endpoint::isend_active`]. Its end, or any error, comes from
@@ -128,13 +142,12 @@ impl Endpoint {
     ) {
         // SAFETY: the caller keeps the memory until the operation has ended.
         self.shared.with(|state| unsafe {
-            let op = state.start_active(
-                to,
-                id,
+            state.start_active(
+                (to, id),
+                completion(user),
                 |into| describe(header, into),
                 |into| describe(payload, into),
             );
-            state.core.complete_with(op, user);
         })
     }
 
@@ -144,23 +157,24 @@ impl Endpoint {
     /// The memory that `iovs` names stays writable, and nobody else reads or writes it, until
     /// `poll` has returned the completion, or the endpoint has been closed or dropped. The list
     /// itself is copied.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub unsafe fn post_recv(&self, filter: impl Into<Filter>, iovs: &[IoVec], user: u64) {
         let filter = filter.into();
-        let posted = self.shared.try_quietly(
-            #[inline(always)]
-            |state| match *iovs {
-                [IoVec { base, len }] if !base.is_null() && len <= isize::MAX as usize => {
-                    // SAFETY: the caller lends the memory until the receive has ended.
-                    let room = unsafe { Room::new(base, len) };
-                    state.core.post_room(&filter, room, user).then_some(())
-                }
-                _ => None,
+        match *iovs {
+            [IoVec { base, len }] if !base.is_null() && len <= isize::MAX as usize => {
+                // SAFETY: the caller lends the memory until the receive has ended.
+                let receive = unsafe { Receive::raw(Room::new(base, len), UserData::new(user)) };
+                self.shared.with(
+                    #[inline(always)]
+                    |state| state.core.receive(&filter, receive),
+                )
+            }
+            // SAFETY: likewise.
+            _ => unsafe {
+                self.shared
+                    .lock()
+                    .start_receive(filter, completion(user), |layout| describe(iovs, layout));
             },
-        );
-        if let Err(state) = posted {
-            // SAFETY: the caller's promise is the same one.
-            unsafe { post_any_receive(state, filter, iovs, user) }
         }
     }
 
@@ -171,10 +185,11 @@ impl Endpoint {
     pub unsafe fn post_put(&self, peer: Peer, target: Target<'_>, iovs: &[IoVec], user: u64) {
         self.shared.with(|state| {
             // SAFETY: the caller keeps the memory until the operation has ended.
-            let op = state.start_access(peer, Action::Put, target, |layout| unsafe {
-                describe(iovs, layout)
-            });
-            state.core.complete_with(op, user);
+            unsafe {
+                state.start_access(peer, (Action::Put, target), completion(user), |layout| {
+                    describe(iovs, layout)
+                })
+            };
         })
     }
 
@@ -185,10 +200,11 @@ impl Endpoint {
     pub unsafe fn post_get(&self, peer: Peer, target: Target<'_>, iovs: &[IoVec], user: u64) {
         self.shared.with(|state| {
             // SAFETY: the caller keeps the memory until the operation has ended.
-            let op = state.start_access(peer, Action::Get, target, |layout| unsafe {
-                describe(iovs, layout)
-            });
-            state.core.complete_with(op, user);
+            unsafe {
+                state.start_access(peer, (Action::Get, target), completion(user), |layout| {
+                    describe(iovs, layout)
+                })
+            };
         })
     }
 
@@ -196,16 +212,21 @@ impl Endpoint {
     /// [`Endpoint::poll`], with the earlier value in [`Status::data`].
     pub fn post_atomic(&self, peer: Peer, target: Target<'_>, atomic: Atomic, user: u64) {
         self.shared.with(|state| {
-            let op = state.start_access(peer, Action::Atomic(atomic), target, |_| Ok(()));
-            state.core.complete_with(op, user);
+            // SAFETY: it has no memory.
+            state.start_access(
+                peer,
+                (Action::Atomic(atomic), target),
+                unsafe { completion(user) },
+                |_| Ok(()),
+            );
         })
     }
 
     /// Starts a flush, like [`Endpoint::iflush`]. Its end, or any error, comes from [`Endpoint::poll`].
     pub fn post_flush(&self, peer: Peer, user: u64) {
         self.shared.with(|state| {
-            let op = state.start_flush(peer);
-            state.core.complete_with(op, user);
+            // SAFETY: it has no memory.
+            state.start_flush(peer, unsafe { completion(user) });
         })
     }
 
@@ -214,31 +235,21 @@ impl Endpoint {
     ///
     /// This searches all posted receives.
     pub fn cancel(&self, user: u64) -> bool {
-        self.shared.lock().core.cancel_word(user)
+        self.shared.lock().core.cancel_raw(user)
     }
 
     /// Polls once, appends at most `max` completions of posted operations to `into`, and returns
     /// how many. It is quickest if `into` is empty and kept from one call to the next: the
     /// endpoint then exchanges it for a vector of its own, whose capacity may differ.
     ///
-    /// While new receives find their messages waiting, it returns those and takes in no more.
-    #[inline(always)]
+    /// If completions are waiting already, it may return those and leave the device for the next call.
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn poll(&self, into: &mut Vec<Completion>, max: usize) -> usize {
-        let taken = self.shared.with(
+        self.shared.poll(
+            max,
             #[inline(always)]
-            |state| {
-                if !state.core.is_catching_up() {
-                    state.core.progress();
-                }
-                (!state.has_active_work()).then(|| state.core.completions.take(into, max))
-            },
-        );
-        taken.unwrap_or_else(|| self.poll_after_handlers(into, max))
-    }
-
-    #[inline(never)]
-    fn poll_after_handlers(&self, into: &mut Vec<Completion>, max: usize) -> usize {
-        self.shared.run_handlers(self.shared.lock()).0.core.completions.take(into, max)
+            |completions| completions.take(into, max),
+        )
     }
 
     /// Like [`Endpoint::poll`], but first waits until there is a completion, a handler has run or
@@ -249,32 +260,31 @@ impl Endpoint {
         max: usize,
         timeout: Option<Duration>,
     ) -> usize {
-        let state = self.shared.lock();
-        let handled = state.core.counters.active_messages;
-        let (state, _) = self.shared.progress(state);
-        let take = |state: &mut State| {
-            let has_news = !state.core.completions.is_empty()
-                || state.core.counters.active_messages != handled;
-            has_news.then(|| state.core.completions.take(into, max))
-        };
-        self.shared.wait(state, timeout, Interest::Anything, take).unwrap_or(0)
-    }
-}
-
-impl Peer {
-    /// The handle as a number, which is never 0.
-    #[inline]
-    pub fn to_bits(self) -> u64 {
-        // Bit 32 is the lowest of the slot's version, which is odd.
-        self.key().data().as_ffi() ^ u64::from(self.owner()) << 33
+        self.shared.poll_timeout(timeout, |completions| completions.take(into, max))
     }
 
-    /// The handle that gave `bits`, where `self` is any handle of the same endpoint. Other numbers
-    /// give one that fails with [`Error::UnknownPeer`], but for one chance in 2³¹.
-    #[inline]
-    pub fn with_bits(self, bits: u64) -> Self {
-        let key = KeyData::from_ffi(bits ^ u64::from(self.owner()) << 33).into();
-        Self::new(key, if bits >> 32 & 1 == 1 { self.owner() } else { !self.owner() })
+    /// Like [`Endpoint::poll_timeout`], but lends each completion to `visit`, which saves copying it.
+    /// With [`Duration::ZERO`] it polls as [`Endpoint::poll`] does.
+    ///
+    /// The endpoint is locked meanwhile, so `visit` must be brief. If it calls the endpoint, or drops
+    /// anything of the endpoint's, it never returns.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn poll_each(
+        &self,
+        max: usize,
+        timeout: Option<Duration>,
+        mut visit: impl FnMut(&Completion),
+    ) -> usize {
+        match timeout {
+            Some(Duration::ZERO) => self.shared.poll(
+                max,
+                #[inline(always)]
+                |completions| completions.visit(max, &mut visit),
+            ),
+            _ => {
+                self.shared.poll_timeout(timeout, |completions| completions.visit(max, &mut visit))
+            }
+        }
     }
 }
 
@@ -287,68 +297,81 @@ impl Claim {
     pub unsafe fn post_recv(mut self, iovs: &[IoVec], user: u64) {
         self.shared.with(|state| {
             // SAFETY: the caller keeps the memory until the operation has ended.
-            let op = state.start_claimed(&mut self.id, |layout| unsafe { describe(iovs, layout) });
-            state.core.complete_with(op, user);
+            unsafe {
+                state.start_claimed(&mut self.id, completion(user), |layout| describe(iovs, layout))
+            };
         })
     }
 }
 
-/// # Safety
-/// As for [`Endpoint::post_send`].
-#[inline(never)]
-unsafe fn post_any_send(state: Quiet<'_>, to: Peer, envelope: Envelope, iovs: &[IoVec], user: u64) {
-    // SAFETY: the caller keeps the memory until the send has ended.
-    state.then(|state| unsafe {
-        let small = state.small(&envelope, iovs);
-        if !small.is_some_and(|bytes| state.core.lead_with_bytes(to, envelope.label, bytes, user)) {
-            let op = state.start_send(to, envelope, true, |layout| describe(iovs, layout));
-            state.core.complete_with(op, user);
-        }
-    })
-}
-
-/// # Safety
-/// As for [`Endpoint::post_recv`].
-#[inline(never)]
-unsafe fn post_any_receive(state: Quiet<'_>, filter: Filter, iovs: &[IoVec], user: u64) {
-    state.then(|state| {
-        // SAFETY: the caller keeps the memory until the operation has ended.
-        let op = state.start_receive(&filter, |layout| unsafe { describe(iovs, layout) });
-        state.core.complete_with(op, user);
-    })
-}
-
-#[inline(never)]
-fn inject_behind(state: Quiet<'_>, to: Peer, envelope: Envelope, data: &[u8]) -> Result<bool> {
-    state.then(|state| {
-        let injection = state.core.inject_behind(to, envelope.label, data)?;
-        if injection == Injection::NeedsCopy {
-            state.send_copy(to, envelope, data);
-        }
-        Ok(injection != Injection::Busy)
-    })
-}
-
-impl State {
-    /// The bytes of a message that is one piece, and small enough to be copied at once.
+impl Shared {
+    /// The general way of [`Endpoint::post_send`].
     ///
     /// # Safety
-    /// The memory that `iovs` names is readable and unchanged for as long as that is borrowed.
-    #[inline(always)]
-    unsafe fn small<'a>(&self, envelope: &Envelope, iovs: &'a [IoVec]) -> Option<&'a [u8]> {
-        let [IoVec { base, len }] = *iovs else { return None };
-        // SAFETY: the caller's promise.
-        (!base.is_null() && self.core.is_small(envelope, len))
-            .then(|| unsafe { std::slice::from_raw_parts(base, len) })
+    /// As for that.
+    #[inline(never)]
+    unsafe fn post_send(
+        &self,
+        state: Held<'_>,
+        to: Peer,
+        envelope: Envelope,
+        iovs: &[IoVec],
+        user: u64,
+    ) {
+        // SAFETY: the caller keeps the memory until the send has ended.
+        unsafe {
+            self.resume(state)
+                .start_send((to, envelope), true, completion(user), |layout| describe(iovs, layout))
+        };
     }
 
-    #[cold]
-    fn send_copy(&mut self, to: Peer, envelope: Envelope, data: &[u8]) {
-        let copy = data.to_vec();
-        // SAFETY: the watcher keeps the copy, untouched, until the operation ends.
-        let describe = |layout: &mut Layout| unsafe { layout.push(copy.as_ptr(), copy.len()) };
-        let op = self.start_send(to, envelope.protocol(Protocol::Eager), false, describe);
-        self.watch(op, Watcher::Abandoned { _buffer: Box::new(copy), counter: None });
-        self.core.promise(op);
+    /// The general way of [`Endpoint::inject`].
+    #[inline(never)]
+    fn inject(&self, to: Peer, envelope: Envelope, data: &[u8]) -> Result<bool> {
+        let mut state = self.lock();
+        let injection = state.core.inject(to, envelope.label, data)?;
+        if injection == Injection::NeedsCopy {
+            state.send_copy(to, envelope.protocol(Protocol::Eager), &[data]);
+        }
+        Ok(injection != Injection::Busy)
+    }
+
+    #[inline(never)]
+    fn poll_timeout(
+        &self,
+        timeout: Option<Duration>,
+        mut take: impl FnMut(&mut Completions) -> usize,
+    ) -> usize {
+        let mut state = self.lock();
+        let handled = *state.core.handled();
+        let taken = self.wait(self.progress(state).0, timeout, Interest::Anything, |state| {
+            let is_ready =
+                !state.core.ops_mut().completions().is_empty() || *state.core.handled() != handled;
+            is_ready.then(|| take(state.core.ops_mut().completions()))
+        });
+        taken.unwrap_or(0)
+    }
+
+    #[inline(always)]
+    fn poll(&self, max: usize, mut take: impl FnMut(&mut Completions) -> usize) -> usize {
+        #[cold]
+        fn after_handlers(
+            shared: &Shared,
+            state: Held<'_>,
+            take: impl FnOnce(&mut Completions) -> usize,
+        ) -> usize {
+            take(shared.run_any_handlers(shared.resume(state)).0.core.ops_mut().completions())
+        }
+        let taken = self.try_with(
+            #[inline(always)]
+            |state| {
+                state.core.progress_unless_completed(max);
+                (!state.may_need_wake_ups()).then(
+                    #[inline(always)]
+                    || take(state.core.ops_mut().completions()),
+                )
+            },
+        );
+        taken.unwrap_or_else(|state| after_handlers(self, state, take))
     }
 }

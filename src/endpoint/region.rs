@@ -74,8 +74,11 @@ impl Endpoint {
                 "a region cannot be empty or null: expose at least one byte",
             ));
         }
-        let for_peers =
-            if permission == Permission::ReadWrite { memory } else { memory.read_only() };
+        let for_peers = if permission == Permission::ReadWrite {
+            memory.clone()
+        } else {
+            memory.clone().read_only()
+        };
         let key = self.shared.lock().core.expose_region(for_peers)?;
         Ok(Region { shared: self.shared.clone(), key, memory, _mapping: mapping })
     }
@@ -129,6 +132,7 @@ impl Drop for Region {
     fn drop(&mut self) {
         if !self.shared.origin.is_inherited() {
             self.revoke();
+            self.memory.insist_on_return();
         }
     }
 }

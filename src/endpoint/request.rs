@@ -9,12 +9,12 @@ use std::time::Duration;
 use super::Endpoint;
 use super::buffer::RecvBuffer;
 use super::counter::{Counter, CounterId};
-use super::shared::{Quiet, Shared, State, Watcher};
+use super::shared::{Held, Shared, State, Watcher};
 use super::wait::Interest;
 use crate::error::Result;
 use crate::memory::Layout;
-use crate::message::Status;
-use crate::protocol::OpId;
+use crate::operations::OpId;
+use crate::status::Status;
 
 /// How long a wait on several endpoints' requests watches one before it looks at the others.
 const FOREIGN_SLICE: Duration = Duration::from_millis(1);
@@ -82,7 +82,7 @@ impl<B: Send + 'static> Request<B> {
         Self::start_quickly(shared, buffer, |_, _| None, start)
     }
 
-    /// Tries `quick`, which makes no news, before `start`.
+    /// Tries the short way before the general one.
     #[inline(always)]
     pub(super) fn start_quickly(
         shared: &Arc<Shared>,
@@ -93,23 +93,23 @@ impl<B: Send + 'static> Request<B> {
         // The buffer goes by value, so that the quick way can keep it in registers.
         #[inline(never)]
         fn slowly<B>(
-            state: Quiet<'_>,
+            (shared, state): (&Shared, Held<'_>),
             mut buffer: MaybeUninit<B>,
             start: impl FnOnce(&mut State, &mut B) -> OpId,
         ) -> (OpId, MaybeUninit<B>) {
             // SAFETY: it is always initialised.
-            (state.then(|state| start(state, unsafe { buffer.assume_init_mut() })), buffer)
+            (start(&mut shared.resume(state), unsafe { buffer.assume_init_mut() }), buffer)
         }
         // A panic from here on leaks the buffer, since the operation may have begun.
         let mut buffer = MaybeUninit::new(buffer);
-        let quickly = shared.try_quietly(
+        let quickly = shared.try_with(
             #[inline(always)]
             // SAFETY: it is always initialised.
             |state| quick(state, unsafe { buffer.assume_init_mut() }),
         );
         let (op, buffer) = match quickly {
             Ok(op) => (op, buffer),
-            Err(state) => slowly(state, buffer, start),
+            Err(state) => slowly((shared, state), buffer, start),
         };
         Self { shared: shared.clone(), op, buffer: Some(Lent(buffer)), describe: None }
     }
@@ -117,7 +117,7 @@ impl<B: Send + 'static> Request<B> {
     /// Whether it has ended. This does not poll.
     #[inline]
     pub fn is_done(&self) -> bool {
-        self.shared.quietly(|state| state.core.is_done(self.op))
+        self.shared.quietly(|state| state.core.ops().is_done(self.op))
     }
 
     /// Polls once, unless it has ended, and says whether it has.
@@ -138,10 +138,10 @@ impl<B: Send + 'static> Request<B> {
     ///
     /// # Panics
     /// If it has already yielded both as a future.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn wait(mut self) -> (Result<Status>, B) {
         assert!(self.buffer.is_some(), "the request has already been awaited");
-        let status = self.shared.quietly(|state| state.core.collect_success(self.op));
+        let status = self.shared.quietly(|state| state.core.ops_mut().collect_success(self.op));
         let result = status.map_or_else(|| self.shared.await_outcome(self.op), Ok);
         let buffer = self.take_buffer();
         let this = ManuallyDrop::new(self);
@@ -184,8 +184,8 @@ impl<B: Send + 'static> Request<B> {
             });
         }
         // This may be the future that was woken to run handlers.
-        state.core.news |= state.has_handlers_to_run();
-        let collected = counter.is_none() && state.core.collect(self.op).is_some();
+        state.signal_handlers();
+        let collected = counter.is_none() && state.core.ops_mut().collect(self.op).is_some();
         let buffer = ManuallyDrop::into_inner(buffer);
         if !collected {
             state.watch(self.op, Watcher::Abandoned { _buffer: Box::new(buffer), counter });
@@ -215,11 +215,11 @@ impl<B: Send + 'static> Future for Request<B> {
         if state.has_active_work() {
             state = self.shared.run_handlers(state).0;
         }
-        if !state.core.is_done(self.op) {
+        if !state.core.ops().is_done(self.op) {
             state.core.watch_device();
         }
-        state.core.news |= state.has_handlers_to_run();
-        let Some(result) = state.core.collect(self.op) else {
+        state.signal_handlers();
+        let Some(result) = state.core.ops_mut().collect(self.op) else {
             state.watch(self.op, Watcher::Future(waker));
             drop(state);
             return Poll::Pending;
@@ -257,16 +257,17 @@ impl Endpoint {
             requests
                 .iter()
                 .filter(|request| is_ours(request))
-                .for_each(|request| state.core.watch(request.op))
+                .for_each(|request| state.core.ops_mut().watch(request.op))
         };
         let wait = |timeout: Option<Duration>| {
             // The slice is searched again only after some operation has ended.
             let mut searched = None;
             self.shared.wait(self.shared.lock(), timeout, Interest::Ops(&watch), |state| {
-                (searched.replace(state.core.ended) != Some(state.core.ended)).then_some(())?;
+                (searched.replace(state.core.ops().ended()) != Some(state.core.ops().ended()))
+                    .then_some(())?;
                 requests
                     .iter()
-                    .position(|request| is_ours(request) && state.core.is_done(request.op))
+                    .position(|request| is_ours(request) && state.core.ops().is_done(request.op))
             })
         };
         if requests.iter().all(is_ours) {

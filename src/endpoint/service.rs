@@ -48,14 +48,16 @@ impl State {
     fn serve(&mut self, unprompted: bool) -> Option<Time> {
         #[cfg(feature = "__testing")]
         if self.paused {
-            return Some(self.core.device.now() + std::time::Duration::from_millis(1));
+            return Some(self.core.device().now() + std::time::Duration::from_millis(1));
         }
         let next = self.core.service(unprompted);
         if self.needs_wake_ups() {
             self.core.watch_device();
         }
         // The future that was woken to run them may not be polled for a long time.
-        self.core.news |= self.futures > 0 && self.has_handlers_to_run();
+        if self.futures > 0 {
+            self.signal_handlers();
+        }
         shrink!(self.watchers);
         next
     }
@@ -88,7 +90,7 @@ fn run(shared: &Shared, devices: &[OwnedFd]) {
             return;
         }
         let timeout =
-            state.serve(unprompted).map(|next| next.since(state.core.device.now()).into());
+            state.serve(unprompted).map(|next| next.since(state.core.device().now()).into());
         let stall = state.core.take_stall_report();
         drop(state);
         if let Some(report) = stall {
@@ -142,7 +144,7 @@ mod simulated {
             scheduler: Arc<dyn Scheduler>,
         ) -> Result<(Endpoint, Service)> {
             let settings = self.simulated_settings()?;
-            let (device, sockets) = Rdma::open(adapter, self.listen, &settings)?;
+            let (device, sockets) = Rdma::open(Box::new(adapter), self.listen, &settings)?;
             let endpoint = self.assemble(
                 Paths::simulated(device),
                 Listening { sockets, local: None },

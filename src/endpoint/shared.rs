@@ -12,12 +12,13 @@ use slotmap::SlotMap;
 
 use super::active::Inbox;
 use super::counter::{CounterId, Tally};
-use super::crowding::Crowding;
 use super::service::Runner;
+use super::yield_policy::YieldPolicy;
 use crate::device::Paths;
 use crate::error::Result;
 use crate::fork::Origin;
-use crate::protocol::{Core, OpId};
+use crate::operations::OpId;
+use crate::protocol::Core;
 use crate::sync::{event_fd, hold};
 
 /// Pauses of a thread that finds the lock taken: a few microseconds.
@@ -32,7 +33,7 @@ pub(crate) struct Shared {
     /// Those to run once the lock is released.
     wakers: Mutex<Vec<Waker>>,
     pub(super) runner: Runner,
-    pub(super) crowding: Crowding,
+    pub(super) yield_policy: YieldPolicy,
     pub(super) origin: Origin,
     /// For the caller's own event loop.
     pub(super) event_fd: EventFd,
@@ -45,13 +46,15 @@ pub(crate) struct State {
     pub(super) watchers: FxHashMap<OpId, Watcher>,
     pub(super) tallies: SlotMap<CounterId, Tally>,
     pub(super) inbox: Inbox,
-    /// Threads asleep in a wait, and those of them that any news should wake.
+    /// Threads asleep in a wait, and those of them that any change should wake.
     pub(super) sleepers: usize,
-    pub(super) curious_sleepers: usize,
+    curious_sleepers: usize,
     /// Pending futures.
     pub(super) futures: usize,
-    /// Whether the next news must make the event descriptor readable.
-    pub(super) fd_armed: bool,
+    /// Whether the next change must make the event descriptor readable.
+    fd_armed: bool,
+    /// The count of changes that they have been told of.
+    told: u64,
     pub(super) stopped: bool,
     #[cfg(feature = "__testing")]
     pub paused: bool,
@@ -65,8 +68,8 @@ pub(super) enum Watcher {
         _buffer: Box<dyn Send>,
         counter: Option<CounterId>,
     },
-    /// A handler's reply, with its bytes.
-    Reply(Vec<u8>),
+    /// A handler's reply or an injected message, with its bytes.
+    Copy(Vec<u8>),
 }
 
 impl Shared {
@@ -80,6 +83,7 @@ impl Shared {
             curious_sleepers: 0,
             futures: 0,
             fd_armed: false,
+            told: 0,
             stopped: false,
             #[cfg(feature = "__testing")]
             paused: false,
@@ -90,7 +94,7 @@ impl Shared {
             woken: Condvar::new(),
             wakers: Mutex::default(),
             runner,
-            crowding: Crowding::default(),
+            yield_policy: YieldPolicy::default(),
             origin: Origin::here(),
             event_fd: event_fd()?,
         })
@@ -111,29 +115,51 @@ impl Shared {
 
     #[inline(always)]
     pub fn lock(&self) -> Locked<'_> {
-        Locked { state: self.acquire(), released: Released { shared: self, has_wakers: false } }
+        self.resume(Held(self.acquire()))
     }
 
-    /// Runs `action` under the lock. Unlike dropping a [`Locked`], the release is always inlined.
+    /// Runs `action` under the lock, and then wakes whoever needs a wake-up.
     #[inline(always)]
     pub(super) fn with<T>(&self, action: impl FnOnce(&mut State) -> T) -> T {
-        Quiet { state: self.acquire(), shared: self }.then(action)
+        let mut state = self.acquire();
+        let value = action(&mut state);
+        self.release(state);
+        value
     }
 
-    /// Runs `action`, which makes no news, under the lock.
+    /// Does the same, but keeps the lock if `action` has no value.
+    #[inline(always)]
+    pub(super) fn try_with<T>(
+        &self,
+        action: impl FnOnce(&mut State) -> Option<T>,
+    ) -> Result<T, Held<'_>> {
+        let mut state = self.acquire();
+        match action(&mut state) {
+            Some(value) => Ok((self.release(state), value).1),
+            None => Err(Held(state)),
+        }
+    }
+
+    /// For an `action` that ends no operation and takes in no message, so that nobody needs a wake-up.
     #[inline(always)]
     pub(super) fn quietly<T>(&self, action: impl FnOnce(&mut State) -> T) -> T {
         action(&mut self.acquire())
     }
 
-    /// Does the same, but keeps the lock if `action` has no value.
     #[inline(always)]
-    pub(super) fn try_quietly<T>(
-        &self,
-        action: impl FnOnce(&mut State) -> Option<T>,
-    ) -> Result<T, Quiet<'_>> {
-        let mut state = self.acquire();
-        action(&mut state).ok_or(Quiet { state, shared: self })
+    fn release(&self, state: StateGuard<'_>) {
+        #[cold]
+        fn release_and_wake<'a>(shared: &'a Shared, state: StateGuard<'a>) {
+            drop(shared.resume(Held(state)));
+        }
+        if state.may_need_wake_ups() {
+            release_and_wake(self, state);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn resume<'a>(&'a self, Held(state): Held<'a>) -> Locked<'a> {
+        Locked { state, released: Released { shared: self, has_wakers: false } }
     }
 
     pub(super) fn wake_sleepers(&self) {
@@ -161,8 +187,9 @@ impl Shared {
 impl State {
     /// The operation must have no watcher.
     pub(super) fn watch(&mut self, op: OpId, watcher: Watcher) {
-        self.core.watch(op);
+        self.core.ops_mut().watch(op);
         self.futures += usize::from(matches!(watcher, Watcher::Future(_)));
+        self.stay_alert();
         self.watchers.insert(op, watcher);
     }
 
@@ -175,12 +202,45 @@ impl State {
         self.watchers.remove(&op).inspect(|_| self.futures -= 1)
     }
 
+    /// Hot paths test one flag, which must be up while anyone listens or handlers have work.
+    pub(super) fn stay_alert(&mut self) {
+        if self.curious_sleepers + self.futures > 0 || self.fd_armed || self.has_active_work() {
+            self.core.ops_mut().alert();
+        }
+    }
+
+    /// A thread falls asleep, which any later change should wake if it is `curious`.
+    pub(super) fn add_sleeper(&mut self, curious: bool) {
+        (self.sleepers, self.curious_sleepers) =
+            (self.sleepers + 1, self.curious_sleepers + usize::from(curious));
+        self.told = self.core.ops().changes();
+        self.stay_alert();
+    }
+
+    pub(super) fn remove_sleeper(&mut self, curious: bool) {
+        (self.sleepers, self.curious_sleepers) =
+            (self.sleepers - 1, self.curious_sleepers - usize::from(curious));
+    }
+
+    /// Has the next change make the event descriptor readable.
+    pub(super) fn arm_fd(&mut self) {
+        (self.fd_armed, self.told) = (true, self.core.ops().changes());
+        self.stay_alert();
+    }
+
+    /// Has one of the futures woken if there are handlers to run.
+    pub(super) fn signal_handlers(&mut self) {
+        if self.has_handlers_to_run() {
+            self.core.ops_mut().signal();
+        }
+    }
+
     /// Whether someone relies on the service thread to move data.
     pub(super) fn needs_wake_ups(&self) -> bool {
         self.sleepers > 0
             || self.futures > 0
             || self.fd_armed
-            || self.core.settings.progress_thread
+            || self.core.settings().progress_thread
             || self.core.is_unsettled()
     }
 }
@@ -194,26 +254,9 @@ impl Drop for AbortOnPanic<'_> {
     }
 }
 
-/// The lock, held, with no news made yet.
-pub(super) struct Quiet<'a> {
-    state: StateGuard<'a>,
-    shared: &'a Shared,
-}
-
-impl Quiet<'_> {
-    /// Runs `action`, releases the lock, and tells everyone concerned what has happened.
-    #[inline(always)]
-    pub fn then<T>(self, action: impl FnOnce(&mut State) -> T) -> T {
-        let Self { mut state, shared } = self;
-        let value = action(&mut state);
-        let has_wakers = state.has_news_to_spread() && state.tell_watchers(shared);
-        drop(state);
-        if has_wakers || crate::notes::any() {
-            shared.run_wakers();
-        }
-        value
-    }
-}
+/// The lock, for [`Shared::resume`].
+#[must_use]
+pub(super) struct Held<'a>(StateGuard<'a>);
 
 /// The lock, held. Releasing it tells everyone concerned what has happened.
 pub(crate) struct Locked<'a> {
@@ -229,46 +272,48 @@ struct Released<'a> {
 
 impl Locked<'_> {
     #[inline(always)]
-    pub(super) fn spread_news(&mut self) {
-        if self.state.has_news_to_spread() {
+    pub(super) fn wake_watchers(&mut self) {
+        if self.state.may_need_wake_ups() {
             self.released.has_wakers |= self.state.tell_watchers(self.released.shared);
         }
     }
 }
 
 impl State {
-    /// While nobody is listening, `core.news` is left as it is.
     #[inline(always)]
-    fn has_news_to_spread(&mut self) -> bool {
-        (self.curious_sleepers | self.futures | self.core.finished.len()) != 0
-            || self.fd_armed
-            || *self.core.service_due()
+    pub(super) fn may_need_wake_ups(&self) -> bool {
+        self.core.ops().is_urgent()
     }
 
     /// Returns whether it left wakers to run.
     #[inline(never)]
     fn tell_watchers(&mut self, shared: &Shared) -> bool {
-        if std::mem::take(self.core.service_due()) {
+        self.core.ops_mut().take_urgency();
+        self.stay_alert();
+        let ops = self.core.ops_mut();
+        if ops.take_service_wish() {
             shared.runner.kick();
         }
-        if !std::mem::take(&mut self.core.news) && self.core.finished.is_empty() {
+        if std::mem::replace(&mut self.told, ops.changes()) == ops.changes() && !ops.has_finished()
+        {
             return false;
         }
         let (mut wake_threads, mut has_wakers) = (self.curious_sleepers > 0, false);
-        while let Some(op) = self.core.finished.pop_front() {
+        while let Some(op) = self.core.ops_mut().next_finished() {
             match self.watchers.remove(&op) {
                 Some(Watcher::Abandoned { counter, .. }) => {
-                    if let (Some(result), Some(tally)) =
-                        (self.core.collect(op), counter.and_then(|id| self.tallies.get_mut(id)))
-                    {
+                    if let (Some(result), Some(tally)) = (
+                        self.core.ops_mut().collect(op),
+                        counter.and_then(|id| self.tallies.get_mut(id)),
+                    ) {
                         tally.add(result);
                     }
                 }
-                Some(Watcher::Reply(buffer)) => {
-                    if let Some(Err(error)) = self.core.collect(op) {
-                        note!(Warn, "a reply was dropped: {error}");
+                Some(Watcher::Copy(buffer)) => {
+                    if let Some(Err(error)) = self.core.ops_mut().collect(op) {
+                        note!(Warn, "a reply or an injected message was dropped: {error}");
                     }
-                    self.inbox.recycle(buffer);
+                    self.core.recycle(buffer);
                 }
                 Some(Watcher::Future(waker)) => {
                     self.futures -= 1;
@@ -300,7 +345,7 @@ impl State {
 impl Drop for Locked<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.spread_news();
+        self.wake_watchers();
     }
 }
 

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use super::Endpoint;
 use super::service::Runner;
-use super::shared::{AbortOnPanic, Locked, Shared, State};
+use super::shared::{AbortOnPanic, Held, Locked, Shared, State};
 use crate::device::{Device, Paths};
 use crate::error::Result;
-use crate::message::Status;
-use crate::protocol::{Core, OpId};
+use crate::operations::OpId;
+use crate::protocol::Core;
+use crate::status::Status;
 use crate::time::Time;
 
 /// What should wake a sleeping waiter.
@@ -48,11 +49,11 @@ impl Shared {
         op: OpId,
         timeout: Option<Duration>,
     ) -> Locked<'a> {
-        if state.core.is_done(op) {
+        if state.core.ops().is_done(op) {
             return state;
         }
-        let interest = Interest::Ops(&|state| state.core.watch(op));
-        self.drive(state, timeout, interest, |state| state.core.is_done(op))
+        let interest = Interest::Ops(&|state| state.core.ops_mut().watch(op));
+        self.drive(state, timeout, interest, |state| state.core.ops().is_done(op))
     }
 
     /// Polls, and goes on until `ready` says so or `timeout` has passed.
@@ -66,11 +67,11 @@ impl Shared {
     ) -> Locked<'a> {
         // Only a sleep moves a simulation on.
         let is_brief = self.runner.is_simulated() || timeout == Some(Duration::ZERO);
-        let spin_time = if is_brief { Duration::ZERO } else { state.core.settings.spin_time };
+        let spin_time = if is_brief { Duration::ZERO } else { state.core.settings().spin_time };
         let at_most = spin_time.min(timeout.unwrap_or(Duration::MAX));
         let (mut deadline, mut idle_since, mut empty_polls) = (None, None, 0);
         loop {
-            let polls = if is_brief { 1 } else { self.crowding.polls() };
+            let polls = if is_brief { 1 } else { self.yield_policy.polls() };
             let mut idle = true;
             for poll in 1..=polls {
                 let busy;
@@ -94,7 +95,7 @@ impl Shared {
             if timeout == Some(Duration::ZERO) {
                 return state;
             }
-            let now = state.core.device.now();
+            let now = state.core.device().now();
             if timeout.is_some_and(|timeout| now >= *deadline.get_or_insert(now + timeout)) {
                 return state;
             }
@@ -106,9 +107,9 @@ impl Shared {
                 drop(state);
                 empty_polls = if idle { empty_polls + polls } else { 0 };
                 if idle_for
-                    .is_some_and(|time| self.crowding.should_yield(empty_polls, time, at_most))
+                    .is_some_and(|time| self.yield_policy.should_yield(empty_polls, time, at_most))
                 {
-                    self.crowding.give_way();
+                    self.yield_policy.give_way();
                     empty_polls = 0;
                 }
                 state = self.lock();
@@ -124,17 +125,19 @@ impl Shared {
     pub(super) fn progress<'a>(&'a self, mut state: Locked<'a>) -> (Locked<'a>, bool) {
         let busy = state.core.progress();
         if busy {
-            state.spread_news();
+            state.wake_watchers();
         }
-        if !state.has_active_work() {
-            return (state, busy);
-        }
-        let (state, ran) = self.run_handlers(state);
+        let (state, ran) = self.run_any_handlers(state);
         (state, busy || ran)
     }
 
+    #[inline(always)]
+    pub(super) fn run_any_handlers<'a>(&'a self, state: Locked<'a>) -> (Locked<'a>, bool) {
+        if state.has_active_work() { self.run_handlers(state) } else { (state, false) }
+    }
+
     pub(super) fn now(&self) -> Time {
-        self.lock().core.device.now()
+        self.lock().core.device().now()
     }
 
     /// [`Shared::wait`] with no timeout.
@@ -157,7 +160,10 @@ impl Shared {
             #[inline(always)]
             |state| {
                 let op = start(state);
-                (op, state.core.collect_success(op))
+                if !state.core.ops().is_done(op) {
+                    state.core.progress();
+                }
+                (op, state.core.ops_mut().collect_success(op))
             },
         );
         let outcome = status.map_or_else(|| self.await_outcome(op), Ok);
@@ -169,27 +175,27 @@ impl Shared {
     #[inline(never)]
     pub(super) fn await_end(&self, op: OpId, timeout: Option<Duration>) -> bool {
         let spins = timeout != Some(Duration::ZERO);
-        spins && self.spin(|core| core.is_done(op).then_some(())).is_some()
-            || self.await_op(self.lock(), op, timeout).core.is_done(op)
+        spins && self.spin(|core| core.ops().is_done(op).then_some(())).is_some()
+            || self.await_op(self.lock(), op, timeout).core.ops().is_done(op)
     }
 
     /// Waits until the operation has ended, and collects it.
     #[inline(never)]
     pub(super) fn await_outcome(&self, op: OpId) -> Result<Status> {
-        if let Some(outcome) = self.spin(|core| core.collect(op)) {
+        if let Some(outcome) = self.spin(|core| core.ops_mut().collect(op)) {
             return outcome;
         }
         let mut state = self.lock();
         let _waker = state.unwatch(op);
         // The lock is released first, since dropping a waker runs the caller's code.
-        let outcome = self.await_op(state, op, None).core.collect(op);
+        let outcome = self.await_op(state, op, None).core.ops_mut().collect(op);
         outcome.expect("only a timeout ends a wait early")
     }
 
     /// The first polls of a wait, in which most end. Anything unusual is left to [`Shared::drive`].
     #[inline(always)]
     fn spin<T>(&self, ready: impl Fn(&mut Core<Paths>) -> Option<T>) -> Option<T> {
-        let polls = if self.runner.is_simulated() { 0 } else { self.crowding.polls() };
+        let polls = if self.runner.is_simulated() { 0 } else { self.yield_policy.polls() };
         (0..polls).find_map(
             #[inline(always)]
             |_| {
@@ -204,7 +210,7 @@ impl Shared {
         )?
     }
 
-    /// Sleeps until there may be news. Returns at once if there is some already.
+    /// Sleeps until something may have changed. Returns at once if it has already.
     #[cold]
     fn sleep<'a>(
         &'a self,
@@ -212,26 +218,24 @@ impl Shared {
         interest: Interest<'_>,
         deadline: Option<Time>,
     ) -> Locked<'a> {
-        state.core.device.arm();
+        state.core.device_mut().arm();
         let (mut state, busy) = self.progress(state);
         if busy {
             return state;
         }
-        state.spread_news();
-        state.core.news = false;
+        state.wake_watchers();
         let curious = match interest {
             Interest::Ops(watch) => {
                 watch(&mut state);
-                usize::from(state.inbox.has_handlers())
+                state.inbox.has_handlers()
             }
-            Interest::Anything => 1,
+            Interest::Anything => true,
         };
-        state.sleepers += 1;
-        state.curious_sleepers += curious;
+        state.add_sleeper(curious);
         match &self.runner {
             Runner::Thread(_) => {
                 let left = deadline
-                    .map_or(Duration::MAX, |deadline| deadline.since(state.core.device.now()));
+                    .map_or(Duration::MAX, |deadline| deadline.since(state.core.device().now()));
                 self.doze(state, left);
             }
             #[cfg(feature = "__testing")]
@@ -241,8 +245,7 @@ impl Shared {
             }
         }
         let mut state = self.lock();
-        state.sleepers -= 1;
-        state.curious_sleepers -= curious;
+        state.remove_sleeper(curious);
         state
     }
 }
@@ -250,7 +253,19 @@ impl Shared {
 impl Endpoint {
     /// Polls the device once, sends what was held and runs handlers. Returns whether anything happened.
     pub fn progress(&self) -> bool {
-        self.shared.progress(self.shared.lock()).1
+        #[cold]
+        fn run_handlers<'a>(shared: &'a Shared, state: Held<'a>) -> bool {
+            shared.run_any_handlers(shared.resume(state)).1
+        }
+        let mut is_busy = false;
+        let polled = self.shared.try_with(
+            #[inline(always)]
+            |state| {
+                is_busy = state.core.progress();
+                (!state.may_need_wake_ups()).then_some(())
+            },
+        );
+        polled.is_err_and(|state| run_handlers(&self.shared, state)) || is_busy
     }
 
     /// A descriptor for `epoll` or `poll`. See [`Endpoint::arm`].
@@ -265,7 +280,7 @@ impl Endpoint {
     pub fn arm(&self) {
         let mut state = self.shared.lock();
         let _ = self.shared.event_fd.read();
-        (state.fd_armed, state.core.news) = (true, false);
+        state.arm_fd();
         state.core.watch_device();
     }
 }

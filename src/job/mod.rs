@@ -3,7 +3,6 @@
 //! This is a layer above [`Endpoint`], and knows nothing of the protocol.
 
 mod barrier;
-mod error;
 #[cfg(any(test, feature = "__fuzzing"))]
 pub(crate) mod fuzzing;
 mod launcher;
@@ -15,10 +14,10 @@ use std::sync::{Mutex, PoisonError, RwLock};
 
 use rustc_hash::FxHashMap;
 
-pub use self::error::LauncherError;
 use self::launcher::Launcher;
 use self::start::Start;
 use crate::error::{Error, Result};
+use crate::launcher_error::LauncherError;
 use crate::{Address, Builder, Endpoint, Name, Peer};
 
 /// This process's place among those that a launcher started together.

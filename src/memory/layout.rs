@@ -1,8 +1,10 @@
 //! Where a message's bytes lie, and copying them in and out.
 
+use std::cell::{Cell, OnceCell};
 use std::ptr;
 
 use super::Span;
+use super::loan::{Lender, Loan};
 use crate::error::{Error, Result};
 
 /// `count` blocks of `block` bytes, `stride` bytes apart. Neither `count` nor `block` is zero.
@@ -22,11 +24,16 @@ pub struct Layout {
     runs: Vec<Run>,
     len: usize,
     writable: bool,
+    /// Made for the first loan, and kept like the list's allocation.
+    lender: OnceCell<Lender>,
+    /// Whether there are `runs`, or may be loans.
+    is_intricate: Cell<bool>,
 }
 
 impl Default for Layout {
     fn default() -> Self {
-        Self { start: ptr::null_mut(), runs: Vec::new(), len: 0, writable: false }
+        let (runs, lender, is_intricate) = Default::default();
+        Self { start: ptr::null_mut(), runs, len: 0, writable: false, lender, is_intricate }
     }
 }
 
@@ -52,10 +59,15 @@ impl Room {
         Self { start, len }
     }
 
+    #[inline(always)]
+    pub fn fits(&self, from: &[u8]) -> bool {
+        from.len() <= self.len
+    }
+
     /// Copies `from` to the start, if it fits.
     #[inline(always)]
     pub fn fill(&self, from: &[u8]) -> bool {
-        let fits = from.len() <= self.len;
+        let fits = self.fits(from);
         if fits {
             // SAFETY: `new` was promised that these bytes are writable and read by nobody else.
             unsafe { copy_short(from.as_ptr(), self.start, from.len()) }
@@ -81,19 +93,39 @@ impl Cursor {
 }
 
 impl Layout {
-    /// Forgets the memory and keeps the list's allocation.
-    #[inline(always)]
-    pub(crate) fn reset(&mut self, writable: bool) {
-        self.runs.clear();
+    /// Forgets the memory, of which no device may have a loan.
+    #[inline]
+    pub(crate) fn reset(&mut self) {
+        if self.is_intricate.get() {
+            self.simplify();
+        }
         self.len = 0;
+    }
+
+    #[cold]
+    fn simplify(&mut self) {
+        self.lender.get_mut().into_iter().for_each(Lender::insist_on_return);
+        self.runs.clear();
+        self.is_intricate.set(false);
+    }
+
+    /// Has `describe` lay out memory, which it promises to be writable if `writable`.
+    #[inline]
+    pub(crate) fn describe(
+        &mut self,
+        writable: bool,
+        describe: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        self.reset();
         self.writable = writable;
+        describe(self)
     }
 
     /// Stands for `room` and nothing else.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn take(&mut self, room: Room) {
-        self.reset(true);
-        (self.start, self.len) = (room.start, room.len);
+        self.reset();
+        (self.start, self.len, self.writable) = (room.start, room.len, true);
     }
 
     /// Appends `len` bytes.
@@ -133,6 +165,7 @@ impl Layout {
         }
         if self.runs.is_empty() {
             self.runs.extend(self.run(0));
+            self.is_intricate.set(true);
         }
         self.len += len;
         let (block, count) = if stride == block { (len, 1) } else { (block, count) };
@@ -169,10 +202,16 @@ impl Layout {
         }
     }
 
-    /// The contiguous bytes that start at `at`.
-    pub(crate) fn span_at(&self, at: &Cursor) -> Span {
+    /// How many contiguous bytes start at `at`.
+    pub(crate) fn block_at(&self, at: &Cursor) -> usize {
+        self.rest_of_block(at).1
+    }
+
+    /// Lends those bytes to a device.
+    pub(crate) fn lend(&self, at: &Cursor) -> Loan {
         let (start, len) = self.rest_of_block(at);
-        Span::new(start, len)
+        self.is_intricate.set(true);
+        Loan::new(Span::new(start, len), self.writable, self.lender.get_or_init(Lender::default))
     }
 
     /// Moves `at` on by `len` bytes, or to the end.
@@ -282,12 +321,16 @@ impl Layout {
         }
     }
 
-    /// Copies `from` to the start, if the layout is one buffer that it fits.
+    /// Whether the layout is one buffer with room for `from`.
+    #[inline(always)]
+    pub(crate) fn fits(&self, from: &[u8]) -> bool {
+        self.writable && !self.is_intricate.get() && from.len() <= self.len
+    }
+
+    /// Copies `from` to the start, if it [fits](Layout::fits).
     #[inline(always)]
     pub(crate) fn fill(&self, from: &[u8]) -> bool {
-        self.runs.is_empty()
-            && self.writable
-            && Room { start: self.start, len: self.len }.fill(from)
+        self.fits(from) && Room { start: self.start, len: self.len }.fill(from)
     }
 
     /// `copy_from_slice`, quicker for a few bytes.
@@ -308,12 +351,6 @@ impl Layout {
                 ptr::copy(from.add(done), block, len)
             });
         });
-    }
-
-    /// From the first byte to the last of each run, gaps included.
-    #[cfg(feature = "__testing")]
-    pub(crate) fn extents(&self) -> impl Iterator<Item = Span> {
-        self.runs_from(0).map(|run| Span::new(run.start, (run.count - 1) * run.stride + run.block))
     }
 }
 
@@ -348,7 +385,7 @@ mod tests {
         ) {
             let mut memory: Vec<u8> = vec![0; 400];
             let (mut layout, mut places, mut start) = (Layout::default(), Vec::new(), 0);
-            layout.reset(true);
+            layout.writable = true;
             let base = memory.as_mut_ptr();
             for (block, gap, count) in runs {
                 // SAFETY: the runs fit in `memory`, which is not used again until the layout's last use.

@@ -1,13 +1,16 @@
 //! The caller's memory as the layers below see it.
 //!
-//! Describing memory is `unsafe`, and using the description is not. That is how the protocol moves
-//! bytes without `unsafe` code of its own.
+//! Describing memory is `unsafe`, and using the description is not. A device gets memory only as a
+//! [`Loan`] or a [`SharedMemory`], and the caller gets it back only once those are gone. So the
+//! protocol, which has no `unsafe`, cannot leave an adapter with memory that is in use again.
 
 mod layout;
+mod loan;
 mod shared;
 
 pub use self::layout::Layout;
 pub(crate) use self::layout::{Cursor, Room};
+pub(crate) use self::loan::Loan;
 pub(crate) use self::shared::{SharedMemory, check_access};
 
 /// A range of addresses to hand to a device. It cannot be dereferenced without `unsafe`.

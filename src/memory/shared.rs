@@ -4,23 +4,30 @@ use std::ptr;
 use std::sync::atomic::{AtomicU64, Ordering, fence};
 
 use super::Span;
+use super::loan::Lender;
 use crate::error::AccessError;
 use crate::message::Atomic;
 
 /// This process's own accesses are serialised by the endpoint's lock. An adapter's are outside the
 /// language, like a device's registers, so every copy is volatile.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct SharedMemory {
     span: Span,
     writable: bool,
+    lender: Lender,
 }
 
 impl SharedMemory {
     /// # Safety
-    /// The memory stays readable, and writable if `writable`, for as long as this value or a copy
-    /// of it is used. No reference points into it while anyone may write it.
+    /// The memory stays readable, and writable if `writable`, for as long as this value is used,
+    /// and until [`SharedMemory::insist_on_return`] if it has been cloned. No reference points into it while anyone may write it.
     pub unsafe fn new(start: *mut u8, len: usize, writable: bool) -> Self {
-        Self { span: Span::new(start, len), writable }
+        Self { span: Span::new(start, len), writable, lender: Lender::default() }
+    }
+
+    /// Ends the process unless every clone is gone.
+    pub fn insist_on_return(&mut self) {
+        self.lender.insist_on_return();
     }
 
     pub fn span(&self) -> Span {

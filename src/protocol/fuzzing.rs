@@ -1,14 +1,14 @@
 //! Fuzzing harnesses for the wire format. `checks/fuzzing/live.rs` feeds it to a whole core.
 
-use super::proof::{JobKey, Prover, Transcript};
+use super::connections::proof::{JobKey, Prover, Transcript};
 use super::wire::{Header, Hello, Purpose, Record, VERSION, Writer};
-use crate::address::Name;
 use crate::checks::fuzzing::{Harness, conversations, padded};
-use crate::device::{FRAME_SIZE, Greeting};
+use crate::device::{FRAME_SIZE, PrivateData};
+use crate::peer::Name;
 
 pub(crate) const GREETING: Harness = Harness {
     name: "greeting",
-    run: greeting,
+    run: private_data,
     samples: || {
         let Transcript { request, answer } = sealed();
         [request, answer, Hello::denial().encode(VERSION)].map(Vec::from).into()
@@ -29,16 +29,16 @@ fn sealed() -> Transcript {
     Transcript { request, answer: key.seal_answer(&request, hello(Purpose::Lack).encode(VERSION)) }
 }
 
-fn greeting(bytes: &[u8]) -> bool {
+fn private_data(bytes: &[u8]) -> bool {
     static SEALED: std::sync::LazyLock<Transcript> = std::sync::LazyLock::new(sealed);
-    let (greeting, key): (Greeting, _) = (padded(bytes), job_key());
-    assert_eq!(key.admits_request(&greeting), greeting == SEALED.request);
-    let said = Transcript { answer: greeting, ..*SEALED };
-    assert_eq!(key.admits_answer(&said), greeting == SEALED.answer);
-    let Ok(hello) = Hello::decode(&greeting, VERSION) else { return false };
+    let (private_data, key): (PrivateData, _) = (padded(bytes), job_key());
+    assert_eq!(key.admits_request(&private_data), private_data == SEALED.request);
+    let said = Transcript { answer: private_data, ..*SEALED };
+    assert_eq!(key.admits_answer(&said), private_data == SEALED.answer);
+    let Ok(hello) = Hello::decode(&private_data, VERSION) else { return false };
     let again = hello.encode(VERSION);
     // The other bytes are the proof's.
-    assert_eq!((&again[..7], &again[8..36]), (&greeting[..7], &greeting[8..36]));
+    assert_eq!((&again[..7], &again[8..36]), (&private_data[..7], &private_data[8..36]));
     true
 }
 

@@ -1,200 +1,241 @@
-//! The peers that an endpoint knows, and what happens to their operations when one goes.
+//! Adding and removing peers, and the start and the end of their connections.
 
-use std::collections::VecDeque;
-use std::net::SocketAddr;
-use std::ops::Range;
 use std::time::Duration;
 
-use super::handshake::Handshake;
-use super::missed::Unseen;
-use super::notices::Notices;
+use super::connections::{Change, LookupId, Opening, Unreached};
+use super::eager::Channel;
+use super::rma::Initiator;
 use super::timers::Timer;
-use super::{Core, OpId};
-use crate::address::{Address, Name, Peer, PeerKey};
-use crate::device::{Device, LinkId, Loss};
+use super::vc::Vc;
+use super::{Core, Waiting};
+use crate::address::Address;
+use crate::device::{Device, TransportAddress};
 use crate::error::{Error, PeerError, Result};
+use crate::peer::{Name, Peer};
 use crate::route::Route;
-use crate::time::Time;
 
-pub(super) struct PeerState {
-    pub address: Address,
-    pub handshake: Handshake<LinkId>,
-    /// Sends and one-sided operations that wait for a connection.
-    pub waiting: VecDeque<OpId>,
-    pub dialing: Option<Dialing>,
-    /// Whether we connect even with nothing to send, because something waits for its messages.
-    pub awaited: bool,
-    /// Blocking probes that name it.
-    pub probes: usize,
-    /// Why operations fail. It stays until the peer is added again or connects to us, so that a
-    /// new connection never hides the messages that an old one lost.
-    pub failure: Option<Error>,
-    pub unseen: Unseen,
-    /// Set once the caller has begun to remove it.
-    pub leaving: bool,
-    /// Why sends that closing answers for could not be delivered.
-    pub undrained: Option<Error>,
-    /// Its connections, closing ones included.
-    pub connections: usize,
-    pub notices: Notices,
-}
-
-/// An effort to reach a peer, over any number of attempts.
-pub(super) struct Dialing {
-    pub started: Time,
-    pub attempts: u32,
-    /// How many ways there are to try.
-    pub doors: u32,
-    pub last: Option<Unreached>,
-    /// Since when no attempt has found anyone there.
-    pub absent_since: Option<Time>,
-    /// The last run of attempts, by number, that each found nobody listening.
-    pub vacant: Range<u32>,
-}
-
-impl Dialing {
-    pub fn new(started: Time) -> Self {
-        Self { started, attempts: 0, doors: 1, last: None, absent_since: None, vacant: 0..0 }
-    }
-}
-
-/// Why one attempt failed.
-#[derive(Clone, Debug)]
-pub(crate) enum Unreached {
-    Lost(Loss),
-    Peer(PeerError),
-}
-
-impl Unreached {
-    /// Whether trying the same address again is pointless.
-    pub fn is_final(&self) -> bool {
-        matches!(self, Self::Peer(_) | Self::Lost(Loss::Local(_) | Loss::NoPath))
-    }
-
-    /// Of two failures, the one that says more. An address with no route says least.
-    pub fn or(self, earlier: Option<Self>) -> Self {
-        match (&self, earlier) {
-            (Self::Lost(Loss::NoRoute | Loss::NoAnswer), Some(earlier)) => earlier,
-            _ => self,
-        }
-    }
-
-    pub fn into_error(self, name: Option<Name>, socket: SocketAddr, tried: Duration) -> Error {
-        let cause = match self {
-            Self::Peer(cause) => cause,
-            Self::Lost(Loss::Local(error)) => return error.into(),
-            Self::Lost(Loss::NoPath) => PeerError::NoPath,
-            Self::Lost(Loss::NoRoute) => PeerError::NoRoute,
-            Self::Lost(Loss::Vacant | Loss::Refused | Loss::Disconnected | Loss::Corrupt) => {
-                PeerError::Refused(tried)
-            }
-            Self::Lost(Loss::NoAnswer | Loss::AccessRefused | Loss::Work(_)) => {
-                PeerError::NoAnswer(tried)
-            }
-        };
-        Error::Peer { name, address: Some(socket.into()), cause }
-    }
-}
-
-impl PeerState {
-    pub fn new(address: Address, own_name: Name) -> Self {
-        Self {
-            handshake: Handshake::new(own_name < address.name()),
-            address,
-            waiting: VecDeque::new(),
-            dialing: None,
-            awaited: false,
-            probes: 0,
-            failure: None,
-            unseen: Unseen::Nothing,
-            leaving: false,
-            undrained: None,
-            connections: 0,
-            notices: Notices::default(),
-        }
-    }
-
-    pub fn error(&self, cause: PeerError) -> Error {
-        Error::Peer {
-            name: Some(self.address.name()),
-            address: Some(self.address.sockets()[0].into()),
-            cause,
-        }
-    }
-}
-
+/// What the caller asks.
 impl<D: Device> Core<D> {
-    #[inline]
-    pub(super) fn handle(&self, key: PeerKey) -> Peer {
-        Peer::new(key, self.this.owner())
-    }
-
-    #[inline(always)]
-    pub(super) fn known(&self, peer: Peer) -> Option<&PeerState> {
-        self.peers
-            .get(peer.key())
-            .filter(|state| peer.owner() == self.this.owner() && !state.leaving)
-    }
-
-    pub(super) fn peer(&self, peer: Peer) -> Result<&PeerState> {
-        self.known(peer).ok_or(Error::UnknownPeer)
-    }
-
-    /// The link to a peer that is known and connected.
-    #[inline(always)]
-    pub(super) fn active_link(&self, peer: Peer) -> Option<LinkId> {
-        self.known(peer)?.handshake.active()
-    }
-
-    pub(super) fn find_or_add(&mut self, address: &Address) -> PeerKey {
-        let own_name = self.address.name();
-        *self
-            .names
-            .entry(address.name())
-            .or_insert_with(|| self.peers.insert(PeerState::new(address.clone(), own_name)))
-    }
-
     pub fn add_peer(&mut self, address: &Address) -> Result<Peer> {
-        let key = self.find_or_add(address);
-        let peer = &mut self.peers[key];
-        if peer.leaving {
-            return Err(Error::Argument(
-                "this peer is being removed: add it again once `remove_peer` has returned",
-            ));
+        let (peer, had_failed) = self.connections.add(&mut self.cx.env, address)?;
+        if had_failed {
+            self.cx.rma.forget(peer);
         }
-        if key != self.this.key() {
-            peer.address = address.clone();
-            if peer.failure.take().is_some() {
-                peer.unseen = Unseen::Nothing;
-                peer.undrained = None;
-                peer.notices.forgive();
-            }
-        }
-        Ok(self.handle(key))
+        Ok(peer)
     }
 
     pub fn peer_address(&self, peer: Peer) -> Result<Address> {
-        Ok(self.peer(peer)?.address.clone())
+        self.connections.known_address(peer).cloned()
+    }
+
+    pub fn failed_peers(&self) -> Vec<(Peer, Error)> {
+        self.connections.failed_peers()
     }
 
     pub fn route(&self, peer: Peer) -> Option<Route> {
-        self.device.route(self.active_link(peer)?)
+        self.device().route(self.vcs.get(peer).filter(|vc| vc.is_open())?.link())
+    }
+
+    /// Asks once who listens at `address`.
+    pub fn start_lookup(&mut self, address: TransportAddress, limit: Duration) -> LookupId {
+        self.connections.start_lookup(&mut self.cx.env, address, limit)
+    }
+
+    pub fn collect_lookup(&mut self, lookup: LookupId) -> Option<Result<Name, Unreached>> {
+        self.connections.collect_lookup(lookup)
+    }
+
+    /// Starts to part from a peer. [`Core::finish_removal`] says when that is over.
+    pub fn start_removal(&mut self, peer: Peer) -> Result<()> {
+        if peer == self.this() {
+            return Err(Error::Argument("an endpoint cannot remove itself: close it instead"));
+        }
+        self.connections.known_address(peer)?;
+        self.leave(peer);
+        self.cx.matcher.fail_receives(&mut self.cx.env.ops, Some(peer), &Error::UnknownPeer);
+        self.cx.matcher.drop_failed(&mut self.cx.env.ops, peer);
+        Ok(())
+    }
+
+    pub fn finish_removal(&mut self, peer: Peer) -> Option<Result<()>> {
+        self.has_parted(peer).then_some(())?;
+        let (cx, connections) = (&mut self.cx, &mut self.connections);
+        let undrained = connections.take_undrained(&mut cx.env, peer);
+        let (address, room) =
+            (connections.remove(&mut cx.env, peer), cx.env.settings.unexpected_budget / 4);
+        cx.rma.forget(peer);
+        cx.matcher.drop_failed(&mut cx.env.ops, peer);
+        let dropped = cx
+            .matcher
+            .limit_orphans(&mut cx.env.ops, peer, room, |peer| connections.is_removed(peer));
+        let unreceived = (dropped > 0).then(|| address.error(PeerError::Unreceived(dropped)));
+        Some(unreceived.or(undrained).map_or(Ok(()), Err))
+    }
+
+    fn has_parted(&self, peer: Peer) -> bool {
+        !self.vcs.contains(peer) && self.connections.waiting(peer).is_empty()
+    }
+
+    /// Starts to part from every peer. [`Core::finish_close`] says when that is over.
+    pub fn start_close(&mut self) {
+        self.cx.env.is_closed = true;
+        self.connections.peers().into_iter().for_each(|peer| self.leave(peer));
+        self.cx.matcher.close(&mut self.cx.env.ops);
+    }
+
+    pub fn finish_close(&mut self) -> Option<Result<()>> {
+        let peers = (self.closing == 0).then(|| self.connections.peers())?;
+        peers.iter().all(|&peer| self.has_parted(peer)).then_some(())?;
+        self.connections.drop_attempts(&mut self.cx.env);
+        self.apply_changes();
+        if let count @ 1.. = self.cx.matcher.take_dropped() {
+            note!(Warn, "closed with {count} messages that were never received");
+        }
+        let undrained = peers
+            .into_iter()
+            .find_map(|peer| self.connections.take_undrained(&mut self.cx.env, peer));
+        Some(undrained.map_or(Ok(()), Err))
+    }
+
+    /// Ends every connection and every operation at once, with no goodbye.
+    pub fn abort(&mut self) {
+        self.cx.env.is_closed = true;
+        self.vcs.keys().into_iter().for_each(|peer| self.end_vc(peer, Error::Closed));
+        for peer in self.connections.peers() {
+            self.fail_peer(peer, &Error::Closed);
+            self.connections.leave(&mut self.cx.env, peer, false);
+        }
+        self.connections.drop_attempts(&mut self.cx.env);
+        self.cx.matcher.close(&mut self.cx.env.ops);
+    }
+
+    /// Drops the device of an endpoint that has closed, and with it the memory of all regions.
+    pub fn release(&mut self)
+    where
+        D: Default,
+    {
+        self.cx.env.device = D::default();
+        self.cx.regions.clear();
+    }
+
+    fn leave(&mut self, peer: Peer) {
+        let sends = self.connections.waiting(peer).iter().map(|waiting| match waiting {
+            Waiting::Send(send) => send.op,
+            Waiting::Access(access) => access.op,
+        });
+        let outwaits = self.cx.env.outwaits(sends);
+        self.connections.leave(&mut self.cx.env, peer, outwaits);
+        if let Some(vc) = self.vcs.get_mut(peer) {
+            self.closing += usize::from(vc.is_open());
+            vc.drain(&mut self.cx);
+        }
+    }
+}
+
+/// What happens to connections.
+impl<D: Device> Core<D> {
+    pub(super) fn apply_changes(&mut self) {
+        while let Some(change) = self.connections.next_change() {
+            match change {
+                Change::Opened(opening) => self.open_vc(opening),
+                Change::Unreachable { peer, error, matters } => {
+                    if matters
+                        || self.cx.matcher.receives().any(|(filter, _)| filter.source == Some(peer))
+                    {
+                        note!(Debug, "{error}");
+                        self.fail_peer(peer, &error);
+                    }
+                }
+            }
+        }
+    }
+
+    fn open_vc(&mut self, opening: Opening) {
+        let Opening { peer, link, rail, .. } = opening;
+        if self.vcs.contains(peer) {
+            self.fail_vc(peer, PeerError::Replaced);
+        }
+        let (cx, initiator) = (&mut self.cx, Initiator::new(opening.incarnation(), rail));
+        let waiting = self.connections.establish(&mut cx.env, &opening);
+        let channel = Channel::open(&mut cx.env, &mut cx.pool, link, opening.cack);
+        cx.matcher.reserve(cx.pool.credits());
+        self.links.insert(link, peer);
+        let vc = self.vcs.insert(
+            peer,
+            Vc::new(peer, self.connections.address_of(peer).public(), channel, initiator).into(),
+        );
+        for operation in waiting {
+            match operation {
+                Waiting::Send(send) => vc.enqueue(send),
+                Waiting::Access(access) => vc.enqueue_access(*access),
+            }
+        }
+        vc.schedule(&mut cx.turns);
+        // The service ticks only while there are connections.
+        cx.env.ops.wake_service();
+        if self.connections.is_leaving(peer) {
+            self.closing += 1;
+            vc.drain(cx);
+        }
+    }
+
+    pub(super) fn on_goodbye(&mut self, peer: Peer) {
+        let vc = &mut self.vcs[peer];
+        let (error, link) = (vc.error(PeerError::Closed), vc.link());
+        self.closing += usize::from(vc.is_open());
+        vc.on_goodbye(&mut self.cx, &error);
+        if self.connections.is_leaving(peer) {
+            self.cx.matcher.drop_failed(&mut self.cx.env.ops, peer);
+        }
+        if self.connections.on_end(peer, link, true) {
+            self.fail_peer(peer, &error);
+        }
+        self.end_if_closed(peer);
+    }
+
+    pub(super) fn end_if_closed(&mut self, peer: Peer) {
+        if self.vcs[peer].is_closed() {
+            self.fail_vc(peer, PeerError::Closed);
+        }
+    }
+
+    pub(super) fn on_close_timeout(&mut self, peer: Peer) {
+        let timeout = self.settings().close_timeout;
+        match self.vcs[peer].goes_on_closing(&self.cx) {
+            true => self.cx.env.set_timer(Timer::Close(peer), timeout),
+            false => self.fail_vc(peer, PeerError::CloseTimedOut(timeout)),
+        }
+    }
+
+    pub(super) fn fail_vc(&mut self, peer: Peer, cause: PeerError) {
+        self.end_vc(peer, self.vcs[peer].error(cause));
+    }
+
+    pub(super) fn end_vc(&mut self, peer: Peer, error: Error) {
+        let mut vc = self.vcs.remove(peer).expect("the peer is connected");
+        self.links.remove(vc.link());
+        let error = vc.end(&mut self.cx, error);
+        match vc.is_open() {
+            true => note!(Debug, "{error}"),
+            false => self.closing -= 1,
+        }
+        if vc.is_undrained() {
+            self.connections.on_undrained(peer, &error);
+        }
+        if self.connections.on_end(peer, vc.link(), vc.has_heard()) {
+            self.fail_peer(peer, &error);
+        }
     }
 
     /// Fails what waits for the peer, and whatever is asked of it from now on.
-    pub(super) fn fail_peer(&mut self, key: PeerKey, error: &Error) {
-        self.stop_dialing(key);
-        let peer = &mut self.peers[key];
-        peer.failure = Some(error.clone());
-        let sends = std::mem::take(&mut peer.waiting);
-        self.news = true;
-        sends.into_iter().for_each(|op| self.fail_waiting(op, error));
-        self.fail_receives(Some(key), error);
-    }
-
-    pub(super) fn stop_dialing(&mut self, key: PeerKey) {
-        (self.peers[key].dialing, self.peers[key].awaited) = (None, false);
-        self.timers.clear(Timer::Redial(key));
-        self.timers.clear(Timer::GiveUp(key));
+    fn fail_peer(&mut self, peer: Peer, error: &Error) {
+        let cx = &mut self.cx;
+        for operation in self.connections.fail(&mut cx.env, peer, error) {
+            match operation {
+                Waiting::Send(send) => cx.env.ops.fail(send.op, error.clone()),
+                Waiting::Access(access) => cx.rma.fail(&mut cx.env, *access, error),
+            }
+        }
+        cx.matcher.fail_receives(&mut cx.env.ops, Some(peer), error);
     }
 }

@@ -2,10 +2,16 @@
 
 use std::time::Duration;
 
-use super::peers::Unreached;
+use rustc_hash::FxHashSet;
+
+use super::Core;
+use super::connections::Unreached;
 use super::timers::Timer;
-use super::{Core, OpId};
-use crate::device::{Device, Event};
+use super::vc::Stop;
+use super::wire::{Header, Records, Violation};
+use crate::device::{Device, Event, Frame, LinkId, Loss};
+use crate::error::PeerError;
+use crate::peer::Peer;
 use crate::time::Time;
 
 /// How often an endpoint with connections is polled while its owner computes.
@@ -19,126 +25,306 @@ const HOLD_TICK_LASTS: Duration = Duration::from_millis(20);
 const ENOUGH_ENDED: u64 = 48;
 /// Polls in one turn of the service, which then lets others have the endpoint.
 const SERVICE_POLLS: usize = 16;
+/// One poll in this many reaches the device even if completions wait, so that no peer is held up.
+const SKIPPED_POLLS: u64 = 1024;
+/// A program that makes one burst after another pays for its tables at most this often.
+const TRIM_PERIOD: Duration = Duration::from_secs(1);
 
+/// When the service has things to do.
+#[derive(Default)]
+pub(super) struct Ticks {
+    next: Time,
+    next_trim: Time,
+    fast_until: Time,
+    /// Polls that have left the device alone, and how many others there were at the last turn.
+    skipped_polls: u64,
+    served_polls: u64,
+}
+
+impl Ticks {
+    pub fn plan(&mut self, next: Time) {
+        self.next = next;
+    }
+}
+
+/// Polls.
 impl<D: Device> Core<D> {
     /// Takes one batch of completions and sends what can be sent. Returns whether it did anything.
     #[inline(always)]
     pub fn progress(&mut self) -> bool {
-        self.round += 1;
-        let busy = self.device.poll() || !self.dirty.is_empty();
-        if busy {
-            self.digest();
+        self.cx.turns.round += 1;
+        let is_busy = self.cx.env.device.poll() || !self.cx.turns.dirty.is_empty();
+        if is_busy {
+            self.process_completions();
         }
-        busy
+        is_busy
+    }
+
+    /// [`Core::progress`] for a caller who wants raw completions, and should first have those that
+    /// wait. One who has fallen behind would otherwise take in messages faster than it receives them.
+    #[inline(always)]
+    pub fn progress_unless_completed(&mut self, wanted: usize) {
+        let turns = &mut self.cx.turns;
+        if self.cx.env.ops.completions().is_empty()
+            || wanted == 0
+            || !turns.dirty.is_empty()
+            || turns.round.is_multiple_of(SKIPPED_POLLS)
+        {
+            self.progress();
+        } else {
+            turns.round += 1;
+            self.ticks.skipped_polls += 1;
+        }
     }
 
     #[inline(never)]
-    fn digest(&mut self) {
-        let enough = self.ended + ENOUGH_ENDED;
+    fn process_completions(&mut self) {
+        let enough = self.ops().ended() + ENOUGH_ENDED;
         loop {
-            while let Some((link, frame)) = self.device.next_frame() {
-                self.on_frame(link, frame);
-                if self.ended >= enough {
-                    self.device.shorten_batch();
+            while let Some(frame) = self.cx.env.device.next_frame() {
+                self.on_frame(frame);
+                if self.ops().ended() >= enough {
+                    self.cx.env.device.shorten_batch();
                 }
             }
-            if self.device.has_events() {
-                self.take_event();
-                continue;
-            }
-            if self.readers.len() | self.unpinned.len() | self.starved.len() | self.dirty.len() == 0
-            {
-                return;
-            }
-            self.resume_waiters();
-            self.pump_dirty();
-            // Sending can raise events too, such as a region revoked at once.
-            if !self.device.has_events() {
+            if self.cx.turns.is_idle() && !self.device().has_events() || !self.take_turns() {
                 return;
             }
         }
+    }
+
+    /// Deals with an event, or else with the connections that wait. Returns whether there may be more.
+    #[inline(never)]
+    fn take_turns(&mut self) -> bool {
+        if self.device().has_events() {
+            self.cx.env.device.next_event().into_iter().for_each(|event| self.on_event(event));
+            return true;
+        }
+        self.resume_waiters();
+        self.flush_dirty();
+        // Sending can raise events too, such as a region revoked at once.
+        self.device().has_events()
+    }
+
+    #[inline(always)]
+    fn on_frame(&mut self, frame: Frame) {
+        self.cx.env.counters.frames_received += 1;
+        match (self.links.get(frame.link()), Header::parse(frame.bytes())) {
+            (Some(&peer), Ok((header, records))) => {
+                let vc = &mut self.vcs[peer];
+                match vc.on_records(&mut self.cx, header, records) {
+                    Ok(()) => vc.recycle(&mut self.cx, frame),
+                    Err(stop) => self.on_stop(stop, frame),
+                }
+            }
+            _ => self.on_first_frame(frame),
+        }
+    }
+
+    /// For a link that is in its handshake, or a frame with no valid header.
+    #[cold]
+    fn on_first_frame(&mut self, frame: Frame) {
+        let read =
+            Header::parse(frame.bytes()).map_err(Stop::from).and_then(|(header, mut records)| {
+                let Some(peer) = self.on_first_record(frame.link(), &mut records)? else {
+                    return Ok(());
+                };
+                self.vcs[peer].on_records(&mut self.cx, header, records)
+            });
+        match read {
+            Ok(()) => self.recycle_frame(frame),
+            Err(stop) => self.on_stop(stop, frame),
+        }
+    }
+
+    fn on_first_record(
+        &mut self,
+        link: LinkId,
+        records: &mut Records<'_>,
+    ) -> Result<Option<Peer>, Violation> {
+        if !self.connections.on_first_record(&mut self.cx.env, link, records.take()?)? {
+            self.on_loss(link, Loss::Refused);
+        }
+        self.apply_changes();
+        Ok(self.links.get(link).copied())
+    }
+
+    #[cold]
+    fn on_stop(&mut self, stop: Stop, frame: Frame) {
+        match stop {
+            Stop::Goodbye => self.on_goodbye(self.links[frame.link()]),
+            Stop::Violation(violation) => self.on_violation(frame.link(), violation),
+        }
+        self.recycle_frame(frame);
+    }
+
+    fn recycle_frame(&mut self, frame: Frame) {
+        self.cx.env.ops.alert();
+        match self.links.get(frame.link()) {
+            Some(&peer) => self.vcs[peer].recycle(&mut self.cx, frame),
+            None => self.cx.env.device.retire(frame),
+        }
+    }
+
+    fn on_violation(&mut self, link: LinkId, violation: Violation) {
+        let cause = PeerError::Violation(violation);
+        self.cx.env.counters.protocol_errors += 1;
+        if let Some(&peer) = self.links.get(link) {
+            note!(Warn, "{}", self.vcs[peer].error(cause.clone()));
+            return self.fail_vc(peer, cause);
+        }
+        self.connections.on_attempt_lost(&mut self.cx.env, link, Unreached::Peer(cause));
+        self.apply_changes();
+    }
+
+    fn on_loss(&mut self, link: LinkId, loss: Loss) {
+        match (self.links.get(link), loss) {
+            (None, loss) => {
+                self.connections.on_attempt_lost(&mut self.cx.env, link, Unreached::Lost(loss))
+            }
+            (_, Loss::Corrupt) => self.on_violation(link, "a shared ring that was written over"),
+            (Some(&peer), Loss::Local(error)) => self.end_vc(peer, error.into()),
+            (Some(&peer), Loss::AccessRefused) => self.fail_vc(peer, PeerError::AccessRefused),
+            (Some(&peer), Loss::Work(reason)) => self.fail_vc(peer, PeerError::LinkFailed(reason)),
+            (Some(&peer), _) => self.fail_vc(peer, PeerError::Disconnected),
+        }
+    }
+
+    fn on_event(&mut self, mut event: Event) {
+        let (cx, connections, link) = (&mut self.cx, &mut self.connections, *event.link_mut());
+        let peer = self.links.get(link).copied();
+        match (event, peer.map(|peer| &mut self.vcs[peer])) {
+            (Event::Room { .. }, Some(vc)) => return vc.schedule(&mut cx.turns),
+            (Event::Done { token, .. }, Some(vc)) => return vc.on_done(cx, token, None),
+            (Event::Revoked { token, .. }, Some(vc)) => return vc.on_revoked(cx, token),
+            (Event::Fetched { token, address, frame, .. }, vc) => {
+                vc.into_iter().for_each(|vc| vc.on_done(cx, token, Some((address, frame.bytes()))));
+                return cx.env.device.release(frame);
+            }
+            (Event::Room { .. } | Event::Done { .. } | Event::Revoked { .. }, None) => {}
+            (Event::Request { rail, private_data, .. }, _) => {
+                connections.on_request(&mut cx.env, link, rail, &private_data)
+            }
+            (Event::Accepted { private_data, .. }, _) => {
+                connections.on_accepted(&mut cx.env, link, &private_data)
+            }
+            (Event::Denied { private_data, .. }, _) => {
+                connections.on_denied(&mut cx.env, link, &private_data)
+            }
+            (Event::Confirmed { .. }, None) => connections.drop_attempt(&mut cx.env, link),
+            (Event::Confirmed { .. }, Some(vc)) => {
+                vc.on_goodbye_confirmed(cx);
+                self.end_if_closed(self.links[link]);
+            }
+            (Event::Lost { loss, .. }, _) => self.on_loss(link, loss),
+        }
+        self.apply_changes();
+        self.cx.env.ops.alert();
     }
 
     /// Gives freed reads, pinned memory and send buffers to the connections that wait for them.
-    #[inline(always)]
     fn resume_waiters(&mut self) {
         self.issue_reads();
-        self.retry_unpinned();
-        self.pump_starved();
-    }
-
-    #[inline(never)]
-    fn take_event(&mut self) {
-        let Some(event) = self.device.next_event() else { return };
-        match event {
-            Event::Frame { .. } => unreachable!("frames are taken first"),
-            Event::Room { link } => self.on_room(link),
-            Event::Done { link, token } => match OpId::from_token(token) {
-                Some(op) => self.on_piece_done(link, op),
-                None => self.on_read_done(link, token),
-            },
-            Event::Fetched { link, token, address, frame } => {
-                self.on_fetched(link, token, address, frame)
+        while let Some(peer) = self.cx.turns.unpinned.pop() {
+            self.vcs.get_mut(peer).into_iter().for_each(|vc| vc.schedule(&mut self.cx.turns));
+        }
+        while let Some(peer) = self.cx.turns.starved.pop_front() {
+            if self.vcs.get_mut(peer).is_some_and(|vc| !vc.flush_starved(&mut self.cx)) {
+                // It got nothing, so it keeps its turn.
+                return self.cx.turns.starved.rotate_right(1);
             }
-            Event::Revoked { link, token } => self.on_revoked(link, token),
-            Event::Request { link, greeting } => self.on_request(link, &greeting),
-            Event::Accepted { link, greeting } => self.on_accepted(link, &greeting),
-            Event::Denied { link, greeting } => self.on_denied(link, &greeting),
-            Event::Confirmed { link } if self.connections.contains_key(link) => {
-                self.on_goodbye_confirmed(link)
-            }
-            Event::Confirmed { link } => self.drop_attempt(link),
-            Event::Lost { link, loss } if self.connections.contains_key(link) => {
-                self.on_connection_lost(link, loss)
-            }
-            Event::Lost { link, loss } => self.on_attempt_lost(link, Unreached::Lost(loss)),
         }
     }
 
+    /// Connections take turns, one read each.
+    pub(super) fn issue_reads(&mut self) {
+        while self.cx.budget.reads() < self.settings().max_reads
+            && let Some(peer) = self.cx.turns.readers.pop_front()
+        {
+            if self.vcs.get_mut(peer).is_some_and(|vc| !vc.read(&mut self.cx)) {
+                return self.cx.turns.readers.push_front(peer);
+            }
+        }
+    }
+
+    pub(super) fn flush_dirty(&mut self) {
+        while let Some(peer) = self.cx.turns.dirty.pop() {
+            self.vcs.get_mut(peer).into_iter().for_each(|vc| vc.flush_dirty(&mut self.cx));
+        }
+    }
+}
+
+/// The service.
+impl<D: Device> Core<D> {
     /// The work that goes on while the owner computes. Returns when to call it next. It is
     /// `unprompted` if only the time has come.
     pub fn service(&mut self, unprompted: bool) -> Option<Time> {
-        self.device.service();
-        let now = self.device.now();
+        self.cx.env.device.service();
+        let now = self.device().now();
         // Taking frames from an owner who polls would only make its messages unexpected.
         let stands_back = unprompted
-            && self.round != self.served_round
-            && !self.device.has_events()
-            && self.timers.next().is_none_or(|due| now < due);
+            && self.polls() != self.ticks.served_polls
+            && !self.device().has_events()
+            && self.cx.env.timers.next().is_none_or(|due| now < due);
         // A CACK or a goodbye may be waiting, so completions come before deadlines.
         if !stands_back {
             self.drain();
         }
-        while let Some(timer) = self.timers.pop_due(now) {
-            match timer {
-                Timer::Redial(peer) => self.dial_if_needed(peer),
-                Timer::GiveUp(peer) => self.on_connect_timeout(peer),
-                Timer::Awaited => self.dial_awaited(),
-                Timer::Handshake(link) => self.on_handshake_timeout(link),
-                Timer::Close(link) => self.on_close_timeout(link),
-            }
+        while let Some(timer) = self.cx.env.timers.pop_due(now) {
+            self.on_timer(timer);
         }
         // A connection that timed out has freed what others wait for.
         self.resume_waiters();
-        if now >= self.next_tick {
-            self.next_tick = now + TICK;
-            self.shrink_quiet_windows();
-            self.trim_tables(now);
+        if now >= self.ticks.next {
+            self.on_tick(now);
         }
-        self.pump_dirty();
-        let drained = stands_back && !self.device.has_events() || self.drain();
-        self.served_round = self.round;
+        self.flush_dirty();
+        let is_drained = stands_back && !self.device().has_events() || self.drain();
+        self.ticks.served_polls = self.polls();
 
-        if std::mem::take(&mut self.holding) {
-            self.hold_tick_until = Some(now + HOLD_TICK_LASTS);
+        let (env, turns) = (&mut self.cx.env, &mut self.cx.turns);
+        if std::mem::take(&mut turns.has_held) {
+            self.ticks.fast_until = now + HOLD_TICK_LASTS;
         }
-        self.hold_tick_until = self.hold_tick_until.filter(|&until| now < until);
-        self.timers.service_due = false;
-        let fast_tick = (self.hold_tick_until.is_some() || !drained).then(|| now + HOLD_TICK);
-        let ticks = !self.connections.is_empty() || !self.settings.stall_report.is_zero();
+        turns.is_ticking_fast = now < self.ticks.fast_until;
+        env.ops.take_service_wish();
+        let fast_tick = (turns.is_ticking_fast || !is_drained).then(|| now + HOLD_TICK);
         // Tables grow with no connection too, and a burst that grows them tells nobody.
-        let tick = if ticks { self.next_tick } else { self.next_tick.max(self.next_trim) };
-        [self.timers.next(), fast_tick, Some(tick)].into_iter().flatten().min()
+        let ticks = self.cx.pool.credits() > 0 || !env.settings.stall_report.is_zero();
+        let tick = if ticks { self.ticks.next } else { self.ticks.next.max(self.ticks.next_trim) };
+        [env.timers.next(), fast_tick, Some(tick)].into_iter().flatten().min()
+    }
+
+    fn polls(&self) -> u64 {
+        self.cx.turns.round - self.ticks.skipped_polls
+    }
+
+    fn on_timer(&mut self, timer: Timer) {
+        let (env, connections) = (&mut self.cx.env, &mut self.connections);
+        match timer {
+            Timer::Redial(peer) => connections.dial_if_needed(env, peer),
+            Timer::GiveUp(peer) => connections.on_connect_timeout(env, peer),
+            Timer::Handshake(link) => connections.on_handshake_timeout(env, link),
+            Timer::Awaited => {
+                let named: FxHashSet<Peer> =
+                    self.cx.matcher.receives().filter_map(|(it, _)| it.source).collect();
+                connections.dial_awaited(env, |peer| named.contains(&peer));
+            }
+            Timer::Close(peer) => self.on_close_timeout(peer),
+        }
+        self.apply_changes();
+    }
+
+    /// Lowers the credit limits of quiet peers, and gives back what tables took for a burst.
+    fn on_tick(&mut self, now: Time) {
+        self.ticks.plan(now + TICK);
+        self.cx.pool.forget_quiet(|peer| self.vcs[peer].lower_limit_if_quiet(&mut self.cx.turns));
+        if now >= self.ticks.next_trim {
+            self.ticks.next_trim = now + TRIM_PERIOD;
+            self.cx.env.ops.trim();
+            self.cx.matcher.trim();
+            self.vcs.iter_mut().for_each(|(_, vc)| vc.trim());
+        }
     }
 
     /// Makes progress until there is none to make, within a bound, and says whether it got there.
@@ -149,21 +335,15 @@ impl<D: Device> Core<D> {
 
     /// Has the service woken by the next completion, and deals with those that came before.
     pub fn watch_device(&mut self) {
-        self.device.arm();
+        self.cx.env.device.arm();
         // What is left over will wake nobody.
         if !self.drain() {
-            self.timers.wake_service();
+            self.cx.env.ops.wake_service();
         }
-    }
-
-    /// Whether the service must run sooner than it last planned. Clear it once that is seen to.
-    #[inline(always)]
-    pub fn service_due(&mut self) -> &mut bool {
-        &mut self.timers.service_due
     }
 
     /// Whether a handshake or a goodbye is under way, which should not wait for a tick.
     pub fn is_unsettled(&self) -> bool {
-        !self.attempts.is_empty() || self.closing > 0
+        self.connections.has_handshakes() || self.closing > 0
     }
 }

@@ -2,14 +2,11 @@
 
 use std::fmt::{self, Write};
 
+use rustc_hash::FxHashMap;
+
 use super::Core;
-use super::connection::Connection;
-use super::operations::State;
-use super::peers::PeerState;
-use super::receivers::Receiver;
-use crate::address::{Peer, PeerKey};
 use crate::device::Device;
-use crate::error::Error;
+use crate::peer::Peer;
 use crate::time::Time;
 
 /// Unmatched messages and receives that are listed for each peer.
@@ -48,19 +45,15 @@ impl Oldest {
 }
 
 impl<D: Device> Core<D> {
-    pub fn failed_peers(&self) -> Vec<(Peer, Error)> {
-        let present = self.peers.iter().filter(|(_, peer)| !peer.leaving);
-        present.filter_map(|(key, peer)| Some((self.handle(key), peer.failure.clone()?))).collect()
-    }
-
     /// The report, once for each stretch of `stall_report` in which operations wait and none ends.
     pub fn take_stall_report(&mut self) -> Option<String> {
-        let (now, limit) = (self.device.now(), self.settings.stall_report);
+        let (now, limit, ended) =
+            (self.device().now(), self.settings().stall_report, self.ops().ended());
         if limit.is_zero() {
             return None;
         }
-        if self.stall.ended != self.ended || self.under_way() == 0 {
-            self.stall = Stall { ended: self.ended, since: now, reported: false };
+        if self.stall.ended != ended || self.under_way() == 0 {
+            self.stall = Stall { ended, since: now, reported: false };
         }
         let due = now.since(self.stall.since) >= limit && !self.stall.reported;
         self.stall.reported |= due;
@@ -69,10 +62,9 @@ impl<D: Device> Core<D> {
 
     /// Sends, receives and accesses that have not ended, with an operation or without.
     fn under_way(&self) -> usize {
-        let batches = self.connections.values().flat_map(|connection| &connection.batch);
-        self.ops.iter().filter(|(_, op)| op.state != State::Done).count()
-            + self.posted.iter().filter(|(.., it)| matches!(it, Receiver::Word(..))).count()
-            + batches.map(|batch| batch.completions.len()).sum::<usize>()
+        self.ops().under_way()
+            + self.cx.matcher.receives().filter(|&(_, has_op)| !has_op).count()
+            + self.vcs.iter().map(|(_, vc)| vc.raw_sends()).sum::<usize>()
     }
 
     pub fn report(&self) -> String {
@@ -82,42 +74,41 @@ impl<D: Device> Core<D> {
     }
 
     fn write_report(&self, to: &mut String) -> fmt::Result {
-        let mut waiting = rustc_hash::FxHashMap::<PeerKey, [Oldest; 2]>::default();
-        for (heading, arrival) in self.unexpected.iter() {
-            let (context, tag, len) = (heading.context, heading.tag, arrival.len());
-            waiting.entry(heading.source).or_default()[0].add(|| match context.active {
+        let mut waiting = FxHashMap::<Option<Peer>, [Oldest; 2]>::default();
+        for (crate::Status { source, context, tag, len, .. }, is_active) in
+            self.cx.matcher.messages()
+        {
+            waiting.entry(Some(source)).or_default()[0].add(|| match is_active {
                 true => format!("for handler {tag}, {len} bytes"),
-                false => format!("context {} tag {tag:#x}, {len} bytes", context.id),
+                false => format!("context {context} tag {tag:#x}, {len} bytes"),
             });
         }
-        for (heading, ignore, _) in self.posted.iter() {
-            let (context, tag) = (heading.context.id, heading.tag);
-            waiting.entry(heading.source).or_default()[1]
-                .add(|| format!("context {context} tag {tag:#x} ignoring {ignore:#x}"));
+        for (crate::Filter { context, source, tag, ignore }, _) in self.cx.matcher.receives() {
+            let line = || format!("context {} tag {tag:#x} ignoring {ignore:#x}", context.id);
+            waiting.entry(source).or_default()[1].add(line);
         }
-        let pending = self.under_way();
+        let (name, pending) = (self.address().name(), self.under_way());
+        let (held, budget) = (self.cx.matcher.held_bytes(), self.settings().unexpected_budget);
         writeln!(
             to,
-            "endpoint {}: {pending} operations under way, {} of {} bytes held for unexpected messages",
-            self.address.name(),
-            self.backlog.bytes,
-            self.settings.unexpected_budget,
+            "endpoint {name}: {pending} operations under way, {held} of {budget} bytes held for unexpected messages"
         )?;
-        if let Some([_, receives]) = waiting.get(&PeerKey::default()) {
+        if let Some([_, receives]) = waiting.get(&None) {
             writeln!(to, "  any peer")?;
             receives.write(to, "receives without a message")?;
         }
         let mut unused = 0;
-        for (key, peer) in &self.peers {
-            let is_used =
-                !peer.handshake.is_idle() || peer.dialing.is_some() || peer.failure.is_some();
-            if !is_used && !waiting.contains_key(&key) {
-                unused += usize::from(key != self.this.key());
+        for peer in self.connections.peers() {
+            let (state, waiting, is_this) =
+                (self.describe(peer), waiting.get(&Some(peer)), peer == self.this());
+            if state.is_none() && waiting.is_none() {
+                unused += usize::from(!is_this);
                 continue;
             }
-            write!(to, "  peer {}: ", peer.address.name())?;
-            self.write_state(to, key, peer)?;
-            if let Some([messages, receives]) = waiting.get(&key) {
+            let state =
+                state.unwrap_or(if is_this { "this endpoint" } else { "not connected" }.into());
+            writeln!(to, "  peer {}: {state}", self.connections.address_of(peer).name())?;
+            if let Some([messages, receives]) = waiting {
                 messages.write(to, "messages without a receive")?;
                 receives.write(to, "receives without a message")?;
             }
@@ -128,52 +119,13 @@ impl<D: Device> Core<D> {
         Ok(())
     }
 
-    fn write_state(&self, to: &mut String, key: PeerKey, peer: &PeerState) -> fmt::Result {
-        if let Some(link) = peer.handshake.active() {
-            let connection = &self.connections[link];
-            let state = if connection.farewell.is_some() { "closing" } else { "connected" };
-            let device = self.device.route(link).map(|route| route.device).unwrap_or_default();
-            writeln!(to, "{state} on {device}")?;
-            write_connection(to, connection)
-        } else if let Some(dialing) = &peer.dialing {
-            let (tried, socket) =
-                (self.device.now().since(dialing.started), peer.address.sockets()[0]);
-            let (attempts, waiting) = (dialing.attempts, peer.waiting.len());
-            writeln!(
-                to,
-                "connecting for {tried:.1?}, {attempts} attempts, {waiting} sends queued"
-            )?;
-            let last = dialing.last.clone().map(|why| why.into_error(None, socket, tried));
-            last.iter().try_for_each(|error| writeln!(to, "    so far: {error}"))
-        } else if let Some(error) = &peer.failure {
-            writeln!(to, "failed: {error}")
-        } else {
-            writeln!(
-                to,
-                "{}",
-                if key == self.this.key() { "this endpoint" } else { "not connected" }
-            )
-        }
+    fn describe(&self, peer: Peer) -> Option<String> {
+        self.connections.describe(peer, self.device().now()).or_else(|| {
+            let vc = self.vcs.get(peer)?;
+            let device =
+                self.device().route(vc.link()).map(|route| route.device).unwrap_or_default();
+            let state = if vc.is_open() { "connected" } else { "closing" };
+            Some(format!("{state} on {device}\n    {}", vc.describe()))
+        })
     }
-}
-
-fn write_connection(to: &mut String, connection: &Connection) -> fmt::Result {
-    let Connection { credits, batch, queue, outgoing, incoming, accesses, .. } = connection;
-    writeln!(
-        to,
-        "    {} credits held, a window of {}, {} sends queued, {} transfers out, {} transfers in, {} one-sided operations",
-        credits.held(),
-        credits.window(),
-        queue.len() + batch.as_ref().map_or(0, |batch| batch.len()),
-        outgoing.len(),
-        incoming.len(),
-        accesses.len(),
-    )?;
-    if connection.peer_full {
-        writeln!(
-            to,
-            "    it has no room for unexpected messages, so every send waits for its receive"
-        )?;
-    }
-    Ok(())
 }

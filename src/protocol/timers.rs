@@ -4,30 +4,28 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 
-use crate::address::PeerKey;
 use crate::device::LinkId;
+use crate::peer::Peer;
 use crate::time::Time;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Timer {
     /// The back-off is over.
-    Redial(PeerKey),
+    Redial(Peer),
     /// The peer has not been reached in time.
-    GiveUp(PeerKey),
+    GiveUp(Peer),
     /// Peers that we wait for have had time to connect.
     Awaited,
     /// A link's handshake has stalled.
     Handshake(LinkId),
     /// A closing connection may have stalled.
-    Close(LinkId),
+    Close(Peer),
 }
 
 #[derive(Default)]
 pub(super) struct Timers {
     order: BTreeSet<(Time, Timer)>,
     due: FxHashMap<Timer, Time>,
-    /// Whether the service must run sooner than it last planned.
-    pub service_due: bool,
 }
 
 impl Timers {
@@ -35,11 +33,6 @@ impl Timers {
         self.clear(timer);
         self.due.insert(timer, at);
         self.order.insert((at, timer));
-        self.wake_service();
-    }
-
-    pub fn wake_service(&mut self) {
-        self.service_due = true;
     }
 
     pub fn clear(&mut self, timer: Timer) {

@@ -12,8 +12,8 @@ use std::time::Duration;
 use self::key::{Key, Secret};
 use self::value::{Bytes, Choice, Count, Kind, Seconds, Switch, Text, Timeout};
 pub use self::value::{Exposure, Protocol, Transport};
-use crate::address::Name;
 use crate::error::{Error, Result};
+use crate::peer::Name;
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
@@ -31,6 +31,7 @@ macro_rules! settings {
             /// that may be alive, where a choice does not.
             pub has_connect_deadline: bool,
             pub has_close_deadline: bool,
+            pub has_credit_limit: bool,
         }
 
         /// The values that the program chose.
@@ -76,6 +77,7 @@ macro_rules! settings {
                     supervised: given.supervised,
                     has_connect_deadline: given.connect_timeout.is_some(),
                     has_close_deadline: given.close_timeout.is_some(),
+                    has_credit_limit: given.max_credits.or(given.spare_credits).is_some(),
                     $($name: given.$name.unwrap_or($default),)*
                 })
             }
@@ -126,9 +128,9 @@ settings! {
     send_queue_depth(usize): usize = 31, Count(8..=4096);
     /// Send buffers, which all connections on a device share.
     send_buffers(usize): usize = 96, Count(4..=65536);
-    /// The most receive buffers that one connection's credit window grows to.
+    /// The most receive buffers that one connection's credit limit grows to. Unless this or `spare_credits` is set, shared memory has 127 from the start.
     max_credits(usize): usize = 31, Count(4..=4096);
-    /// Receive buffers that all credit windows together may add to their first four.
+    /// Receive buffers that all credit limits together may add to their first four.
     spare_credits(usize): usize = 192, Count(0..=MIB);
     /// Memory windows, or per-transfer regions, in use at once on a device.
     max_windows(usize): usize = 256, Count(2..=65536);

@@ -31,8 +31,7 @@ pub fn stop_ticks(endpoint: &Endpoint) {
 
 /// Changes the defaults of `connect_timeout` and `close_timeout`, which is not to set them.
 pub fn shorten_default_timeouts(endpoint: &Endpoint, timeout: Duration) {
-    let settings = &mut endpoint.shared.lock().core.settings;
-    (settings.connect_timeout, settings.close_timeout) = (timeout, timeout);
+    endpoint.shared.lock().core.shorten_timeouts(timeout);
 }
 
 /// Makes the endpoint claim, and insist on, another wire version.

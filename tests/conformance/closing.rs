@@ -193,7 +193,9 @@ fn two_groups_join_talk_and_part(w: &World) {
         b.remove_peer(to_a).unwrap();
     }
     talk_inside();
-    w.until(|| groups.iter().flatten().all(|node| node.counters().receive_buffers == 4));
+    // Shared memory grants all its credits at once.
+    let of_one_link = if w.device() == "shm" { 127 } else { 4 };
+    w.until(|| groups.iter().flatten().all(|node| node.counters().receive_buffers == of_one_link));
 }
 
 /// Runs `round` a few times to warm up, then `rounds` times, which must cost nothing.

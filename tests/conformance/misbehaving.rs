@@ -115,7 +115,7 @@ fn random_frames_never_harm_another_connection(w: &World) {
 
 fn invented_credits_cost_the_connection(w: &World) {
     let verdict = verdict_on(w, &[0xff, 0xff, 0, 0]);
-    assert_eq!(verdict, PeerError::Violation("more credits than any window holds"));
+    assert_eq!(verdict, PeerError::Violation("more credits than any limit allows"));
 }
 
 fn a_second_acknowledgement_costs_the_connection(w: &World) {

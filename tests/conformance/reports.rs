@@ -21,7 +21,7 @@ fn a_report_says_what_each_peer_is_waited_for(w: &World) {
     for expected in [
         &format!("endpoint {}: 4 operations under way, 45 of", a.address().name()),
         &format!("peer {name}: connected on {}", w.device()),
-        "credits held, a window of",
+        "credits held, a credit limit of",
         "0 sends queued, 1 transfers out, 0 transfers in",
         "messages without a receive: 5, oldest first: context 0 tag 0x60, 9 bytes;",
         "receives without a message: 1, oldest first: context 7 tag 0x2a ignoring 0x0",

@@ -6,6 +6,7 @@
 //! made in vain. Callgrind collects inside [`counted`] alone, and writes a file after each call of
 //! [`end_row`], which prints the line that goes with that file.
 
+mod c_api;
 mod still;
 mod traffic;
 
@@ -174,14 +175,26 @@ fn count_on_device(transport: &str, idle: usize) -> Outcome {
     let (ours, theirs) = (open()?, open()?);
     let _idle = (idle > 0).then(|| IdlePeers::attach(ours, transport, idle)).transpose()?;
     connect(ours, theirs)?;
-    let (still, load) = (Still::new(2), File::open("/proc/loadavg")?);
+    let c_ends = (transport == "shm").then(c_api::connect).transpose()?;
+    let (still, load) =
+        (Still::new(if c_ends.is_some() { 4 } else { 2 }), File::open("/proc/loadavg")?);
     let rounds = if transport == "shm" { SHM_ROUNDS } else { VERBS_ROUNDS };
     count(ours, theirs, rounds, &|| {
         still.pass();
         if transport == "verbs" {
             await_kernel(&load);
         }
-    })
+    })?;
+    let Some([mut us, mut them]) = c_ends else { return Ok(()) };
+    for part in [Part::Send, Part::Receive] {
+        for round in 0..WARM_UP + rounds {
+            let part = if round < WARM_UP { Part::Nothing } else { part };
+            us.transfer(&mut them, part.only(Part::Send), 0, &|| still.pass());
+            them.transfer(&mut us, part.only(Part::Receive), 0, &|| still.pass());
+        }
+        end_row(&format!("alone c {part}"), rounds, 0);
+    }
+    Ok(())
 }
 
 #[cfg(feature = "sim")]

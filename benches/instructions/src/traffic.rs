@@ -49,7 +49,7 @@ impl Part {
     }
 
     /// Does `work`, which belongs to `part`. Counted or not, it is the same machine code.
-    fn run(self, part: Self, work: &mut dyn FnMut()) {
+    pub fn run(self, part: Self, work: &mut dyn FnMut()) {
         let work = black_box(work);
         if self == part { count_in(work) } else { work() }
     }

@@ -3,7 +3,6 @@
 use std::cell::Cell;
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::mem::ManuallyDrop;
-use std::time::Duration;
 
 use verbline::{Error, raw};
 
@@ -28,15 +27,9 @@ pub struct Completion {
     pub status: Status,
 }
 
-/// Kept between a thread's polls, so that they need not allocate.
-#[derive(Default)]
-struct Scratch {
-    batch: Vec<raw::Completion>,
-    texts: Vec<CString>,
-}
-
 thread_local! {
-    static SCRATCH: Cell<Scratch> = const { Cell::new(Scratch { batch: Vec::new(), texts: Vec::new() }) };
+    /// The texts of the last poll that had any.
+    static TEXTS: Cell<Vec<CString>> = const { Cell::new(Vec::new()) };
     /// For an `atexit` handler, which runs after the thread's destructors and still reads texts.
     static LATE_TEXTS: Cell<ManuallyDrop<Vec<CString>>> = const { Cell::new(ManuallyDrop::new(Vec::new())) };
 }
@@ -60,36 +53,54 @@ pub unsafe extern "C" fn verbline_poll(
         let (endpoint, slots) = unsafe {
             (&input(endpoint, "endpoint")?.inner, outputs(completions, max, "completions")?)
         };
-        let timeout = timeout(timeout_ms)?;
-
-        let mut scratch = SCRATCH.try_with(Cell::take).unwrap_or_default();
-        scratch.texts.clear();
-        let count = match timeout {
-            Some(Duration::ZERO) => endpoint.poll(&mut scratch.batch, max),
-            _ => endpoint.poll_timeout(&mut scratch.batch, max, timeout),
-        };
-        for (slot, completion) in slots.iter_mut().zip(scratch.batch.drain(..)) {
-            slot.write(convert(completion, &mut scratch.texts));
-        }
-        if SCRATCH.try_with(|kept| kept.set(std::mem::take(&mut scratch))).is_err() {
-            drop(ManuallyDrop::into_inner(LATE_TEXTS.replace(ManuallyDrop::new(scratch.texts))));
+        let (mut slots, mut texts) = (slots.iter_mut(), Vec::new());
+        let count = endpoint.poll_each(max, timeout(timeout_ms)?, |completion| {
+            slots
+                .next()
+                .into_iter()
+                .for_each(|slot| _ = slot.write(convert(completion, &mut texts)));
+        });
+        if !texts.is_empty() {
+            keep(texts);
         }
         Ok(count as c_int)
     })
 }
 
-#[inline]
-fn convert(completion: raw::Completion, texts: &mut Vec<CString>) -> Completion {
-    let (error, error_text, status) = match completion.result {
-        Ok(status) => (VERBLINE_OK, c"".as_ptr(), status.into()),
-        Err(error) => {
-            texts.push(CString::new(one_line(&error)).unwrap_or_default());
-            let status = match error {
-                Error::Truncated { status, .. } => status.into(),
-                _ => Status::default(),
-            };
-            (code(&error), texts[texts.len() - 1].as_ptr(), status)
-        }
+#[cold]
+fn keep(mut texts: Vec<CString>) {
+    if TEXTS.try_with(|kept| kept.set(std::mem::take(&mut texts))).is_err() {
+        drop(ManuallyDrop::into_inner(LATE_TEXTS.replace(ManuallyDrop::new(texts))));
+    }
+}
+
+#[inline(always)]
+fn convert(completion: &raw::Completion, texts: &mut Vec<CString>) -> Completion {
+    let user = completion.user as *mut c_void;
+    match completion.result {
+        Ok(status) => Completion {
+            user,
+            error: VERBLINE_OK,
+            reserved: 0,
+            error_text: c"".as_ptr(),
+            status: status.into(),
+        },
+        Err(ref error) => failure(user, error, texts),
+    }
+}
+
+#[cold]
+fn failure(user: *mut c_void, error: &Error, texts: &mut Vec<CString>) -> Completion {
+    texts.push(CString::new(one_line(error)).unwrap_or_default());
+    let status = match *error {
+        Error::Truncated { status, .. } => status.into(),
+        _ => Status::default(),
     };
-    Completion { user: completion.user as *mut c_void, error, reserved: 0, error_text, status }
+    Completion {
+        user,
+        error: code(error),
+        reserved: 0,
+        error_text: texts[texts.len() - 1].as_ptr(),
+        status,
+    }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Harness;
 use super::script::{Actor, Kind, Step, setup};
 use crate::checks::rig::{Shape, address};
-use crate::device::puppet::{Deed, Packet, Port};
+use crate::device::mock::{Deed, Packet, Port};
 use crate::{Envelope, Filter};
 
 pub(super) const HANDSHAKE: Harness = Harness {
@@ -66,18 +66,19 @@ impl Stage {
     /// Carries packets until there are none left.
     fn relay(&mut self) {
         self.actors.iter_mut().for_each(|actor| actor.rig.settle());
-        while let Some(from) = (0..3).find(|&at| !self.actors[at].rig.core.device.deeds.is_empty())
+        while let Some(from) =
+            (0..3).find(|&at| !self.actors[at].rig.core.device().deeds.is_empty())
         {
-            let (port, deed) = self.actors[from].rig.core.device.deeds.remove(0);
+            let (port, deed) = self.actors[from].rig.core.device_mut().deeds.remove(0);
             let link = self.links.iter().position(|&(ours, other, theirs)| {
                 (from, port) == (VICTIM, ours) || (from, port) == (other, theirs)
             });
             match (deed, link) {
                 (Deed::Sent(request @ Packet::Request(_)), _) if self.recording.is_some() => {
                     let to = if from == VICTIM { SUSPECT } else { VICTIM };
-                    let before = self.actors[to].rig.core.device.deeds.len();
+                    let before = self.actors[to].rig.core.device().deeds.len();
                     self.perform(to, Step::arrival(0, &request));
-                    let (called, _) = self.actors[to].rig.core.device.deeds[before];
+                    let (called, _) = self.actors[to].rig.core.device().deeds[before];
                     self.links.push(if to == VICTIM {
                         (called, from, port)
                     } else {
@@ -119,7 +120,7 @@ impl Stage {
             assert!(victim.rig.collect(op).is_some(), "an operation never ends");
         }
         victim.rig.revoke_regions();
-        let (counters, ports) = (victim.rig.core.counters(), victim.rig.core.device.ports());
+        let (counters, ports) = (victim.rig.core.counters(), victim.rig.core.device().ports());
         assert_eq!((counters.unexpected_bytes, counters.receive_buffers, ports.len()), (0, 0, 0));
     }
 }

@@ -8,8 +8,9 @@ use super::padded;
 use crate::checks::rig::{Rig, Shape, address};
 use crate::device::ExposureLimits;
 use crate::device::FRAME_SIZE;
-use crate::device::puppet::{Packet, Port};
-use crate::protocol::{Action, OpId};
+use crate::device::mock::{Packet, Port};
+use crate::operations::OpId;
+use crate::protocol::Action;
 use crate::{Atomic, Builder, Envelope, Filter, Peer, Protocol, RemoteKey};
 
 /// The bits of a script's first byte.
@@ -71,9 +72,9 @@ impl<'a> Step<'a> {
 
     pub fn arrival(port: Port, packet: &'a Packet) -> Self {
         let (kind, body) = match packet {
-            Packet::Request(greeting) => (Kind::Request, &greeting[..]),
-            Packet::Answer(greeting) => (Kind::Answer, &greeting[..]),
-            Packet::Denial(greeting) => (Kind::Denial, &greeting[..]),
+            Packet::Request(private_data) => (Kind::Request, &private_data[..]),
+            Packet::Answer(private_data) => (Kind::Answer, &private_data[..]),
+            Packet::Denial(private_data) => (Kind::Denial, &private_data[..]),
             Packet::Frame { bytes, .. } => (Kind::Frame, &bytes[..]),
         };
         Self { body, ..Self::new(kind, port, 0) }
@@ -120,7 +121,7 @@ impl Actor {
             builder = builder.unexpected_budget(0);
         }
         let mut rig = Rig::new(rank, rank.into(), builder.settings_from(&[]).expect("settings"));
-        let capabilities = &mut rig.core.device.capabilities;
+        let capabilities = &mut rig.core.device_mut().capabilities;
         capabilities.readable = !has(setup::UNREADABLE);
         capabilities.limits =
             has(setup::FEW_WINDOWS).then_some(ExposureLimits { windows: 2, pinned_bytes: 256 });
@@ -140,7 +141,7 @@ impl Actor {
         let Self { rig, peer, ops, .. } = self;
         let (block, count) = SHAPES[usize::from(first) % SHAPES.len()];
         let (shape, has) = (Shape { block, count }, |bit: u8| second & bit != 0);
-        let device = &mut rig.core.device;
+        let device = rig.core.device_mut();
         match kind {
             Kind::Frame => {
                 device.arrive(first, &Packet::Frame { bytes: body.into(), confirm: false })
@@ -192,7 +193,7 @@ impl Actor {
 
     pub fn wait(&mut self, time: Duration) {
         let core = &mut self.rig.core;
-        core.device.now = core.device.now + time;
+        core.device_mut().now = core.device().now + time;
         core.service(false);
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Mutex;
 
 use super::node::{Input, Known, Machine, Node, Outcome};
 use super::scenario::{Budget, Call, Scenario};
-use crate::device::puppet::{Deed, Packet, Port};
+use crate::device::mock::{Deed, Packet, Port};
 use crate::protocol::inspection::Alarm;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -13,12 +13,12 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::scenario::{Call, LONG, Scenario};
-use crate::address::{Name, Peer};
 use crate::checks::rig::{Rig, Shape, address};
-use crate::device::puppet::{Deed, Packet, Port};
-use crate::device::{Device, FIRST_RECEIVES};
+use crate::device::mock::{Deed, Packet, Port};
+use crate::device::{Connect, FIRST_RECEIVES};
 use crate::message::{Envelope, Filter};
-use crate::protocol::OpId;
+use crate::operations::OpId;
+use crate::peer::{Name, Peer};
 use crate::protocol::inspection::{Alarm, records_of};
 use crate::settings::Settings;
 
@@ -205,23 +205,23 @@ impl Live {
         match *input {
             Input::Call(call) => self.call(call),
             Input::Arrive(port, ref packets) => packets.iter().for_each(|packet| {
-                self.rig.core.device.arrive(port, packet);
+                self.rig.core.device_mut().arrive(port, packet);
                 self.note_traffic(port, 0, packet);
             }),
-            Input::Confirm(port) => core.device.confirm(port),
-            Input::Lose(port) => core.device.lose(port),
+            Input::Confirm(port) => core.device_mut().confirm(port),
+            Input::Lose(port) => core.device_mut().lose(port),
             Input::Ring(alarm) => core.ring(self.other, alarm),
             Input::Tick => core.tick(),
         }
         if self.node.is_closed() {
             // Nobody listens any more.
-            let device = &mut self.rig.core.device;
+            let device = self.rig.core.device_mut();
             device.ports().into_iter().for_each(|(_, link, _)| device.close(link));
         } else {
             self.rig.settle();
             self.collect();
         }
-        let deeds = std::mem::take(&mut self.rig.core.device.deeds);
+        let deeds = std::mem::take(&mut self.rig.core.device_mut().deeds);
         for (port, deed) in &deeds {
             match deed {
                 Deed::Sent(packet) => self.note_traffic(*port, 1, packet),
@@ -233,10 +233,10 @@ impl Live {
 
     fn collect(&mut self) {
         let Self { rig, node, peer, .. } = self;
-        node.connections = rig.core.counters.connections;
+        node.connections = rig.core.counters().connections;
         node.has_missed_messages = rig.core.has_missed_messages();
         node.has_grown |=
-            rig.core.device.ports().iter().any(|&(.., posted)| posted > FIRST_RECEIVES);
+            rig.core.device().ports().iter().any(|&(.., posted)| posted > FIRST_RECEIVES);
         let ended = |is_ok| if is_ok { Outcome::Done(()) } else { Outcome::Failed };
         if let Some((call, outcome @ Outcome::Waiting)) = &mut node.parting {
             let result = match call {
@@ -272,7 +272,7 @@ impl Live {
         (counters.unexpected_messages, counters.unexpected_bytes).hash(&mut insides);
         (&self.traffic, core.peer_address(self.peer).is_ok()).hash(&mut insides);
         Node {
-            ports: core.device.ports().iter().map(|&(port, _, posted)| (port, posted)).collect(),
+            ports: core.device().ports().iter().map(|&(port, _, posted)| (port, posted)).collect(),
             active: core.active_port(self.other),
             alarms,
             protocol_errors: counters.protocol_errors,

@@ -3,7 +3,7 @@
 use super::network::{Network, Stage, State};
 use super::node::{Message, Node, Outcome};
 use super::scenario::Call;
-use crate::device::puppet::Packet;
+use crate::device::mock::Packet;
 use crate::protocol::inspection::Alarm;
 
 type Condition = fn(&Network, &State) -> bool;

@@ -4,9 +4,9 @@ use std::ptr;
 
 use memmap2::{MmapMut, MmapRaw};
 
-use super::adapter::{Adapter, Region, Segment};
 use super::pins::Pins;
 use crate::device::FRAME_SIZE;
+use crate::device::adapter::{Driver, NicId, Region, Segment};
 use crate::error::DeviceError;
 use crate::memory::Span;
 
@@ -14,10 +14,12 @@ use crate::memory::Span;
 #[derive(Debug)]
 pub(crate) struct Bounce {
     start: usize,
-    local_key: u32,
-    /// Whether it is one of those that credit windows grow into.
-    pub(super) spare: bool,
+    /// Its local key, its adapter above that, and [`SPARE`]. One word, since frames carry it.
+    origin: u64,
 }
+
+/// Marks one of the buffers that credit limits grow into.
+const SPARE: u64 = 1 << 63;
 
 impl Bounce {
     /// A buffer that no adapter will see.
@@ -25,7 +27,15 @@ impl Bounce {
     /// # Safety
     /// The [`FRAME_SIZE`] bytes at `start` are its alone, and outlive it.
     pub unsafe fn unregistered(start: *mut u8) -> Self {
-        Self { start: start.expose_provenance(), local_key: 0, spare: false }
+        Self { start: start.expose_provenance(), origin: 0 }
+    }
+
+    pub(super) fn nic(&self) -> NicId {
+        usize::from((self.origin >> 32) as u8)
+    }
+
+    pub(super) fn is_spare(&self) -> bool {
+        self.origin & SPARE != 0
     }
 
     pub fn start(&self) -> *mut u8 {
@@ -35,7 +45,7 @@ impl Bounce {
     pub(super) fn segment(&self, len: usize) -> Segment {
         Segment {
             span: Span { start: self.start, len: len.min(FRAME_SIZE) },
-            local_key: self.local_key,
+            local_key: self.origin as u32,
         }
     }
 }
@@ -57,7 +67,7 @@ impl BouncePool {
 
     pub fn grow(
         &mut self,
-        adapter: &mut impl Adapter,
+        adapter: &mut Driver,
         pins: &mut Pins,
         count: usize,
     ) -> Result<(), DeviceError> {
@@ -69,11 +79,10 @@ impl BouncePool {
         self.total += count;
         self.free.reserve(self.total - self.free.len());
         let starts = (span.start..span.end()).step_by(FRAME_SIZE).rev();
-        self.free.extend(starts.map(|start| Bounce {
-            start,
-            local_key: region.local_key,
-            spare: self.spare,
-        }));
+        let origin = u64::from(region.local_key)
+            | (pins.nic as u64) << 32
+            | if self.spare { SPARE } else { 0 };
+        self.free.extend(starts.map(|start| Bounce { start, origin }));
         self.mappings.push((memory, region));
         Ok(())
     }
@@ -97,18 +106,22 @@ impl BouncePool {
     }
 
     /// Unpins and unmaps everything, unless a buffer is in use.
-    pub fn release_if_unused(&mut self, adapter: &mut impl Adapter, pins: &mut Pins) {
+    pub fn release_if_unused(&mut self, adapter: &mut Driver, pins: &mut Pins) {
         if self.free.len() == self.total {
             self.release(adapter, pins);
         }
     }
 
-    /// No buffer may be used afterwards.
-    pub fn release(&mut self, adapter: &mut impl Adapter, pins: &mut Pins) {
+    /// The memory is leaked if a buffer is still in use.
+    pub fn release(&mut self, adapter: &mut Driver, pins: &mut Pins) {
+        let is_in_use = self.free.len() < self.total;
         self.free.clear();
         self.total = 0;
         for (memory, region) in self.mappings.drain(..) {
             pins.deregister_lasting(adapter, region, memory.len());
+            if is_in_use {
+                std::mem::forget(memory);
+            }
         }
     }
 }

@@ -8,9 +8,9 @@ use std::ops::Range;
 
 use slotmap::{SlotMap, new_key_type};
 
-use super::adapter::{Adapter, NicId, Region};
 use super::mappings::{Changes, Watch};
 use crate::counters::Counters;
+use crate::device::adapter::{Driver, NicId, Region};
 use crate::memory::Span;
 
 new_key_type! {
@@ -69,7 +69,7 @@ impl Cache {
     }
 
     /// A current registration that covers `span`. Release it after use.
-    pub fn find(&mut self, adapter: &mut impl Adapter, span: Span) -> Option<(EntryId, Region)> {
+    pub fn find(&mut self, adapter: &mut Driver, span: Span) -> Option<(EntryId, Region)> {
         let is_watched = self.changes.as_ref()?.settle(span)?;
         self.drop_stale(adapter);
         if !is_watched {
@@ -87,7 +87,7 @@ impl Cache {
 
     /// Makes room for `span` and starts to watch it. That comes before it is pinned, so that no
     /// change can fall between the two.
-    pub fn prepare(&mut self, adapter: &mut impl Adapter, nic: NicId, span: Span) -> Option<Watch> {
+    pub fn prepare(&mut self, adapter: &mut Driver, nic: NicId, span: Span) -> Option<Watch> {
         if self.max_entries == 0 || span.len > self.max_bytes {
             return None;
         }
@@ -123,7 +123,7 @@ impl Cache {
         Some(id)
     }
 
-    pub fn release(&mut self, adapter: &mut impl Adapter, id: EntryId) {
+    pub fn release(&mut self, adapter: &mut Driver, id: EntryId) {
         let entry = &mut self.entries[id];
         entry.users -= 1;
         if entry.stale && entry.users == 0 {
@@ -131,13 +131,13 @@ impl Cache {
         }
     }
 
-    pub fn drop_stale(&mut self, adapter: &mut impl Adapter) {
+    pub fn drop_stale(&mut self, adapter: &mut Driver) {
         while let Some(changed) = self.changes.as_mut().and_then(Changes::take) {
             self.invalidate(adapter, changed);
         }
     }
 
-    fn invalidate(&mut self, adapter: &mut impl Adapter, changed: Range<usize>) {
+    fn invalidate(&mut self, adapter: &mut Driver, changed: Range<usize>) {
         let overlaps = |entry: &Entry| {
             !entry.stale && entry.span.start < changed.end && changed.start < entry.span.end()
         };
@@ -152,13 +152,13 @@ impl Cache {
     }
 
     /// Frees `bytes` if it can, oldest first, and says whether it freed any.
-    pub fn evict(&mut self, adapter: &mut impl Adapter, bytes: usize) -> bool {
+    pub fn evict(&mut self, adapter: &mut Driver, bytes: usize) -> bool {
         let before = self.bytes;
         while before - self.bytes < bytes && self.evict_oldest(adapter).is_some() {}
         self.bytes < before
     }
 
-    fn evict_oldest(&mut self, adapter: &mut impl Adapter) -> Option<()> {
+    fn evict_oldest(&mut self, adapter: &mut Driver) -> Option<()> {
         let (id, _) = self
             .entries
             .iter()
@@ -168,7 +168,7 @@ impl Cache {
         Some(())
     }
 
-    fn remove(&mut self, adapter: &mut impl Adapter, id: EntryId) {
+    fn remove(&mut self, adapter: &mut Driver, id: EntryId) {
         let Some(entry) = self.entries.remove(id) else { return };
         if !entry.stale {
             self.index.remove(&(entry.span.start, entry.span.end()));

@@ -10,8 +10,8 @@ use std::mem::MaybeUninit;
 use std::ptr::with_exposed_provenance_mut;
 
 use super::Rdma;
-use super::adapter::{Adapter, Segment, Verb};
 use super::link::{Held, Link};
+use crate::device::adapter::{Segment, Verb};
 use crate::device::{LinkId, Loss};
 
 /// Every MTU is a multiple of this, so it bounds from below what a read's last packet holds.
@@ -112,7 +112,7 @@ impl Link {
     }
 }
 
-impl<A: Adapter> Rdma<A> {
+impl Rdma {
     /// Whether the read that has just completed really did. If not, the link is lost.
     pub(super) fn has_arrived(&mut self, id: LinkId) -> bool {
         let canaries = self.links[id].canaries.as_deref_mut();

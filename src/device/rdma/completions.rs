@@ -1,47 +1,68 @@
 //! Turning completions into events, and freeing what the completed work held.
 
 use super::Rdma;
-use super::adapter::{ACCESS_REFUSED, Adapter};
 use super::link::{Held, decode};
+use crate::device::adapter::{ACCESS_REFUSED, Completion};
 use crate::device::{Event, FRAME_SIZE, Frame, LinkId, Loss};
 
-impl<A: Adapter> Rdma<A> {
+impl Rdma {
     #[inline(always)]
-    pub(super) fn poll_batch(&mut self) -> bool {
-        self.completions.clear();
-        for rail in self.rails.iter_mut() {
-            rail.queues.poll(&mut self.adapter, &mut self.completions);
+    pub(super) fn poll_queues(&mut self) {
+        for &cq in &self.cqs {
+            self.adapter.poll(cq, &mut self.completions);
         }
-        let found = !self.completions.is_empty();
-        if found {
-            self.sort_completions();
-        }
-        found
     }
 
-    #[inline(never)]
-    fn sort_completions(&mut self) {
-        for index in 0..self.completions.len() {
-            let completion = self.completions[index];
-            let (id, is_receive) = decode(completion.id);
+    /// Polls until the queues are empty. No buffer is reposted meanwhile, so the credits bound that.
+    fn drain_queues(&mut self) {
+        let mut polled = usize::MAX;
+        while std::mem::replace(&mut polled, self.completions.len()) != polled {
+            self.poll_queues();
+        }
+    }
+
+    /// Frees the entries that closed links had reserved.
+    pub(super) fn release_drained_entries(&mut self) {
+        if self.rails.iter_mut().any(|rail| rail.queues.is_draining()) {
+            self.drain_queues();
+            self.rails.iter_mut().for_each(|rail| rail.queues.on_drained());
+        }
+    }
+
+    /// Goes through the completions up to the next frame or event.
+    #[inline(always)]
+    pub(super) fn take_frame(&mut self) -> Option<Frame> {
+        while self.events.is_empty() {
+            let Some(&Completion { id, outcome }) = self.completions.get(self.taken) else {
+                self.taken = 0;
+                self.completions.clear();
+                break;
+            };
+            self.taken += 1;
+            let (id, is_receive) = decode(id);
             // A closed link's completions outlive it.
             let Some(link) = self.links.get_mut(id) else { continue };
             link.pulse.heard = true;
-            match completion.outcome {
+            match outcome {
                 Ok(len) if is_receive => {
-                    if let Some(buffer) = link.receives.pop_front() {
-                        let frame =
-                            Frame { nic: link.nic, buffer, len: FRAME_SIZE.min(len as usize) };
-                        self.events.push_frame(id, frame);
-                    }
+                    let len = FRAME_SIZE.min(len as usize);
+                    return link.receives.pop_front().map(|buffer| Frame { link: id, buffer, len });
                 }
                 Ok(_) => self.on_work_done(id),
-                // Its receives are flushed when it is refused, and the connection manager says why.
-                // They are no sign of life: a link that has shown one is probed.
-                Err(_) if link.dialing => link.pulse.heard = false,
-                Err(ACCESS_REFUSED) => self.lose(id, Loss::AccessRefused),
-                Err(reason) => self.lose(id, Loss::Work(reason)),
+                Err(reason) => self.on_work_failed(id, reason),
             }
+        }
+        None
+    }
+
+    #[cold]
+    fn on_work_failed(&mut self, id: LinkId, reason: &'static str) {
+        match reason {
+            // Its receives are flushed when it is refused, and the connection manager says why.
+            // They are no sign of life: a link that has shown one is probed.
+            _ if self.links[id].dialing => self.links[id].pulse.heard = false,
+            ACCESS_REFUSED => self.lose(id, Loss::AccessRefused),
+            _ => self.lose(id, Loss::Work(reason)),
         }
     }
 
@@ -61,8 +82,9 @@ impl<A: Adapter> Rdma<A> {
                 }
                 Held::Read { pin, token } => {
                     self.links[id].reads -= 1;
+                    let has_arrived = self.has_arrived(id);
                     self.rails[nic].pins.release(&mut self.adapter, pin);
-                    if self.has_arrived(id) {
+                    if has_arrived {
                         self.events.push_back(Event::Done { link: id, token });
                     }
                 }
@@ -74,10 +96,10 @@ impl<A: Adapter> Rdma<A> {
                 }
                 Held::Fetch { buffer, from, token } => {
                     self.links[id].reads -= 1;
-                    let frame = Frame { nic, buffer, len: FRAME_SIZE.min(from.len) };
+                    let frame = Frame { link: id, buffer, len: FRAME_SIZE.min(from.len) };
                     if self.has_arrived(id) {
                         let address = from.address;
-                        self.events.push_back(Event::Fetched { link: id, token, address, frame });
+                        self.events.push_back(Event::Fetched { token, address, frame });
                     } else {
                         self.rails[nic].send_buffers.give(frame.buffer);
                     }
@@ -98,13 +120,15 @@ impl<A: Adapter> Rdma<A> {
         }
     }
 
-    /// A goodbye may still be in the completion queue, so that is emptied first. No buffer is
-    /// reposted meanwhile, so the credits bound how long it takes.
-    #[cold]
-    pub(super) fn report_losses(&mut self) {
-        while self.poll_batch() {}
-        for (link, loss) in self.losses.drain(..) {
-            self.events.push_back(Event::Lost { link, loss });
+    /// A goodbye may still be in a completion queue, so those are emptied and dealt with first.
+    pub(super) fn next_loss(&mut self) -> Option<Event> {
+        let &(.., is_polled) = self.losses.first()?;
+        if !is_polled {
+            self.losses.iter_mut().for_each(|(.., is_polled)| *is_polled = true);
+            self.drain_queues();
         }
+        let (link, loss, _) =
+            (self.taken == self.completions.len()).then(|| self.losses.remove(0))?;
+        Some(Event::Lost { link, loss })
     }
 }

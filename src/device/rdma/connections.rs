@@ -2,13 +2,13 @@
 
 use nix::errno::Errno;
 
-use super::adapter::{Adapter, CmEvent, NicId, QueueSizes};
 use super::canary::Canaries;
 use super::link::{Held, Link};
 use super::pins::shortage;
 use super::rail::Rail;
 use super::{Rdma, fence};
-use crate::device::{Device, Event, FIRST_RECEIVES, Greeting, LinkId, Loss};
+use crate::device::adapter::{CmEvent, NicId, QueueSizes};
+use crate::device::{Event, FIRST_RECEIVES, Frames, LinkId, Loss, PrivateData, RemoteMemory};
 use crate::error::DeviceError;
 
 /// More reads in flight on one link gain nothing at a mebibyte each.
@@ -16,12 +16,12 @@ const MAX_READS: u8 = 16;
 
 /// A link that has no queue pair yet.
 pub(super) enum Pending {
-    Resolving(Greeting),
+    Resolving(PrivateData),
     Requested { nic: NicId, reads: u8 },
     Lost,
 }
 
-impl<A: Adapter> Rdma<A> {
+impl Rdma {
     pub(super) fn open_rail(&mut self, nic: NicId) -> Result<(), DeviceError> {
         if self.rails.0.len() <= nic {
             self.rails.0.resize_with(nic + 1, || None);
@@ -64,6 +64,9 @@ impl<A: Adapter> Rdma<A> {
         let reserved = sizes.sends + u32::from(FIRST_RECEIVES);
         let (queue, cq) = (rail.queues.place(&mut self.adapter, reserved))
             .map_err(|errno| shortage(&self.adapter, "create a completion queue", errno, pinned))?;
+        if !self.cqs.contains(&cq) {
+            self.cqs.push(cq);
+        }
         let reads = MAX_READS.min(rail.limits.max_reads).min(peer_reads);
         let mut link = Link::new(id, nic, queue, sizes);
         (link.reserved, link.max_reads) = (reserved, reads.into());
@@ -89,7 +92,7 @@ impl<A: Adapter> Rdma<A> {
             None => self.rails[link.nic].take_receive_buffer(&mut self.adapter, spare)?,
         };
         link.stage_receive(buffer);
-        link.window += 1;
+        link.credit_limit += 1;
         Ok(())
     }
 
@@ -97,7 +100,7 @@ impl<A: Adapter> Rdma<A> {
     pub(super) fn add_receive(&mut self, id: LinkId) -> bool {
         let link = &mut self.links[id];
         let (nic, queue) = (link.nic, link.queue);
-        if link.window >= link.max_window
+        if link.credit_limit >= link.max_credits
             || !self.rails[nic].queues.reserve(&mut self.adapter, queue, 1)
         {
             return false;
@@ -111,47 +114,56 @@ impl<A: Adapter> Rdma<A> {
         staged
     }
 
-    pub(super) fn accept_request(&mut self, id: LinkId, greeting: &Greeting) -> Result<(), Loss> {
+    pub(super) fn accept_request(
+        &mut self,
+        id: LinkId,
+        private_data: &PrivateData,
+    ) -> Result<(), Loss> {
         let Some(&Pending::Requested { nic, reads }) = self.pending.get(id) else {
             return Err(Loss::Disconnected);
         };
         let reads = self.build_link(id, nic, reads).map_err(Loss::Local)?;
         self.adapter
-            .accept(id, greeting, reads)
+            .accept(id, private_data, reads)
             .map_err(|errno| cm_failure("accept a connection", errno))
     }
 
-    fn send_request(&mut self, id: LinkId, nic: NicId, greeting: &Greeting) -> Result<(), Loss> {
+    fn send_request(
+        &mut self,
+        id: LinkId,
+        nic: NicId,
+        private_data: &PrivateData,
+    ) -> Result<(), Loss> {
         let reads = self.build_link(id, nic, u8::MAX).map_err(Loss::Local)?;
         self.links[id].dialing = true;
         self.adapter
-            .connect(id, greeting, reads)
+            .connect(id, private_data, reads)
             .map_err(|errno| cm_failure("send a connection request", errno))
     }
 
     pub(super) fn on_cm_event(&mut self, event: CmEvent) {
         match event {
             CmEvent::Resolved { link, nic } => {
-                if let Some(&Pending::Resolving(greeting)) = self.pending.get(link)
-                    && let Err(loss) = self.send_request(link, nic, &greeting)
+                if let Some(&Pending::Resolving(private_data)) = self.pending.get(link)
+                    && let Err(loss) = self.send_request(link, nic, &private_data)
                 {
                     self.lose(link, loss);
                 }
             }
-            CmEvent::Request { link, nic, greeting, reads } => {
+            CmEvent::Request { link, nic, private_data, reads } => {
                 self.pending.insert(link, Pending::Requested { nic, reads });
-                self.events.push_back(Event::Request { link, greeting });
+                self.events.push_back(Event::Request { link, rail: nic as u8, private_data });
             }
-            CmEvent::Established { link: id, greeting, reads } => {
+            CmEvent::Established { link: id, private_data, reads } => {
                 if let Some(link) = self.links.get_mut(id).filter(|link| link.dialing) {
                     (link.dialing, link.pulse.heard) = (false, true);
                     link.max_reads = link.max_reads.min(reads.into());
-                    self.events.push_back(Event::Accepted { link: id, greeting });
+                    self.events.push_back(Event::Accepted { link: id, private_data });
                 }
             }
-            CmEvent::Rejected { link, greeting } => {
+            CmEvent::Rejected { link, private_data } => {
                 if self.links.get(link).is_some_and(|link| link.dialing) {
-                    self.events.push_back(Event::Denied { link, greeting });
+                    self.events.push_back(Event::Denied { link, private_data });
                 } else {
                     self.lose(link, Loss::Refused);
                 }
@@ -179,9 +191,9 @@ impl<A: Adapter> Rdma<A> {
             _ => false,
         };
         if first {
-            self.losses.push((id, loss));
+            self.losses.push((id, loss, false));
         } else if matches!(loss, Loss::AccessRefused)
-            && let Some((_, noted)) = self.losses.iter_mut().find(|(link, _)| *link == id)
+            && let Some((_, noted, _)) = self.losses.iter_mut().find(|(link, ..)| *link == id)
         {
             // The peer disconnects for that reason, and word of that may be read first.
             *noted = loss;
@@ -225,21 +237,18 @@ impl<A: Adapter> Rdma<A> {
             .for_each(|buffer| rail.give_receive_buffer(buffer));
         rail.queues.release_when_drained(link.queue, link.reserved);
         // With no connection the service ticks seldom, and would be late to unpin what is freed.
-        if self.links.is_empty() {
+        if self.links.iter().next().is_none() {
             self.rails.iter_mut().for_each(|rail| rail.pins.empty_cache(&mut self.adapter));
         }
     }
 
     fn forget_events(&mut self, id: LinkId) {
-        self.losses.retain(|(link, _)| *link != id);
+        self.losses.retain(|(link, ..)| *link != id);
         for _ in 0..self.events.len() {
             let Some(mut event) = self.events.pop_front() else { break };
             let is_kept = *event.link_mut() != id;
             match event {
                 _ if is_kept => self.events.push_back(event),
-                Event::Frame { frame, .. } => {
-                    self.rails[frame.nic].give_receive_buffer(frame.buffer)
-                }
                 Event::Fetched { frame, .. } => self.release(frame),
                 _ => {}
             }

@@ -8,8 +8,10 @@
 use memmap2::MmapMut;
 use nix::errno::Errno;
 
-use super::adapter::{Access, Adapter, NicId, RegionId, Verb, WindowId, WindowKind, next_key};
 use super::link::{Held, Link};
+use crate::device::adapter::{
+    Access, Driver, NicId, RegionId, Verb, WindowId, WindowKind, next_key,
+};
 use crate::memory::Span;
 
 /// The send-queue slots that a fence takes.
@@ -24,7 +26,7 @@ pub(super) struct Anchor {
 }
 
 impl Anchor {
-    pub fn new(adapter: &mut impl Adapter, nic: NicId) -> Result<Self, Errno> {
+    pub fn new(adapter: &mut Driver, nic: NicId) -> Result<Self, Errno> {
         let page = MmapMut::map_anon(1).map_err(|_| Errno::ENOMEM)?;
         // SAFETY: no remote access is granted.
         let region =
@@ -33,7 +35,7 @@ impl Anchor {
     }
 
     /// Every link must be closed.
-    pub fn destroy(self, adapter: &mut impl Adapter) {
+    pub fn destroy(self, adapter: &mut Driver) {
         adapter.deregister(self.region);
     }
 }
@@ -48,7 +50,7 @@ pub(super) struct Fence {
 
 impl Link {
     /// The bind is only staged, and leads the link's first work.
-    pub fn add_fence(&mut self, adapter: &mut impl Adapter, anchor: &Anchor) -> Result<(), Errno> {
+    pub fn add_fence(&mut self, adapter: &mut Driver, anchor: &Anchor) -> Result<(), Errno> {
         let (window, key) = adapter.create_window(self.nic, WindowKind::Type2)?;
         let span = Span::new(anchor.page.as_ptr(), 1);
         self.bind_fence(Fence { window, key, region: anchor.region, span });

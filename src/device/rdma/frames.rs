@@ -1,17 +1,17 @@
 //! Frames on a queue pair: filling a bounce buffer, posting it, and posting a receive buffer again.
 
 use super::Rdma;
-use super::adapter::{Adapter, Verb};
-use super::link::Held;
-use crate::device::{Busy, Device, FRAME_SIZE, Frame, Lane, LinkId, Loss};
+use super::link::{Held, decode};
+use crate::device::adapter::Verb;
+use crate::device::{Busy, FRAME_SIZE, Frame, Frames, Lane, LinkId, Loss};
 use crate::error::DeviceError;
 
 /// Send buffers that only control frames may take.
 const CONTROL_BUFFERS: usize = 2;
 
-impl<A: Adapter> Rdma<A> {
+impl Rdma {
     #[inline(always)]
-    pub(super) fn take_frame(&mut self, link: LinkId, lane: Lane) -> Result<(), Busy> {
+    pub(super) fn take_send_buffer(&mut self, link: LinkId, lane: Lane) -> Result<(), Busy> {
         self.abandon_frame();
         let link = &mut self.links[link];
         if !link.admits(lane, 1) {
@@ -21,27 +21,27 @@ impl<A: Adapter> Rdma<A> {
         if lane == Lane::Data && buffers.available() <= CONTROL_BUFFERS {
             return Err(Busy::Shared);
         }
-        self.open_frame = Some((link.nic, buffers.take().ok_or(Busy::Shared)?));
+        self.open_frame = Some(buffers.take().ok_or(Busy::Shared)?);
         Ok(())
     }
 
     #[inline(always)]
     pub(super) fn open_bytes(&mut self) -> &mut [u8] {
-        let (_, buffer) = self.open_frame.as_ref().expect("a frame is open");
+        let buffer = self.open_frame.as_ref().expect("a frame is open");
         // SAFETY: the buffer is ours alone until it is sent, which takes another borrow of `self`.
         unsafe { std::slice::from_raw_parts_mut(buffer.start(), FRAME_SIZE) }
     }
 
     #[inline(always)]
     pub(super) fn abandon_frame(&mut self) {
-        if let Some((nic, buffer)) = self.open_frame.take() {
-            self.rails[nic].send_buffers.give(buffer);
+        if let Some(buffer) = self.open_frame.take() {
+            self.rails[buffer.nic()].send_buffers.give(buffer);
         }
     }
 
     #[inline(always)]
     pub(super) fn stage_frame(&mut self, link: LinkId, len: usize, confirm: bool) {
-        let (_, buffer) = self.open_frame.take().expect("a frame is open");
+        let buffer = self.open_frame.take().expect("a frame is open");
         let link = &mut self.links[link];
         let inline = len <= link.inline_size;
         let verb = Verb::Send { from: buffer.segment(len), inline };
@@ -74,8 +74,8 @@ impl<A: Adapter> Rdma<A> {
                 self.counters.work_requests += link.staged.len() as u64;
                 self.counters.signalled_requests +=
                     link.staged.iter().filter(|work| work.signalled).count() as u64;
-                // SAFETY: the link's slots hold each bounce buffer until its work completes, and
-                // the contract of `Device` keeps an operation's memory for as long.
+                // SAFETY: the link's slots and the exposures hold each bounce buffer and each loan
+                // until its work completes.
                 outcome = unsafe { self.adapter.post(id, &link.staged) };
             }
             link.staged.clear();
@@ -141,27 +141,40 @@ impl<A: Adapter> Rdma<A> {
     }
 
     #[inline(always)]
-    pub(super) fn stage_again(&mut self, link: LinkId, frame: Frame) -> bool {
-        let (link, mut buffer) = (&mut self.links[link], frame.buffer);
-        if buffer.spare
+    pub(super) fn post_again(&mut self, Frame { link: id, mut buffer, .. }: Frame) {
+        let link = &mut self.links[id];
+        if buffer.is_spare()
             && let Some(own) = link.resting.pop()
         {
-            self.rails[frame.nic].give_receive_buffer(std::mem::replace(&mut buffer, own));
+            self.rails[link.nic].give_receive_buffer(std::mem::replace(&mut buffer, own));
         }
         link.pacing.on_frame(link.reads);
-        link.stage_receive(buffer);
-        true
+        // The buffers of a run of frames are posted together.
+        let has_more =
+            self.completions.get(self.taken).is_some_and(|next| decode(next.id) == (id, true));
+        if has_more || link.lost || !link.staged_receives.is_empty() {
+            link.stage_receive(buffer);
+            return if !has_more {
+                self.post_staged(id)
+            };
+        }
+        let receive = link.account_receive(buffer);
+        self.counters.receive_posts += 1;
+        // SAFETY: the link holds the buffer until its completion or its own destruction.
+        if let Err(errno) = unsafe { self.adapter.post_receives(id, &[receive]) } {
+            self.on_post_failure(id, errno);
+        }
     }
 
-    pub(super) fn retire_frame(&mut self, link: LinkId, frame: Frame) {
-        let rail = &mut self.rails[frame.nic];
+    pub(super) fn retire_frame(&mut self, frame: Frame) {
+        let (link, rail) = (frame.link, &mut self.rails[frame.buffer.nic()]);
         let Some(link) = self.links.get_mut(link) else {
             return rail.give_receive_buffer(frame.buffer);
         };
-        link.window -= 1;
+        link.credit_limit -= 1;
         link.reserved -= 1;
         rail.queues.release(link.queue, 1);
-        if frame.buffer.spare {
+        if frame.buffer.is_spare() {
             rail.give_receive_buffer(frame.buffer)
         } else {
             link.resting.push(frame.buffer)

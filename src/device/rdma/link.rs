@@ -4,13 +4,13 @@ use std::collections::VecDeque;
 
 use slotmap::{Key, KeyData};
 
-use super::adapter::{NicId, QueueSizes, Segment, Verb, Work};
 use super::bounce::Bounce;
 use super::canary::Canaries;
 use super::fence::Fence;
 use super::liveness::Pulse;
 use super::pacing::Pacing;
 use super::pins::Pin;
+use crate::device::adapter::{NicId, QueueSizes, Segment, Verb, Work};
 use crate::device::{ExposureId, FRAME_SIZE, Lane, LinkId, Remote};
 
 /// Send-queue slots that only control frames may take.
@@ -74,8 +74,8 @@ pub(super) struct Link {
     pub receives: VecDeque<Bounce>,
     pub staged_receives: Vec<(u64, Segment)>,
     /// Receive buffers that belong to the link, posted or lent out.
-    pub window: usize,
-    pub max_window: usize,
+    pub credit_limit: usize,
+    pub max_credits: usize,
     /// Its own buffers that were retired. Each takes the place of the next spare one.
     pub resting: Vec<Bounce>,
 }
@@ -108,9 +108,9 @@ impl Link {
             refused: false,
             receives: VecDeque::with_capacity(sizes.receives as usize),
             staged_receives: Vec::with_capacity(sizes.receives as usize),
-            window: 0,
+            credit_limit: 0,
             resting: Vec::with_capacity(4),
-            max_window: sizes.receives as usize,
+            max_credits: sizes.receives as usize,
         }
     }
 
@@ -219,7 +219,15 @@ impl Link {
 
     #[inline(always)]
     pub fn stage_receive(&mut self, buffer: Bounce) {
-        self.staged_receives.push((self.id | RECEIVE, buffer.segment(FRAME_SIZE)));
+        let receive = self.account_receive(buffer);
+        self.staged_receives.push(receive);
+    }
+
+    /// Takes a buffer that the caller posts by itself.
+    #[inline(always)]
+    pub fn account_receive(&mut self, buffer: Bounce) -> (u64, Segment) {
+        let segment = buffer.segment(FRAME_SIZE);
         self.receives.push_back(buffer);
+        (self.id | RECEIVE, segment)
     }
 }

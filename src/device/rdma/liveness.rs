@@ -4,8 +4,8 @@
 //! help from its process, so a peer that is busy or stopped in a debugger stays alive.
 
 use super::Rdma;
-use super::adapter::{Adapter, Verb};
 use super::link::{Held, Link};
+use crate::device::adapter::Verb;
 use crate::device::{Event, Lane, LinkId, Loss};
 
 /// Looks at each link in one `peer_timeout`. Silence is counted in looks and not by the clock,
@@ -24,7 +24,7 @@ pub(super) struct Pulse {
     pub probing: bool,
 }
 
-impl<A: Adapter> Rdma<A> {
+impl Rdma {
     pub(super) fn check_pulses(&mut self) {
         if self.adapter.ports_changed() {
             self.follow_ports();
@@ -36,7 +36,7 @@ impl<A: Adapter> Rdma<A> {
         let planned = self.next_look + period;
         self.next_look = if planned > now { planned } else { now + period };
         let mut silent = Vec::new();
-        for (id, Link { pulse, .. }) in &mut self.links {
+        for (id, Link { pulse, .. }) in self.links.iter_mut() {
             let heard = std::mem::take(&mut pulse.heard);
             pulse.silent = if heard { Some(0) } else { pulse.silent.map(|n| n.saturating_add(1)) };
             silent.extend(pulse.silent.filter(|&n| n >= PROBE_AT).map(|looks| (id, looks)));
@@ -53,7 +53,7 @@ impl<A: Adapter> Rdma<A> {
     /// Holds new work back while a link's port is down, probes included. It would only use up the
     /// adapter's retries.
     fn follow_ports(&mut self) {
-        for id in self.links.keys().collect::<Vec<_>>() {
+        for id in self.links.keys() {
             let link = &mut self.links[id];
             if link.set_cut_off(self.adapter.is_cut_off(id)) && std::mem::take(&mut link.refused) {
                 self.stage_revocations(id);
@@ -77,7 +77,7 @@ impl<A: Adapter> Rdma<A> {
         link.stage(Verb::Probe { read }, Held::Probe { read });
         // Probes have a counter of their own, so that the others describe the traffic.
         let counters = self.counters.clone();
-        crate::device::Device::flush(self, id);
+        self.post_staged(id);
         self.counters = counters;
         self.counters.probes += 1;
     }

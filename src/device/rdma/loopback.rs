@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 
-use super::adapter::{Adapter, CqId, NicId, QueueSizes, Verb, Work};
 use crate::device::LinkId;
+use crate::device::adapter::{CqId, Driver, NicId, QueueSizes, Verb, Work};
 
 /// The work takes microseconds, and the endpoint is locked meanwhile. So a wait yields for this
 /// long, and then naps, which leaves the processor to a software adapter.
@@ -20,7 +20,7 @@ pub(super) struct Loopback {
 }
 
 impl Loopback {
-    pub fn new(adapter: &mut impl Adapter, nic: NicId) -> Result<Self, Errno> {
+    pub fn new(adapter: &mut Driver, nic: NicId) -> Result<Self, Errno> {
         let cq = adapter.create_cq(nic, 8)?;
         let link = adapter.loopback(nic, cq, QueueSizes { sends: 4, receives: 1, inline: 0 });
         Ok(Self { link: link.inspect_err(|_| adapter.destroy_cq(cq))?, cq })
@@ -32,7 +32,7 @@ impl Loopback {
     /// As for [`Adapter::post`].
     pub unsafe fn run<const N: usize>(
         &self,
-        adapter: &mut impl Adapter,
+        adapter: &mut Driver,
         verbs: [Verb; N],
     ) -> Result<(), Errno> {
         let mut work = verbs.map(|verb| Work { id: 0, signalled: false, verb });
@@ -42,7 +42,7 @@ impl Loopback {
         outcome.inspect_err(|_| adapter.halt(self.link))
     }
 
-    fn wait(&self, adapter: &mut impl Adapter) -> Result<(), Errno> {
+    fn wait(&self, adapter: &mut Driver) -> Result<(), Errno> {
         let (started, mut naps, mut completions) = (Instant::now(), 0, Vec::new());
         loop {
             adapter.poll(self.cq, &mut completions);
@@ -58,7 +58,7 @@ impl Loopback {
         }
     }
 
-    pub fn destroy(self, adapter: &mut impl Adapter) {
+    pub fn destroy(self, adapter: &mut Driver) {
         adapter.destroy_link(self.link);
         adapter.destroy_cq(self.cq);
     }

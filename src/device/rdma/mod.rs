@@ -1,14 +1,11 @@
 //! The device on an RDMA adapter, real or simulated: queue accounts, bounce buffers and windows.
 
-pub(crate) mod adapter;
-
 mod address_space;
 mod bounce;
 mod cache;
 mod canary;
 mod completions;
 mod connections;
-mod events;
 mod fence;
 mod frames;
 mod link;
@@ -23,53 +20,58 @@ mod rail;
 mod windows;
 mod zero_copy;
 
+use std::collections::VecDeque;
 use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use memmap2::MmapRaw;
 use slotmap::{SecondaryMap, SlotMap};
 
-pub(super) use self::adapter::NicId;
-use self::adapter::{Adapter, Completion, Limits, POLL_BATCH};
 pub(super) use self::bounce::Bounce;
 use self::connections::Pending;
-use self::events::Events;
 use self::link::Link;
 #[cfg(feature = "__testing")]
 pub(crate) use self::mappings::hooks;
 use self::one_sided::Shared;
 use self::rail::Rail;
 use self::zero_copy::Exposed;
+use super::adapter::{Completion, CqId, Driver, Limits, NicId, POLL_BATCH};
 use super::{
-    Bounced, Busy, Capabilities, Device, Door, Doors, Event, ExposureId, ExposureLimits, Frame,
-    Greeting, Lane, LinkId, Loss, Remote, Share, ShareId,
+    Bounced, Busy, Capabilities, Connect, Device, Event, ExposureId, ExposureLimits, Frame, Frames,
+    Lane, LinkId, Loss, PrivateData, Remote, RemoteMemory, Share, ShareId, TransportAddress,
+    TransportAddresses,
 };
 use crate::address::Address;
 use crate::counters::Counters;
 use crate::error::DeviceError;
-use crate::memory::{SharedMemory, Span};
+use crate::memory::{Loan, SharedMemory};
 use crate::message::Atomic;
 use crate::route::Route;
 use crate::settings::{Settings, Transport};
+use crate::tables::Table;
 use crate::time::Time;
 
-pub(crate) struct Rdma<A: Adapter> {
-    adapter: A,
+pub(crate) struct Rdma {
+    adapter: Driver,
     settings: Settings,
     rails: Rails,
     /// Adapters that are open. One may still lack its rail, if memory was short.
     opened: Vec<(NicId, Limits)>,
     /// Links without a queue pair yet.
     pending: SecondaryMap<LinkId, Pending>,
-    links: SecondaryMap<LinkId, Link>,
+    links: Table<LinkId, Link>,
     exposed: SlotMap<ExposureId, Exposed>,
     shares: SlotMap<ShareId, Shared>,
     pools: Vec<Arc<MmapRaw>>,
-    open_frame: Option<(NicId, Bounce)>,
+    open_frame: Option<Bounce>,
+    /// The completion queues of all rails, what has been polled from them, and how much of that is dealt with.
+    cqs: Vec<CqId>,
     completions: Vec<Completion>,
-    events: Events,
-    /// Failed links, to be reported once their frames have been.
-    losses: Vec<(LinkId, Loss)>,
+    taken: usize,
+    events: VecDeque<Event>,
+    /// Failed links, to be reported once their frames have been, and whether those are all polled.
+    losses: Vec<(LinkId, Loss, bool)>,
     next_look: Time,
     counters: Counters,
 }
@@ -100,10 +102,10 @@ impl std::ops::IndexMut<NicId> for Rails {
     }
 }
 
-impl<A: Adapter> Rdma<A> {
+impl Rdma {
     /// Listens, and returns the device and where peers can reach it.
     pub fn open(
-        mut adapter: A,
+        mut adapter: Driver,
         listen: SocketAddr,
         settings: &Settings,
     ) -> Result<(Self, Vec<SocketAddr>), DeviceError> {
@@ -120,13 +122,15 @@ impl<A: Adapter> Rdma<A> {
             rails: Rails::default(),
             opened: Vec::new(),
             pending: SecondaryMap::new(),
-            links: SecondaryMap::new(),
+            links: Table::default(),
             exposed: SlotMap::with_key(),
             shares: SlotMap::with_key(),
             pools: Vec::new(),
             open_frame: None,
             completions: Vec::with_capacity(POLL_BATCH),
-            events: Events::new(),
+            cqs: Vec::new(),
+            taken: 0,
+            events: VecDeque::with_capacity(4 * POLL_BATCH),
             losses: Vec::new(),
             next_look: Time::default(),
             counters: Counters::default(),
@@ -138,8 +142,8 @@ impl<A: Adapter> Rdma<A> {
         Ok((device, sockets))
     }
 
-    pub fn adapter(&self) -> &A {
-        &self.adapter
+    pub fn wake_fd(&self) -> Option<Result<OwnedFd, DeviceError>> {
+        self.adapter.wake_fd()
     }
 
     /// Deregisters the pools that nobody else holds.
@@ -159,9 +163,36 @@ impl<A: Adapter> Rdma<A> {
     }
 }
 
-impl<A: Adapter> Device for Rdma<A> {
-    fn now(&self) -> Time {
-        self.adapter.now()
+impl Connect for Rdma {
+    fn addresses(&self, to: &Address) -> Result<TransportAddresses, Loss> {
+        // An endpoint that has only shared memory gives a loopback address.
+        let listens = |socket: &&SocketAddr| to.local().is_none() || !socket.ip().is_loopback();
+        let addresses: TransportAddresses =
+            to.sockets().iter().filter(listens).copied().map(TransportAddress::Verbs).collect();
+        if addresses.is_empty() { Err(Loss::NoPath) } else { Ok(addresses) }
+    }
+
+    fn connect(
+        &mut self,
+        to: TransportAddress,
+        private_data: &PrivateData,
+    ) -> Result<LinkId, Loss> {
+        let link = self.adapter.resolve(to.socket())?;
+        self.pending.insert(link, Pending::Resolving(*private_data));
+        Ok(link)
+    }
+
+    fn accept(&mut self, link: LinkId, private_data: &PrivateData) -> Result<(), Loss> {
+        self.accept_request(link, private_data)
+    }
+
+    fn deny(&mut self, link: LinkId, private_data: &PrivateData) {
+        self.adapter.reject(link, private_data);
+        self.close_link(link);
+    }
+
+    fn close(&mut self, link: LinkId) {
+        self.close_link(link);
     }
 
     fn route(&self, link: LinkId) -> Option<Route> {
@@ -176,42 +207,29 @@ impl<A: Adapter> Device for Rdma<A> {
         })
     }
 
-    fn add_counters(&self, to: &mut Counters) {
-        to.add(&self.counters);
-        for rail in self.rails.0.iter().flatten() {
-            rail.pins.add_counters(to);
+    fn capabilities(&self, link: LinkId) -> Capabilities {
+        let link = &self.links[link];
+        let (rail, reads) = (&self.rails[link.nic], link.max_reads > 0);
+        Capabilities {
+            rail: link.nic as u8,
+            free_credits: 0,
+            readable: true,
+            limits: Some(ExposureLimits {
+                windows: rail.windows.limit,
+                pinned_bytes: rail.pins.budget,
+            }),
+            one_sided: true,
+            fetches: reads && !rail.limits.read_needs_remote_write,
+            atomics: reads && rail.limits.atomics,
+            confirms_writes: rail.limits.write_completion_means_placed,
         }
     }
+}
 
-    fn doors(&self, to: &Address) -> Result<Doors, Loss> {
-        // An endpoint that has only shared memory gives a loopback address.
-        let listens = |socket: &&SocketAddr| to.local().is_none() || !socket.ip().is_loopback();
-        let doors: Doors = to.sockets().iter().filter(listens).copied().map(Door::Verbs).collect();
-        if doors.is_empty() { Err(Loss::NoPath) } else { Ok(doors) }
-    }
-
-    fn connect(&mut self, to: Door, greeting: &Greeting) -> Result<LinkId, Loss> {
-        let link = self.adapter.resolve(to.socket())?;
-        self.pending.insert(link, Pending::Resolving(*greeting));
-        Ok(link)
-    }
-
-    fn accept(&mut self, link: LinkId, greeting: &Greeting) -> Result<(), Loss> {
-        self.accept_request(link, greeting)
-    }
-
-    fn deny(&mut self, link: LinkId, greeting: &Greeting) {
-        self.adapter.reject(link, greeting);
-        self.close_link(link);
-    }
-
-    fn close(&mut self, link: LinkId) {
-        self.close_link(link);
-    }
-
+impl Frames for Rdma {
     #[inline(always)]
     fn open_frame(&mut self, link: LinkId, lane: Lane) -> Result<(), Busy> {
-        self.take_frame(link, lane)
+        self.take_send_buffer(link, lane)
     }
 
     #[inline(always)]
@@ -239,51 +257,37 @@ impl<A: Adapter> Device for Rdma<A> {
     }
 
     #[inline(always)]
-    fn repost(&mut self, link: LinkId, frame: Frame) -> bool {
-        self.stage_again(link, frame)
+    fn repost(&mut self, frame: Frame) {
+        self.post_again(frame)
     }
 
-    #[inline(always)]
-    fn retire(&mut self, link: LinkId, frame: Frame) {
-        self.retire_frame(link, frame)
+    fn retire(&mut self, frame: Frame) {
+        self.retire_frame(frame)
     }
+}
 
-    fn rail(&self, link: LinkId) -> u8 {
-        match (self.links.get(link), self.pending.get(link)) {
-            (Some(&Link { nic, .. }), _) | (_, Some(&Pending::Requested { nic, .. })) => nic as u8,
-            _ => 0,
-        }
-    }
-
-    fn capabilities(&self, link: LinkId) -> Capabilities {
-        let link = &self.links[link];
-        let (rail, reads) = (&self.rails[link.nic], link.max_reads > 0);
-        Capabilities {
-            readable: true,
-            limits: Some(ExposureLimits {
-                windows: rail.windows.limit,
-                pinned_bytes: rail.pins.budget,
-            }),
-            one_sided: true,
-            fetches: reads && !rail.limits.read_needs_remote_write,
-            atomics: reads && rail.limits.atomics,
-            confirms_writes: rail.limits.write_completion_means_placed,
-        }
-    }
-
-    fn expose(&mut self, link: LinkId, span: Span) -> Result<(ExposureId, Remote), Busy> {
-        self.start_exposure(link, span)
+impl RemoteMemory for Rdma {
+    fn expose(&mut self, link: LinkId, memory: Loan) -> Result<(ExposureId, Remote), Busy> {
+        self.start_exposure(link, memory)
     }
 
     fn revoke(&mut self, link: LinkId, exposure: ExposureId, token: u64) {
         self.start_revocation(link, exposure, token);
     }
 
-    fn read(&mut self, link: LinkId, into: Span, from: Remote, token: u64) -> Result<usize, Busy> {
+    /// A read holds up no poll. Each link paces its own.
+    fn read(
+        &mut self,
+        link: LinkId,
+        into: Loan,
+        from: Remote,
+        token: u64,
+        _: bool,
+    ) -> Result<usize, Busy> {
         self.start_read(link, into, from, token)
     }
 
-    fn write(&mut self, link: LinkId, from: Span, to: Remote, token: u64) -> Result<usize, Busy> {
+    fn write(&mut self, link: LinkId, from: Loan, to: Remote, token: u64) -> Result<usize, Busy> {
         self.start_write(link, from, to, token)
     }
 
@@ -298,7 +302,7 @@ impl<A: Adapter> Device for Rdma<A> {
     }
 
     fn release(&mut self, frame: Frame) {
-        self.rails[frame.nic].send_buffers.give(frame.buffer);
+        self.rails[frame.buffer.nic()].send_buffers.give(frame.buffer);
     }
 
     fn share(&mut self, memory: &SharedMemory) -> Result<Share, DeviceError> {
@@ -312,8 +316,57 @@ impl<A: Adapter> Device for Rdma<A> {
     fn own_atomic(&mut self, word: Remote, atomic: Atomic) -> Result<u64, DeviceError> {
         self.loopback_atomic(word, atomic)
     }
+}
 
-    fn keep_registered(&mut self, memory: Arc<MmapRaw>) -> Result<(), DeviceError> {
+impl Device for Rdma {
+    fn now(&self) -> Time {
+        self.adapter.now()
+    }
+
+    fn add_counters(&self, to: &mut Counters) {
+        to.add(&self.counters);
+        for rail in self.rails.0.iter().flatten() {
+            rail.pins.add_counters(to);
+        }
+    }
+
+    #[inline(always)]
+    fn poll(&mut self) -> bool {
+        self.poll_queues();
+        self.has_events()
+    }
+
+    fn service(&mut self) {
+        self.release_drained_entries();
+        while let Some(event) = self.adapter.next_event() {
+            self.on_cm_event(event);
+        }
+        self.check_pulses();
+        self.drop_unused_pools();
+        self.rails.iter_mut().for_each(|rail| rail.tidy(&mut self.adapter));
+    }
+
+    #[inline(always)]
+    fn next_frame(&mut self) -> Option<Frame> {
+        self.take_frame()
+    }
+
+    #[inline(always)]
+    fn has_events(&self) -> bool {
+        self.completions.len() | self.events.len() | self.losses.len() != 0
+    }
+
+    fn next_event(&mut self) -> Option<Event> {
+        self.events.pop_front().or_else(|| self.next_loss())
+    }
+
+    fn arm(&mut self) {
+        self.rails.iter_mut().for_each(|rail| rail.queues.arm(&mut self.adapter));
+    }
+}
+
+impl Rdma {
+    pub fn keep_registered(&mut self, memory: Arc<MmapRaw>) -> Result<(), DeviceError> {
         self.drop_unused_pools();
         let outcome = self
             .rails
@@ -328,55 +381,12 @@ impl<A: Adapter> Device for Rdma<A> {
         }
         outcome
     }
-
-    #[inline(always)]
-    fn poll(&mut self) -> bool {
-        let found = self.poll_batch();
-        if !self.losses.is_empty() {
-            self.report_losses();
-        }
-        found || !self.events.is_empty()
-    }
-
-    fn service(&mut self) {
-        while let Some(event) = self.adapter.next_event() {
-            self.on_cm_event(event);
-        }
-        self.check_pulses();
-        if !self.losses.is_empty() {
-            self.report_losses();
-        }
-        self.drop_unused_pools();
-        self.rails.iter_mut().for_each(|rail| rail.tidy(&mut self.adapter));
-    }
-
-    #[inline(always)]
-    fn next_frame(&mut self) -> Option<(LinkId, Frame)> {
-        self.events.pop_frame()
-    }
-
-    #[inline(always)]
-    fn has_events(&self) -> bool {
-        !self.events.is_empty()
-    }
-
-    fn next_event(&mut self) -> Option<Event> {
-        self.events.pop_front()
-    }
-
-    fn arm(&mut self) {
-        self.rails.iter_mut().for_each(|rail| rail.queues.arm(&mut self.adapter));
-    }
-
-    #[cfg(feature = "__testing")]
-    fn audit(&mut self, span: Span, borrowed: bool) {
-        self.adapter.audit(span, borrowed);
-    }
 }
 
-impl<A: Adapter> Drop for Rdma<A> {
+impl Drop for Rdma {
     fn drop(&mut self) {
-        let links: Vec<LinkId> = self.links.keys().chain(self.pending.keys()).collect();
+        self.abandon_frame();
+        let links: Vec<LinkId> = self.links.keys().into_iter().chain(self.pending.keys()).collect();
         links.into_iter().for_each(|link| self.close_link(link));
         self.shares
             .keys()

@@ -3,21 +3,21 @@
 use nix::errno::Errno;
 
 use super::Rdma;
-use super::adapter::{Access, Adapter, NicId, Region, Segment, Verb};
 use super::link::Held;
 use super::loopback::Loopback;
+use crate::device::adapter::{Access, NicId, Region, Segment, Verb};
 use crate::device::{Bounced, Busy, Lane, LinkId, Remote, Share, ShareId};
 use crate::error::DeviceError;
-use crate::memory::{SharedMemory, Span};
+use crate::memory::{Loan, SharedMemory};
 use crate::message::Atomic;
 
 /// A share's registration on each adapter.
 pub(super) struct Shared {
-    len: usize,
+    memory: SharedMemory,
     regions: Vec<(NicId, Region)>,
 }
 
-impl<A: Adapter> Rdma<A> {
+impl Rdma {
     pub(super) fn start_sharing(&mut self, memory: &SharedMemory) -> Result<Share, DeviceError> {
         self.drop_unused_pools();
         let nics = self.adapter.nics();
@@ -27,9 +27,9 @@ impl<A: Adapter> Rdma<A> {
             && matches!(nics[..], [only] if self.rails[only].limits.atomics);
         let (span, access) =
             (memory.span(), Access::Shared { write: memory.is_writable(), atomic });
-        let id = self.shares.insert(Shared { len: span.len, regions: Vec::new() });
+        let id = self.shares.insert(Shared { memory: memory.clone(), regions: Vec::new() });
         for nic in nics {
-            // SAFETY: `SharedMemory` promises that peers may use the memory until it is unshared.
+            // SAFETY: peers may use the memory for as long as the share keeps its clone.
             match unsafe { self.rails[nic].pins.register_lasting(&mut self.adapter, span, access) }
             {
                 Ok(region) => self.shares[id].regions.push((nic, region)),
@@ -48,9 +48,9 @@ impl<A: Adapter> Rdma<A> {
     }
 
     pub(super) fn stop_sharing(&mut self, share: ShareId) {
-        let Some(Shared { len, regions }) = self.shares.remove(share) else { return };
+        let Some(Shared { memory, regions }) = self.shares.remove(share) else { return };
         for (nic, region) in regions {
-            self.rails[nic].pins.deregister_lasting(&mut self.adapter, region, len);
+            self.rails[nic].pins.deregister_lasting(&mut self.adapter, region, memory.span().len);
         }
     }
 
@@ -100,7 +100,7 @@ impl<A: Adapter> Rdma<A> {
     pub(super) fn start_write(
         &mut self,
         id: LinkId,
-        from: Span,
+        from: Loan,
         to: Remote,
         token: u64,
     ) -> Result<usize, Busy> {
@@ -109,10 +109,9 @@ impl<A: Adapter> Rdma<A> {
         if !link.admits(Lane::Data, 1) {
             return Err(Busy::Link);
         }
-        let span = from.first(to.len.min(rail.piece_size()));
-        // SAFETY: no remote access is asked for, and the write only reads `span`.
-        let mut acquire =
-            |access: Access| unsafe { rail.pins.acquire(&mut self.adapter, span, access) };
+        let from = from.first(to.len.min(rail.piece_size()));
+        let span = from.span();
+        let mut acquire = |access: Access| rail.pins.acquire(&mut self.adapter, &from, access);
         // The first kind can be cached and serves receives too, but read-only memory refuses it.
         let pin = acquire(Access::Local).or_else(|errno| {
             if errno == Errno::EFAULT { acquire(Access::LocalRead) } else { Err(errno) }
@@ -136,7 +135,7 @@ impl<A: Adapter> Rdma<A> {
         if !matches!(work, Bounced::Write) && !link.admits_read() {
             return Err(Busy::Link);
         }
-        let (_, buffer) = self.open_frame.take().expect("a frame is open");
+        let buffer = self.open_frame.take().expect("a frame is open");
         let (segment, Remote { address, len, key }) = (buffer.segment(remote.len), remote);
         let (verb, counter) = match work {
             Bounced::Write => (

@@ -6,17 +6,18 @@ use std::sync::Arc;
 use memmap2::MmapRaw;
 use nix::errno::Errno;
 
-use super::adapter::{Access, Adapter, NicId, Region};
 use super::cache::{Cache, EntryId};
 use crate::counters::Counters;
+use crate::device::adapter::{Access, Driver, NicId, Region};
 use crate::error::DeviceError;
-use crate::memory::Span;
+use crate::memory::{Loan, Span};
 use crate::settings::Settings;
 
 /// The use of a region by one transfer.
 pub(super) struct Pin {
     pub region: Region,
     source: Source,
+    loan: Loan,
 }
 
 impl Pin {
@@ -37,7 +38,7 @@ enum Source {
 }
 
 pub(super) struct Pins {
-    nic: NicId,
+    pub nic: NicId,
     /// What pools and the cache register for. It serves both directions and no peer.
     local_access: Access,
     pools: BTreeMap<usize, (Arc<MmapRaw>, Region)>,
@@ -81,7 +82,7 @@ impl Pins {
     /// As for [`Adapter::register`].
     unsafe fn register(
         &mut self,
-        adapter: &mut impl Adapter,
+        adapter: &mut Driver,
         span: Span,
         access: Access,
     ) -> Result<Region, Errno> {
@@ -100,7 +101,7 @@ impl Pins {
     /// As for [`Adapter::register`].
     pub unsafe fn register_lasting(
         &mut self,
-        adapter: &mut impl Adapter,
+        adapter: &mut Driver,
         span: Span,
         access: Access,
     ) -> Result<Region, DeviceError> {
@@ -116,7 +117,7 @@ impl Pins {
     /// Registers a mapping of ours, near the adapter and for no remote access.
     pub fn register_own(
         &mut self,
-        adapter: &mut impl Adapter,
+        adapter: &mut Driver,
         memory: &MmapRaw,
         bindable: bool,
     ) -> Result<Region, DeviceError> {
@@ -127,14 +128,14 @@ impl Pins {
         unsafe { self.register_lasting(adapter, span, access) }
     }
 
-    pub fn deregister_lasting(&mut self, adapter: &mut impl Adapter, region: Region, len: usize) {
+    pub fn deregister_lasting(&mut self, adapter: &mut Driver, region: Region, len: usize) {
         adapter.deregister(region.id);
         self.lasting_bytes -= len;
     }
 
     pub fn add_pool(
         &mut self,
-        adapter: &mut impl Adapter,
+        adapter: &mut Driver,
         memory: &Arc<MmapRaw>,
     ) -> Result<(), DeviceError> {
         let region = self.register_own(adapter, memory, true)?;
@@ -146,32 +147,47 @@ impl Pins {
         self.pools.contains_key(&memory.as_ptr().addr())
     }
 
-    pub fn remove_pool(&mut self, adapter: &mut impl Adapter, memory: &MmapRaw) {
+    pub fn remove_pool(&mut self, adapter: &mut Driver, memory: &MmapRaw) {
         if let Some((_, region)) = self.pools.remove(&memory.as_ptr().addr()) {
             self.deregister_lasting(adapter, region, memory.len());
         }
     }
 
-    /// Pins `span` for one transfer. `ENOMEM` means that the budget or the system's limit is spent.
-    ///
-    /// # Safety
-    /// `span` stays valid for `access` until the pin is released.
-    pub unsafe fn acquire(
+    /// Pins memory for one transfer. `ENOMEM` means that the budget or the system's limit is spent.
+    pub fn acquire(
         &mut self,
-        adapter: &mut impl Adapter,
-        span: Span,
+        adapter: &mut Driver,
+        loan: &Loan,
         access: Access,
     ) -> Result<Pin, Errno> {
+        assert!(
+            loan.is_writable() || !matches!(access, Access::RemoteWrite | Access::Shared { .. })
+        );
+        adapter.on_loan(loan.span(), true);
+        // SAFETY: the pin keeps the loan, and releasing it ends any remote access.
+        let pinned = unsafe { self.find_or_register(adapter, loan.span(), access) };
+        let (region, source) = pinned.inspect_err(|_| adapter.on_loan(loan.span(), false))?;
+        Ok(Pin { region, source, loan: loan.clone() })
+    }
+
+    /// # Safety
+    /// `span` stays valid for `access` until the pin is released.
+    unsafe fn find_or_register(
+        &mut self,
+        adapter: &mut Driver,
+        span: Span,
+        access: Access,
+    ) -> Result<(Region, Source), Errno> {
         // A region that grants remote access must end with its transfer.
         let reusable = matches!(access, Access::Local | Access::Bindable);
         if reusable {
             if let Some((_, (memory, region))) = self.pools.range(..=span.start).next_back()
                 && Span::new(memory.as_ptr(), memory.len()).contains(span)
             {
-                return Ok(Pin { region: *region, source: Source::Pool });
+                return Ok((*region, Source::Pool));
             }
             if let Some((entry, region)) = self.cache.find(adapter, span) {
-                return Ok(Pin { region, source: Source::Cache(entry) });
+                return Ok((region, Source::Cache(entry)));
             }
         }
         let excess =
@@ -195,10 +211,10 @@ impl Pins {
                 self.uncached_bytes += span.len;
                 Source::Own { bytes: span.len }
             });
-        Ok(Pin { region, source })
+        Ok((region, source))
     }
 
-    pub fn release(&mut self, adapter: &mut impl Adapter, pin: Pin) {
+    pub fn release(&mut self, adapter: &mut Driver, pin: Pin) {
         match pin.source {
             Source::Pool => {}
             Source::Cache(entry) => self.cache.release(adapter, entry),
@@ -207,18 +223,19 @@ impl Pins {
                 self.uncached_bytes -= bytes;
             }
         }
+        adapter.on_loan(pin.loan.span(), false);
     }
 
     /// Unpins the cached memory that the program has freed.
-    pub fn drop_stale(&mut self, adapter: &mut impl Adapter) {
+    pub fn drop_stale(&mut self, adapter: &mut Driver) {
         self.cache.drop_stale(adapter);
     }
 
-    pub fn empty_cache(&mut self, adapter: &mut impl Adapter) {
+    pub fn empty_cache(&mut self, adapter: &mut Driver) {
         self.cache.evict(adapter, usize::MAX);
     }
 
-    pub fn destroy(mut self, adapter: &mut impl Adapter) {
+    pub fn destroy(mut self, adapter: &mut Driver) {
         self.empty_cache(adapter);
         self.pools.values().for_each(|(_, region)| adapter.deregister(region.id));
     }
@@ -226,7 +243,7 @@ impl Pins {
 
 /// Blames the locked-memory limit for a failure if it can be the cause.
 pub(super) fn shortage(
-    adapter: &impl Adapter,
+    adapter: &Driver,
     action: &'static str,
     errno: Errno,
     needed: usize,

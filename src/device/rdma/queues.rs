@@ -5,7 +5,7 @@
 
 use nix::errno::Errno;
 
-use super::adapter::{Adapter, Completion, CqId, NicId, POLL_BATCH};
+use crate::device::adapter::{CqId, Driver, NicId};
 
 const FIRST_SIZE: u32 = 511;
 
@@ -29,12 +29,8 @@ impl CompletionQueues {
     }
 
     /// Finds or makes a queue with `entries` free and reserves them.
-    pub fn place(
-        &mut self,
-        adapter: &mut impl Adapter,
-        entries: u32,
-    ) -> Result<(usize, CqId), Errno> {
-        // An eighth of a full-sized queue is left for its links' credit windows to grow into.
+    pub fn place(&mut self, adapter: &mut Driver, entries: u32) -> Result<(usize, CqId), Errno> {
+        // An eighth of a full-sized queue is left for its links' credit limits to grow into.
         let ceiling = self.max_size - self.max_size / 8;
         for index in 0..self.queues.len() {
             if self.queues[index].reserved + entries <= ceiling
@@ -53,7 +49,7 @@ impl CompletionQueues {
         Ok((self.queues.len() - 1, id))
     }
 
-    pub fn reserve(&mut self, adapter: &mut impl Adapter, index: usize, entries: u32) -> bool {
+    pub fn reserve(&mut self, adapter: &mut Driver, index: usize, entries: u32) -> bool {
         let queue = &mut self.queues[index];
         let needed = queue.reserved + entries;
         if needed > queue.size {
@@ -77,22 +73,21 @@ impl CompletionQueues {
         self.queues[index].draining += entries;
     }
 
-    #[inline(always)]
-    pub fn poll(&mut self, adapter: &mut impl Adapter, into: &mut Vec<Completion>) {
-        for queue in &mut self.queues {
-            let before = into.len();
-            adapter.poll(queue.id, into);
-            if queue.draining > 0 && into.len() - before < POLL_BATCH {
-                queue.reserved -= std::mem::take(&mut queue.draining);
-            }
-        }
+    pub fn is_draining(&self) -> bool {
+        self.queues.iter().any(|queue| queue.draining > 0)
     }
 
-    pub fn arm(&self, adapter: &mut impl Adapter) {
+    pub fn on_drained(&mut self) {
+        self.queues
+            .iter_mut()
+            .for_each(|queue| queue.reserved -= std::mem::take(&mut queue.draining));
+    }
+
+    pub fn arm(&self, adapter: &mut Driver) {
         self.queues.iter().for_each(|queue| adapter.arm(queue.id));
     }
 
-    pub fn destroy(self, adapter: &mut impl Adapter) {
+    pub fn destroy(self, adapter: &mut Driver) {
         self.queues.iter().for_each(|queue| adapter.destroy_cq(queue.id));
     }
 }

@@ -1,12 +1,12 @@
 //! What the links on one adapter share.
 
-use super::adapter::{Access, Adapter, Limits, NicId};
 use super::bounce::{Bounce, BouncePool};
 use super::loopback::Loopback;
 use super::pins::Pins;
 use super::queues::CompletionQueues;
 use super::windows::Windows;
 use crate::device::FRAME_SIZE;
+use crate::device::adapter::{Access, Driver, Limits, NicId};
 use crate::error::DeviceError;
 use crate::settings::Settings;
 
@@ -34,7 +34,7 @@ impl Rail {
     }
 
     pub fn open(
-        adapter: &mut impl Adapter,
+        adapter: &mut Driver,
         nic: NicId,
         limits: Limits,
         settings: &Settings,
@@ -71,7 +71,7 @@ impl Rail {
 
     pub fn take_receive_buffer(
         &mut self,
-        adapter: &mut impl Adapter,
+        adapter: &mut Driver,
         spare: bool,
     ) -> Result<Bounce, DeviceError> {
         let pool = if spare { &mut self.spare_buffers } else { &mut self.receive_buffers };
@@ -84,11 +84,12 @@ impl Rail {
     }
 
     pub fn give_receive_buffer(&mut self, buffer: Bounce) {
-        if buffer.spare { &mut self.spare_buffers } else { &mut self.receive_buffers }.give(buffer);
+        if buffer.is_spare() { &mut self.spare_buffers } else { &mut self.receive_buffers }
+            .give(buffer);
     }
 
     /// Unpins what is no longer needed.
-    pub fn tidy(&mut self, adapter: &mut impl Adapter) {
+    pub fn tidy(&mut self, adapter: &mut Driver) {
         self.spare_buffers.release_if_unused(adapter, &mut self.pins);
         self.pins.drop_stale(adapter);
     }
@@ -99,7 +100,7 @@ impl Rail {
     }
 
     /// Every link must be closed.
-    pub fn destroy(mut self, adapter: &mut impl Adapter) {
+    pub fn destroy(mut self, adapter: &mut Driver) {
         if let Some(loopback) = self.loopback {
             loopback.destroy(adapter);
         }

@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 
 use nix::errno::Errno;
 
-use super::adapter::{Access, Adapter, Limits, NicId, Verb, WindowId, WindowKind, next_key};
 use super::fence::Anchor;
 use super::loopback::Loopback;
 use super::pins::shortage;
+use crate::device::adapter::{Access, Driver, Limits, NicId, Verb, WindowId, WindowKind, next_key};
 use crate::error::DeviceError;
 use crate::memory::Span;
 use crate::settings::{Exposure, Settings};
@@ -33,7 +33,7 @@ pub(super) struct Windows {
 
 impl Windows {
     pub fn choose(
-        adapter: &mut impl Adapter,
+        adapter: &mut Driver,
         nic: NicId,
         limits: &Limits,
         settings: &Settings,
@@ -85,7 +85,7 @@ impl Windows {
     }
 
     /// An unbound window, with the key for its next bind.
-    pub fn take(&mut self, adapter: &mut impl Adapter) -> Option<Window> {
+    pub fn take(&mut self, adapter: &mut Driver) -> Option<Window> {
         let Window { id, key } = match self.unbound.pop_front() {
             Some(window) => window,
             None => adapter
@@ -104,7 +104,7 @@ impl Windows {
         self.unbound.push_back(window);
     }
 
-    pub fn destroy(self, adapter: &mut impl Adapter) {
+    pub fn destroy(self, adapter: &mut Driver) {
         self.unbound.iter().for_each(|window| adapter.destroy_window(window.id));
         self.anchor.into_iter().for_each(|anchor| anchor.destroy(adapter));
     }
@@ -112,7 +112,7 @@ impl Windows {
 
 /// Binds and invalidates a window on a queue pair of its own. Some drivers allocate windows that
 /// they cannot bind, and a failed bind would cost a real connection.
-fn try_bind(adapter: &mut impl Adapter, nic: NicId, kind: WindowKind) -> Result<(), Errno> {
+fn try_bind(adapter: &mut Driver, nic: NicId, kind: WindowKind) -> Result<(), Errno> {
     let mut memory = vec![0u8; 64];
     let span = Span::new(memory.as_mut_ptr(), memory.len());
     // SAFETY: no remote access is granted.

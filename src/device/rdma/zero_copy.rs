@@ -3,12 +3,12 @@
 use nix::errno::Errno;
 
 use super::Rdma;
-use super::adapter::{Access, Adapter, NicId, Segment, Verb, WindowKind};
 use super::link::Held;
 use super::pins::Pin;
 use super::windows::Window;
+use crate::device::adapter::{Access, NicId, Segment, Verb, WindowKind};
 use crate::device::{Busy, Event, ExposureId, Lane, LinkId, Remote};
-use crate::memory::Span;
+use crate::memory::Loan;
 
 /// mlx5 refuses a window above 2 GiB.
 const MAX_EXPOSURE: usize = 1 << 30;
@@ -21,11 +21,11 @@ pub(super) struct Exposed {
     window: Option<Window>,
 }
 
-impl<A: Adapter> Rdma<A> {
+impl Rdma {
     pub(super) fn start_exposure(
         &mut self,
         id: LinkId,
-        span: Span,
+        memory: Loan,
     ) -> Result<(ExposureId, Remote), Busy> {
         let link = &mut self.links[id];
         let rail = &mut self.rails[link.nic];
@@ -36,11 +36,9 @@ impl<A: Adapter> Rdma<A> {
         if rail.windows.in_use >= rail.windows.limit {
             return Err(Busy::Shared);
         }
-        let span = span.first(MAX_EXPOSURE.min(rail.pins.budget / 4));
-        // SAFETY: by the contract of `Device`, `span` stays readable until the revocation has
-        // released the pin, and no access asked for here lets anyone write it.
-        let mut acquire =
-            |access: Access| unsafe { rail.pins.acquire(&mut self.adapter, span, access) };
+        let memory = memory.first(MAX_EXPOSURE.min(rail.pins.budget / 4));
+        let span = memory.span();
+        let mut acquire = |access: Access| rail.pins.acquire(&mut self.adapter, &memory, access);
         let (pin, bindable) = match rail.windows.kind.map(|_| acquire(Access::Bindable)) {
             Some(Ok(pin)) => (pin, true),
             // Binding pins the pages for writing, which read-only memory refuses.
@@ -142,7 +140,7 @@ impl<A: Adapter> Rdma<A> {
     pub(super) fn start_read(
         &mut self,
         id: LinkId,
-        into: Span,
+        into: Loan,
         from: Remote,
         token: u64,
     ) -> Result<usize, Busy> {
@@ -154,15 +152,13 @@ impl<A: Adapter> Rdma<A> {
         if !link.admits_read() {
             return Err(Busy::Link);
         }
-        let most = link.pacing.rest_of_piece(into).unwrap_or(rail.piece_size());
+        assert!(into.is_writable());
+        let most = link.pacing.rest_of_piece(into.span()).unwrap_or(rail.piece_size());
         let piece = into.first(from.len.min(most));
         let access =
             if rail.limits.read_needs_remote_write { Access::RemoteWrite } else { Access::Local };
-        // SAFETY: by the contract of `Device`, `span` stays writable until the read is reported
-        // done or the link is closed. Both release the pin first.
-        let pin = unsafe { rail.pins.acquire(&mut self.adapter, piece, access) }
-            .map_err(|_| Busy::Shared)?;
-        let span = link.pacing.cut(piece, pin.is_lasting(), link.reads);
+        let pin = rail.pins.acquire(&mut self.adapter, &piece, access).map_err(|_| Busy::Shared)?;
+        let span = link.pacing.cut(piece.span(), pin.is_lasting(), link.reads);
         let into = Segment { span, local_key: pin.region.local_key };
         link.stage(
             Verb::Read { into, address: from.address, key: from.key },

@@ -14,7 +14,7 @@ use super::ring::{Inbound, Outbound};
 use super::single_copy::Process;
 use super::socket::{Offer, Socket};
 use super::{Link, Shm, host};
-use crate::device::{Device, Event, Greeting, LinkId, Loss};
+use crate::device::{Connect, Device, Event, LinkId, Loss, PrivateData};
 use crate::error::DeviceError;
 use crate::time::Time;
 
@@ -71,7 +71,11 @@ fn number(id: LinkId) -> usize {
 }
 
 impl Shm {
-    pub(super) fn dial(&mut self, to: SocketAddr, greeting: &Greeting) -> Result<LinkId, Loss> {
+    pub(super) fn dial(
+        &mut self,
+        to: SocketAddr,
+        private_data: &PrivateData,
+    ) -> Result<LinkId, Loss> {
         let socket = Socket::connect(to)
             .or_else(|errno| match errno {
                 Errno::ECONNREFUSED => Socket::connect((Ipv6Addr::UNSPECIFIED, to.port()).into()),
@@ -79,7 +83,7 @@ impl Shm {
             })
             .map_err(socket_failure)?;
         let id = self.add_channel(socket)?;
-        let offered = self.offer(id, greeting, false).inspect_err(|_| self.close(id))?;
+        let offered = self.offer(id, private_data, false).inspect_err(|_| self.close(id))?;
         self.channels[id].stage = Stage::Dialing(offered);
         Ok(id)
     }
@@ -100,12 +104,17 @@ impl Shm {
     }
 
     /// Makes our segment and sends it.
-    fn offer(&mut self, id: LinkId, greeting: &Greeting, reads: bool) -> Result<Outbound, Loss> {
+    fn offer(
+        &mut self,
+        id: LinkId,
+        private_data: &PrivateData,
+        reads: bool,
+    ) -> Result<Outbound, Loss> {
         let (outbound, file) =
             crate::random().and_then(|random| Outbound::create(random | 1)).map_err(Loss::Local)?;
         outbound.set_reads(reads);
         let offer = Offer {
-            greeting: *greeting,
+            private_data: *private_data,
             number: number(id) as u64,
             generation_address: outbound.generation_address(),
         };
@@ -128,13 +137,13 @@ impl Shm {
         }))
     }
 
-    pub(super) fn answer(&mut self, id: LinkId, greeting: &Greeting) -> Result<(), Loss> {
+    pub(super) fn answer(&mut self, id: LinkId, private_data: &PrivateData) -> Result<(), Loss> {
         let channel = self.channels.get_mut(id).ok_or(Loss::Disconnected)?;
         let Stage::Requested(attached) = std::mem::replace(&mut channel.stage, Stage::Open) else {
             return Err(Loss::Disconnected);
         };
         let reads = attached.as_ref().is_some_and(|attached| attached.process.is_readable());
-        let outbound = self.offer(id, greeting, reads)?;
+        let outbound = self.offer(id, private_data, reads)?;
         self.open_link(id, outbound, attached.ok_or(Loss::Refused)?);
         Ok(())
     }
@@ -144,7 +153,7 @@ impl Shm {
         outbound.set_reads(process.is_readable());
         self.links.insert(id, Link::new(outbound, inbound, bell, number, process));
         // Polls add links to this list, and must not allocate.
-        self.listed.reserve(self.links.len().saturating_sub(self.listed.len()));
+        self.listed.reserve(self.channels.len().saturating_sub(self.listed.len()));
     }
 
     /// Turns what the sockets have to say into events.
@@ -189,20 +198,20 @@ impl Shm {
             Err(Errno::EAGAIN) => return,
             Err(errno) => Err(socket_failure(errno)),
             Ok((offer, files)) => (self.attach(id, &offer, files).map_err(Loss::Local))
-                .map(|attached| (offer.greeting, attached)),
+                .map(|attached| (offer.private_data, attached)),
         };
         match (std::mem::replace(&mut self.channels[id].stage, Stage::Open), offered) {
-            (Stage::Dialing(outbound), Ok((greeting, Some(attached)))) => {
+            (Stage::Dialing(outbound), Ok((private_data, Some(attached)))) => {
                 self.open_link(id, outbound, attached);
-                self.events.push_back(Event::Accepted { link: id, greeting });
+                self.push_event(Event::Accepted { link: id, private_data });
             }
-            (Stage::Dialing(_), Ok((greeting, None))) => {
-                self.events.push_back(Event::Denied { link: id, greeting })
+            (Stage::Dialing(_), Ok((private_data, None))) => {
+                self.push_event(Event::Denied { link: id, private_data })
             }
             (Stage::Dialing(_), Err(loss)) => self.lose(id, loss),
-            (_, Ok((greeting, attached))) => {
+            (_, Ok((private_data, attached))) => {
                 self.channels[id].stage = Stage::Requested(attached);
-                self.events.push_back(Event::Request { link: id, greeting });
+                self.push_event(Event::Request { link: id, rail: 0, private_data });
             }
             (_, Err(loss)) => {
                 if let Loss::Local(error) = loss {
@@ -221,7 +230,7 @@ impl Shm {
             return;
         }
         self.next_inspection = now + INSPECTION;
-        let (respite, mut asked) = (self.links.len() / PROCESSES_PER_INSPECTION, 0);
+        let (respite, mut asked) = (self.channels.len() / PROCESSES_PER_INSPECTION, 0);
         for number in 0..self.numbered.len() {
             let id = self.numbered[number];
             let Some(channel) = self.channels.get_mut(id) else { continue };
@@ -257,7 +266,7 @@ impl Shm {
         match self.links.get_mut(id) {
             // A goodbye may still be in the ring.
             Some(link) => {
-                link.lost = true;
+                (link.lost, self.next_attention) = (true, 0);
                 self.list(id);
                 self.sound_alarm();
             }
@@ -270,6 +279,7 @@ impl Shm {
         if self.links.remove(id).is_some_and(|link| link.listed) {
             self.unlist(id);
         }
+        self.exposed.retain(|_, (link, _)| *link != id);
         if let Some(channel) = self.channels.remove(id) {
             let _ = self.epoll.delete(&channel.socket);
         }

@@ -19,7 +19,7 @@ use super::bell::Bell;
 use super::ring::{Inbound, Outbound};
 use super::socket::{Offer, Socket};
 use crate::checks::fuzzing::{Harness, padded};
-use crate::device::{Device, Event, FRAME_SIZE, Lane};
+use crate::device::{Connect, Device, Event, FRAME_SIZE, Frames, Lane};
 use crate::settings::Builder;
 
 pub(crate) const SHARED_MEMORY: Harness = Harness { name: "shm", run, samples };
@@ -41,7 +41,7 @@ static SEGMENT: LazyLock<Vec<u8>> = LazyLock::new(|| {
 fn samples() -> Vec<Vec<u8>> {
     let mut sample = vec![0, size_of::<Offer>() as u8];
     sample.extend((1..).take(size_of::<Offer>()));
-    let words = SEGMENT.as_chunks::<8>().0.iter().zip(0_u16..);
+    let words = SEGMENT.as_chunks::<8>().0.iter().zip(0..=u16::MAX);
     for (word, place) in words.filter(|(word, _)| **word != [0; 8]) {
         sample.extend(place.to_le_bytes().iter().chain(word));
     }
@@ -84,9 +84,9 @@ fn run(bytes: &[u8]) -> bool {
     sendmsg::<()>(socket_fd, &[IoSlice::new(offer)], &rights, MsgFlags::MSG_NOSIGNAL, None)
         .expect("the socket has room");
     device.service();
-    let Some(Event::Request { link, greeting }) = device.next_event() else { return false };
-    assert_eq!(greeting, padded(offer));
-    let is_accepted = device.accept(link, &greeting).is_ok();
+    let Some(Event::Request { link, private_data, .. }) = device.next_event() else { return false };
+    assert_eq!(private_data, padded(offer));
+    let is_accepted = device.accept(link, &private_data).is_ok();
     assert_eq!(is_accepted, matches!(choice, 0 | 7), "descriptors of kind {choice}");
     if !is_accepted {
         return false;
@@ -102,11 +102,11 @@ fn run(bytes: &[u8]) -> bool {
     device.list(link);
     let mut frames = 0;
     while device.poll() && !device.has_events() {
-        while let Some((link, frame)) = device.next_frame() {
+        while let Some(frame) = device.next_frame() {
             assert!(frame.bytes().len() <= FRAME_SIZE);
             frames += 1;
             assert!(frames <= 100, "more frames than words were written");
-            device.repost(link, frame);
+            device.repost(frame);
         }
     }
     let is_intact = !device.has_events();

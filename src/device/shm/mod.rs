@@ -13,6 +13,7 @@ mod socket;
 mod watch;
 
 use std::collections::VecDeque;
+use std::mem::ManuallyDrop;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::ptr;
@@ -21,25 +22,26 @@ use std::time::Instant;
 use memmap2::{MmapMut, MmapRaw};
 use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
 use nix::sys::eventfd::EventFd;
-use slotmap::{SecondaryMap, SlotMap};
+use slotmap::SlotMap;
 
 use self::bell::Bell;
 use self::connections::{ALARM, Channel, LISTENER};
 use self::host::OwnAddresses;
-use self::ring::{INLINE_SIZE, Inbound, MAX_WINDOW, Outbound};
+use self::ring::{INLINE_SIZE, Inbound, MAX_LIMIT, Outbound};
 use self::single_copy::Process;
 use self::socket::Socket;
 use super::{
-    Busy, Capabilities, Device, Door, Doors, Event, ExposureId, FRAME_SIZE, Frame, Greeting, Lane,
-    LinkId, Loss, Remote,
+    Busy, Capabilities, Connect, Device, Event, ExposureId, FRAME_SIZE, Frame, Frames, Lane,
+    LinkId, Loss, PrivateData, Remote, RemoteMemory, TransportAddress, TransportAddresses,
 };
 use crate::address::{Address, Local};
 use crate::counters::Counters;
 use crate::error::DeviceError;
-use crate::memory::Span;
+use crate::memory::Loan;
 use crate::route::Route;
 use crate::settings::{Settings, Transport};
 use crate::sync;
+use crate::tables::Table;
 use crate::time::Time;
 
 pub(crate) struct Shm {
@@ -59,18 +61,21 @@ pub(crate) struct Shm {
     /// The channels by their number on our bell.
     numbered: Vec<LinkId>,
     /// Those whose rings are mapped.
-    links: SecondaryMap<LinkId, Link>,
+    links: Table<LinkId, Link>,
+    /// Memory that a peer may read.
+    exposed: SlotMap<ExposureId, (LinkId, Loan)>,
     next_inspection: Time,
 
     /// The rings that a poll looks at, whose turn it is, and how many more frames that may give.
     listed: Vec<LinkId>,
     turn: usize,
     batch: u32,
-    /// The stamp that the last poll saw, until its frame is taken.
-    found: Option<(LinkId, u64)>,
-    polls: u32,
+    polls: u64,
+    /// The polls at which there is next something unusual to do, and at which the next round of chores is due.
+    next_attention: u64,
+    next_chores: u64,
     /// The count of polls when the last frame came.
-    busy_poll: u32,
+    busy_poll: u64,
     /// Frames taken from all rings, now and at the last round of chores.
     frames: u32,
     frames_at_chores: u32,
@@ -85,7 +90,7 @@ pub(crate) struct Shm {
     /// The start of the open frame.
     open_frame: usize,
     /// Where each arriving frame is copied, and whether one is there now.
-    landing: MmapRaw,
+    landing: ManuallyDrop<MmapRaw>,
     landing_lent: bool,
     events: VecDeque<Event>,
     counters: Counters,
@@ -99,7 +104,7 @@ struct Link {
     number: usize,
     process: Process,
     /// Credits granted to the peer.
-    window: u16,
+    credit_limit: u16,
     lost: bool,
     unannounced: bool,
     /// Whether we have sent a lone message since the last frame came.
@@ -126,7 +131,7 @@ impl Link {
             bell,
             number,
             process,
-            window: super::FIRST_RECEIVES,
+            credit_limit: super::FIRST_RECEIVES,
             lost: false,
             unannounced: false,
             has_asked: false,
@@ -175,12 +180,14 @@ impl Shm {
             bell_file,
             channels: SlotMap::with_key(),
             numbered: Vec::new(),
-            links: SecondaryMap::new(),
+            links: Table::default(),
+            exposed: SlotMap::with_key(),
             next_inspection: Time::default(),
             listed: Vec::new(),
             turn: 0,
             batch: 0,
-            found: None,
+            next_attention: 0,
+            next_chores: 0,
             polls: 0,
             busy_poll: 0,
             frames: 0,
@@ -190,7 +197,7 @@ impl Shm {
             awaiting_room: Vec::new(),
             short_reads: 0,
             open_frame: 0,
-            landing,
+            landing: ManuallyDrop::new(landing),
             landing_lent: false,
             events: VecDeque::with_capacity(64),
             counters: Counters::default(),
@@ -208,9 +215,40 @@ impl Shm {
     }
 }
 
-impl Device for Shm {
-    fn now(&self) -> Time {
-        Time::default() + self.started.elapsed()
+impl Connect for Shm {
+    fn addresses(&self, to: &Address) -> Result<TransportAddresses, Loss> {
+        let sockets = to.sockets().iter();
+        let address = match to.local() {
+            Some(Local { domain, port }) => (domain == self.local.domain)
+                .then(|| TransportAddress::Shm(SocketAddr::new(to.sockets()[0].ip(), port))),
+            None => sockets
+                .copied()
+                .find(|at| self.own_addresses.contains(at.ip()))
+                .map(TransportAddress::Shm),
+        };
+        address.map(|address| TransportAddresses::from_iter([address])).ok_or(Loss::NoPath)
+    }
+
+    fn connect(
+        &mut self,
+        to: TransportAddress,
+        private_data: &PrivateData,
+    ) -> Result<LinkId, Loss> {
+        self.dial(to.socket(), private_data)
+    }
+
+    fn accept(&mut self, link: LinkId, private_data: &PrivateData) -> Result<(), Loss> {
+        self.answer(link, private_data)
+    }
+
+    fn deny(&mut self, link: LinkId, private_data: &PrivateData) {
+        self.channels[link].socket.send_denial(private_data);
+        self.close(link);
+    }
+
+    fn close(&mut self, link: LinkId) {
+        self.open_frame = 0;
+        self.release_link(link);
     }
 
     fn route(&self, link: LinkId) -> Option<Route> {
@@ -224,12 +262,10 @@ impl Device for Shm {
         })
     }
 
-    fn rail(&self, _: LinkId) -> u8 {
-        0
-    }
-
     fn capabilities(&self, link: LinkId) -> Capabilities {
         Capabilities {
+            rail: 0,
+            free_credits: MAX_LIMIT,
             readable: self.links[link].inbound.reads(),
             limits: None,
             one_sided: false,
@@ -238,39 +274,9 @@ impl Device for Shm {
             confirms_writes: true,
         }
     }
+}
 
-    fn add_counters(&self, to: &mut Counters) {
-        to.add(&self.counters);
-    }
-
-    fn doors(&self, to: &Address) -> Result<Doors, Loss> {
-        let sockets = to.sockets().iter();
-        let door = match to.local() {
-            Some(Local { domain, port }) => (domain == self.local.domain)
-                .then(|| Door::Shm(SocketAddr::new(to.sockets()[0].ip(), port))),
-            None => sockets.copied().find(|at| self.own_addresses.contains(at.ip())).map(Door::Shm),
-        };
-        door.map(|door| Doors::from_iter([door])).ok_or(Loss::NoPath)
-    }
-
-    fn connect(&mut self, to: Door, greeting: &Greeting) -> Result<LinkId, Loss> {
-        self.dial(to.socket(), greeting)
-    }
-
-    fn accept(&mut self, link: LinkId, greeting: &Greeting) -> Result<(), Loss> {
-        self.answer(link, greeting)
-    }
-
-    fn deny(&mut self, link: LinkId, greeting: &Greeting) {
-        self.channels[link].socket.send_denial(greeting);
-        self.close(link);
-    }
-
-    fn close(&mut self, link: LinkId) {
-        self.open_frame = 0;
-        self.release_link(link);
-    }
-
+impl Frames for Shm {
     #[inline(always)]
     fn open_frame(&mut self, id: LinkId, _: Lane) -> Result<(), Busy> {
         let link = &mut self.links[id];
@@ -344,44 +350,61 @@ impl Device for Shm {
     }
 
     fn add_receives(&mut self, link: LinkId, count: u16) -> u16 {
-        let window = &mut self.links[link].window;
-        let added = count.min(MAX_WINDOW - *window);
-        *window += added;
+        let limit = &mut self.links[link].credit_limit;
+        let added = count.min(MAX_LIMIT - *limit);
+        *limit += added;
         added
     }
 
     #[inline(always)]
-    fn repost(&mut self, _: LinkId, _: Frame) -> bool {
+    fn repost(&mut self, _: Frame) {
         self.landing_lent = false;
-        false
     }
 
-    fn retire(&mut self, link: LinkId, _: Frame) {
+    fn retire(&mut self, frame: Frame) {
         self.landing_lent = false;
-        self.links.get_mut(link).into_iter().for_each(|link| link.window -= 1);
+        self.links.get_mut(frame.link).into_iter().for_each(|link| link.credit_limit -= 1);
+    }
+}
+
+impl RemoteMemory for Shm {
+    fn expose(&mut self, link: LinkId, memory: Loan) -> Result<(ExposureId, Remote), Busy> {
+        let remote = Remote { address: memory.span().start as u64, len: memory.span().len, key: 0 };
+        Ok((self.exposed.insert((link, memory)), remote))
     }
 
-    fn expose(&mut self, _: LinkId, span: Span) -> Result<(ExposureId, Remote), Busy> {
-        Ok((ExposureId::default(), Remote { address: span.start as u64, len: span.len, key: 0 }))
-    }
-
-    fn revoke(&mut self, link: LinkId, _: ExposureId, token: u64) {
+    fn revoke(&mut self, link: LinkId, exposure: ExposureId, token: u64) {
+        self.exposed.remove(exposure);
         self.raise(Event::Revoked { link, token });
     }
 
-    fn read(&mut self, link: LinkId, into: Span, from: Remote, token: u64) -> Result<usize, Busy> {
-        self.copy_from(link, into, from, token)
+    fn read(
+        &mut self,
+        link: LinkId,
+        into: Loan,
+        from: Remote,
+        token: u64,
+        short: bool,
+    ) -> Result<usize, Busy> {
+        if short {
+            self.short_reads = single_copy::SHORT_READS;
+        }
+        self.copy_from(link, &into, from, token)
+    }
+}
+
+impl Device for Shm {
+    fn now(&self) -> Time {
+        Time::default() + self.started.elapsed()
     }
 
-    fn shorten_reads(&mut self) {
-        self.short_reads = single_copy::SHORT_READS;
+    fn add_counters(&self, to: &mut Counters) {
+        to.add(&self.counters);
     }
 
     #[inline(always)]
     fn poll(&mut self) -> bool {
-        self.start_pass();
-        self.found = self.find_frame();
-        self.found.is_some() || self.has_events()
+        self.start_pass()
     }
 
     fn service(&mut self) {
@@ -390,7 +413,7 @@ impl Device for Shm {
     }
 
     #[inline(always)]
-    fn next_frame(&mut self) -> Option<(LinkId, Frame)> {
+    fn next_frame(&mut self) -> Option<Frame> {
         if self.events.is_empty() { self.take_frame() } else { None }
     }
 
@@ -410,5 +433,14 @@ impl Device for Shm {
 
     fn arm(&mut self) {
         self.prepare_to_sleep();
+    }
+}
+
+impl Drop for Shm {
+    fn drop(&mut self) {
+        if !self.landing_lent {
+            // SAFETY: it is dropped once, and no frame points into it.
+            unsafe { ManuallyDrop::drop(&mut self.landing) }
+        }
     }
 }

@@ -9,21 +9,22 @@ use std::collections::VecDeque;
 use std::os::fd::OwnedFd;
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{compiler_fence, fence};
+use std::sync::atomic::{AtomicU64, compiler_fence, fence};
 
 use super::segment::{Segment, Writers};
 use crate::device::FRAME_SIZE;
 use crate::error::DeviceError;
 
 /// The most credits that a link may grant.
-pub(super) const MAX_WINDOW: u16 = CELLS as u16 - 1;
+pub(super) const MAX_LIMIT: u16 = CELLS as u16 - 1;
 /// The longest frame that lies in its cell.
 pub(super) const INLINE_SIZE: usize = CELL - STAMP;
 
-const CELLS: usize = 64;
+/// Credits come back when half are used, so a burst of 64 frames never waits for them.
+const CELLS: usize = 128;
 const LINE: usize = 64;
 const CELL: usize = 2 * LINE;
-/// A cell starts with the frame's number (32 bits), its length (16) and its buffer (16).
+/// A cell starts with the frame's number (32 bits), its buffer (16) and its length (16).
 const STAMP: usize = 8;
 /// Buffers that are used before the peer is asked which have come free, which costs a cache miss.
 const WARM_BUFFERS: usize = 4;
@@ -50,10 +51,16 @@ fn buffer(index: u8) -> usize {
     FIRST_BUFFER + usize::from(index) % CELLS * FRAME_SIZE
 }
 
+#[inline(always)]
+fn stamp(number: u32, buffer: u8, len: usize) -> u64 {
+    u64::from(number) | u64::from(buffer) << 32 | (len as u64) << 48
+}
+
 /// Our segment.
 pub(super) struct Outbound {
     segment: Segment<SIZE>,
-    sent: u32,
+    /// The next frame's number.
+    next: u32,
     last_len: usize,
     /// The buffer that the next frame is built in. A short frame leaves it free.
     current: Option<u8>,
@@ -66,7 +73,8 @@ pub(super) struct Outbound {
 /// The peer's segment. Nothing in it is trusted.
 pub(super) struct Inbound {
     segment: Segment<SIZE>,
-    taken: u32,
+    /// The next frame's number.
+    next: u32,
 }
 
 /// The peer's segment holds what no sender writes.
@@ -77,7 +85,7 @@ impl Outbound {
         let (segment, file) = Segment::create(Writers::Creator)?;
         segment.word(GENERATION).store(generation, Relaxed);
         let (free, lent) = (Vec::with_capacity(CELLS), VecDeque::with_capacity(CELLS));
-        Ok((Self { segment, sent: 0, last_len: 0, current: None, free, lent }, file))
+        Ok((Self { segment, next: 1, last_len: 0, current: None, free, lent }, file))
     }
 
     /// Where this process has the generation.
@@ -108,7 +116,7 @@ impl Outbound {
         if self.free.is_empty() && self.lent.len() >= WARM_BUFFERS {
             let unread = self.unread(inbound);
             while let Some(&(number, index)) = self.lent.front()
-                && self.sent.wrapping_sub(number) >= unread
+                && self.next.wrapping_sub(number) > unread
             {
                 self.lent.pop_front();
                 self.free.push(index);
@@ -122,7 +130,7 @@ impl Outbound {
     /// Starts to take the next cell out of the peer's cache, ahead of the frame that it will hold.
     #[inline(always)]
     pub fn prepare_cell(&self) {
-        self.segment.prefetch_for_writing(cell(self.sent.wrapping_add(1)));
+        self.segment.prefetch_for_writing(cell(self.next));
     }
 
     /// Does the same for the next buffer, if the last frame took one, and as far as that reached.
@@ -138,19 +146,25 @@ impl Outbound {
 
     /// How many of our frames the peer says that it has not taken.
     pub fn unread(&self, inbound: &Inbound) -> u32 {
-        self.sent.wrapping_sub(inbound.load(TAKEN) as u32)
+        self.next.wrapping_sub(1).wrapping_sub(inbound.load(TAKEN) as u32)
     }
 
     /// Hands the peer the first `len` bytes of the open frame.
-    #[inline(always)]
+    #[inline]
     pub fn publish(&mut self, len: usize) {
+        let (number, index) = (self.next, self.current.expect("a frame is open"));
         if len <= INLINE_SIZE {
-            let index = self.current.expect("a frame is open");
             let from = self.segment.bytes(buffer(index), INLINE_SIZE);
             // SAFETY: both ranges lie in the segment and apart, and nobody else writes it.
-            unsafe { copy_inline(from, self.next_inline(), len) };
+            unsafe {
+                copy_inline(from, self.segment.bytes(cell(number) + STAMP, INLINE_SIZE), len)
+            };
+        } else {
+            self.lent.push_back((number, index));
+            (self.current, self.last_len) = (None, len);
         }
-        self.stamp(len);
+        self.segment.word(cell(number)).store(stamp(number, index, len), Release);
+        self.next = number.wrapping_add(1);
     }
 
     /// Has `fill` build a frame of `len` bytes where the peer will read it, and hands that over.
@@ -161,31 +175,21 @@ impl Outbound {
         inbound: &Inbound,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), Corrupt> {
-        assert!(len <= FRAME_SIZE);
-        let start = if len <= INLINE_SIZE { self.next_inline() } else { self.open(inbound)? };
         // SAFETY: the bytes lie in the segment, which nobody else can write, and the peer reads them
         // only once they are stamped.
-        fill(unsafe { std::slice::from_raw_parts_mut(start, len) });
-        self.stamp(len);
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn next_inline(&self) -> *mut u8 {
-        self.segment.bytes(cell(self.sent.wrapping_add(1)) + STAMP, INLINE_SIZE)
-    }
-
-    #[inline(always)]
-    fn stamp(&mut self, len: usize) {
-        let number = self.sent.wrapping_add(1);
-        let index = if len > INLINE_SIZE { self.current.take() } else { None };
-        let stamp = u64::from(number) << 32 | (len as u64) << 16 | u64::from(index.unwrap_or(0));
-        self.segment.word(cell(number)).store(stamp, Release);
-        self.sent = number;
-        if let Some(index) = index {
-            self.lent.push_back((number, index));
-            self.last_len = len;
+        let bytes = |start: *mut u8| unsafe { std::slice::from_raw_parts_mut(start, len) };
+        if len <= INLINE_SIZE {
+            let (number, cell) = (self.next, self.segment.bytes(cell(self.next), CELL));
+            fill(bytes(cell.wrapping_add(STAMP)));
+            // SAFETY: a cell starts with an aligned word, which is only ever used as an atomic.
+            unsafe { AtomicU64::from_ptr(cell.cast()) }.store(stamp(number, 0, len), Release);
+            self.next = number.wrapping_add(1);
+        } else {
+            assert!(len <= FRAME_SIZE);
+            fill(bytes(self.open(inbound)?));
+            self.publish(len);
         }
+        Ok(())
     }
 }
 
@@ -199,7 +203,7 @@ impl Drop for Outbound {
 
 impl Inbound {
     pub fn attach(file: OwnedFd) -> Result<Option<Self>, DeviceError> {
-        Ok(Segment::attach(file, Writers::Creator)?.map(|segment| Self { segment, taken: 0 }))
+        Ok(Segment::attach(file, Writers::Creator)?.map(|segment| Self { segment, next: 1 }))
     }
 
     /// An acquiring load, in the form that read-only memory allows.
@@ -226,15 +230,13 @@ impl Inbound {
     /// The stamp of the next frame, if that has come.
     #[inline(always)]
     pub fn peek(&self) -> Option<u64> {
-        let next = self.taken.wrapping_add(1);
-        Some(self.load(cell(next))).filter(|stamp| (stamp >> 32) as u32 == next)
+        Some(self.load(cell(self.next))).filter(|&stamp| stamp as u32 == self.next)
     }
 
     /// Checks that the next cell is unused, or holds the next frame or the one of a lap ago.
     pub fn check(&self) -> Result<(), Corrupt> {
-        let next = self.taken.wrapping_add(1);
-        let stamp = self.load(cell(next));
-        let behind = next.wrapping_sub((stamp >> 32) as u32) as usize;
+        let (next, stamp) = (self.next, self.load(cell(self.next)));
+        let behind = next.wrapping_sub(stamp as u32) as usize;
         let unused = stamp == 0 && next as usize <= CELLS;
         if unused || behind == 0 || behind == CELLS { Ok(()) } else { Err(Corrupt) }
     }
@@ -251,20 +253,24 @@ impl Inbound {
         into: *mut u8,
         outbound: &Outbound,
     ) -> Result<usize, Corrupt> {
-        let (number, len) = (self.taken.wrapping_add(1), usize::from((stamp >> 16) as u16));
+        let (number, len) = (self.next, (stamp >> 48) as usize);
         // SAFETY: each source lies in the segment. A peer that writes it meanwhile only garbles
         // the copy, and the fence keeps the compiler from reading the source again later.
         unsafe {
             if len <= INLINE_SIZE {
-                copy_inline(self.segment.bytes(cell(number) + STAMP, INLINE_SIZE), into, len);
+                copy_inline(self.segment.bytes(cell(self.next) + STAMP, INLINE_SIZE), into, len);
             } else if len <= FRAME_SIZE {
-                ptr::copy_nonoverlapping(self.segment.bytes(buffer(stamp as u8), len), into, len);
+                ptr::copy_nonoverlapping(
+                    self.segment.bytes(buffer((stamp >> 32) as u8), len),
+                    into,
+                    len,
+                );
             } else {
                 return Err(Corrupt);
             }
         }
         compiler_fence(SeqCst);
-        self.taken = number;
+        self.next = number.wrapping_add(1);
         outbound.segment.word(TAKEN).store(number.into(), Release);
         Ok(len)
     }

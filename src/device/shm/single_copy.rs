@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 use super::Shm;
 use super::ring::Inbound;
 use crate::device::{Busy, Event, LinkId, Loss, Remote, SHORT_READ};
-use crate::memory::Span;
+use crate::memory::{Loan, Span};
 
 /// Bytes read between two polls. The endpoint is locked meanwhile, and small messages wait.
 const BYTES_PER_POLL: usize = 1 << 20;
@@ -87,7 +87,7 @@ impl Shm {
     pub(super) fn copy_from(
         &mut self,
         id: LinkId,
-        into: Span,
+        into: &Loan,
         from: Remote,
         token: u64,
     ) -> Result<usize, Busy> {
@@ -103,11 +103,13 @@ impl Shm {
             if !self.awaiting_room.contains(&id) {
                 self.awaiting_room.push(id);
             }
+            self.next_attention = 0;
             self.sound_alarm();
             return Err(Busy::Link);
         }
-        let into = into.first(from.len.min(most));
-        // SAFETY: by the contract of `Device`, `into` stays writable until the read is reported done.
+        assert!(into.is_writable());
+        let into = into.span().first(from.len.min(most));
+        // SAFETY: the memory is on loan for writing until this returns.
         match unsafe { link.process.read(into, from.address, &link.inbound) } {
             Ok(()) => {
                 self.bytes_read += into.len;

@@ -14,7 +14,7 @@ use nix::sys::socket::{
 use nix::unistd::{Pid, geteuid};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
-use crate::device::Greeting;
+use crate::device::PrivateData;
 
 const FLAGS: SockFlag = SockFlag::SOCK_NONBLOCK.union(SockFlag::SOCK_CLOEXEC);
 
@@ -23,7 +23,7 @@ const FLAGS: SockFlag = SockFlag::SOCK_NONBLOCK.union(SockFlag::SOCK_CLOEXEC);
 #[repr(C)]
 pub(super) struct Offer {
     /// It comes first in every version, so that a mismatch can be named.
-    pub greeting: Greeting,
+    pub private_data: PrivateData,
     /// The link's number on the sender's bell.
     pub number: u64,
     pub generation_address: u64,
@@ -129,8 +129,8 @@ impl Socket {
     }
 
     /// An offer of nothing. A peer that has given up is not told.
-    pub fn send_denial(&self, greeting: &Greeting) {
-        let offer = Offer { greeting: *greeting, ..Offer::new_zeroed() };
+    pub fn send_denial(&self, private_data: &PrivateData) {
+        let offer = Offer { private_data: *private_data, ..Offer::new_zeroed() };
         let _ = socket::send(self.fd.as_raw_fd(), offer.as_bytes(), MsgFlags::MSG_NOSIGNAL);
     }
 

@@ -16,31 +16,32 @@ use crate::device::{Bounce, Event, Frame, LinkId, Loss};
 /// Frames that one poll takes from one ring.
 const BATCH: u32 = 32;
 /// Polls between two rounds of chores: some microseconds of a busy wait.
-const CHORE_POLLS: u32 = 256;
+const CHORE_POLLS: u64 = 256;
 /// Empty polls in a row that show a caller who waits.
-const WAITING_POLLS: u32 = 2;
+const WAITING_POLLS: u64 = 2;
 /// Quiet rings that stay watched, since a bell costs more than looking at so few.
 const KEPT: usize = 2;
 /// Frames on other rings after which a quiet one is not worth even that.
 const OVERTAKEN: u32 = 64;
 
 impl Shm {
-    /// Starts a pass over the listed rings, which [`Shm::find_frame`] makes.
+    /// Starts a pass over the listed rings at the first that has a frame. Returns whether one has,
+    /// or there is an event.
     #[inline(always)]
-    pub(super) fn start_pass(&mut self) {
-        (self.turn, self.batch) = (0, BATCH);
-        self.polls = self.polls.wrapping_add(1);
-        if self.bell.has_rung() || self.bytes_read > 0 || self.polls.is_multiple_of(CHORE_POLLS) {
-            self.do_chores();
+    pub(super) fn start_pass(&mut self) -> bool {
+        self.polls += 1;
+        if (self.polls >= self.next_attention || self.bell.has_rung()) && self.attend() {
+            return true;
         }
+        let turn = self.listed.iter().position(|&id| self.links[id].inbound.peek().is_some());
+        turn.map(|turn| (self.turn, self.batch) = (turn, BATCH)).is_some()
     }
 
+    /// Does all that most polls can leave out, and says whether there is an event.
     #[inline(never)]
-    fn do_chores(&mut self) {
-        self.bytes_read = 0;
-        while let Some(link) = self.awaiting_room.pop() {
-            self.events.push_back(Event::Room { link });
-        }
+    fn attend(&mut self) -> bool {
+        (self.bytes_read, self.turn, self.batch) = (0, 0, BATCH);
+        self.events.extend(self.awaiting_room.drain(..).map(|link| Event::Room { link }));
         if self.bell.has_rung() {
             let numbered = &self.numbered;
             for &id in self.bell.answer().flat_map(|bit| numbered.iter().skip(bit).step_by(BITS)) {
@@ -49,10 +50,28 @@ impl Shm {
                 }
             }
         }
-        if self.polls.is_multiple_of(CHORE_POLLS) {
+        if self.polls >= self.next_chores {
+            self.next_chores = self.polls + CHORE_POLLS;
             self.ignore_quiet_rings();
             self.knock_for_hurried(false);
         }
+        self.next_attention = self.next_chores;
+        self.dismiss_idle_rings();
+        !self.events.is_empty()
+    }
+
+    /// Takes the empty rings off the list whose peer will ring the bell, or has gone.
+    fn dismiss_idle_rings(&mut self) {
+        self.listed.retain(|&id| {
+            let link = &mut self.links[id];
+            link.listed = link.watching && !link.lost || link.inbound.peek().is_some();
+            match &self.channels[id].loss {
+                Some(_) if link.listed => self.next_attention = 0,
+                Some(loss) => self.events.push_back(Event::Lost { link: id, loss: loss.clone() }),
+                None => {}
+            }
+            link.listed
+        });
     }
 
     pub(super) fn list(&mut self, id: LinkId) {
@@ -62,7 +81,6 @@ impl Shm {
     pub(super) fn unlist(&mut self, id: LinkId) {
         let Some(place) = self.listed.iter().position(|&listed| listed == id) else { return };
         self.listed.remove(place);
-        self.found = None;
         self.turn -= usize::from(place < self.turn);
     }
 
@@ -83,21 +101,6 @@ impl Shm {
         }
     }
 
-    /// Moves the turn on to a ring that has a frame, and returns that frame's stamp.
-    #[inline(always)]
-    pub(super) fn find_frame(&mut self) -> Option<(LinkId, u64)> {
-        while let Some(&id) = self.listed.get(self.turn) {
-            let link = &self.links[id];
-            match link.inbound.peek() {
-                Some(stamp) => return Some((id, stamp)),
-                None if link.lost || !link.watching => self.dismiss(id),
-                None => self.turn += 1,
-            }
-            self.batch = BATCH;
-        }
-        None
-    }
-
     /// Goes on to the next ring, if this one has had a frame taken.
     #[inline(always)]
     pub(super) fn end_turn(&mut self) {
@@ -105,27 +108,21 @@ impl Shm {
         self.batch = BATCH;
     }
 
-    /// Takes an empty ring off the list.
-    #[inline(never)]
-    fn dismiss(&mut self, id: LinkId) {
-        self.listed.swap_remove(self.turn);
-        self.links[id].listed = false;
-        if let Some(loss) = self.channels[id].loss.clone() {
-            self.events.push_back(Event::Lost { link: id, loss });
-        }
-    }
-
     #[inline(always)]
-    pub(super) fn take_frame(&mut self) -> Option<(LinkId, Frame)> {
-        let (id, stamp) = self.found.take().or_else(
-            #[inline(always)]
-            || self.find_frame(),
-        )?;
+    pub(super) fn take_frame(&mut self) -> Option<Frame> {
+        let (id, link, stamp) = loop {
+            let &id = self.listed.get(self.turn)?;
+            let link = &mut self.links[id];
+            match link.inbound.peek() {
+                Some(stamp) => break (id, link, stamp),
+                None => (self.turn, self.batch) = (self.turn + 1, BATCH),
+            }
+        };
         assert!(!self.landing_lent, "one frame is read at a time");
-        let (link, start) = (&mut self.links[id], self.landing.as_mut_ptr());
+        let start = self.landing.as_mut_ptr();
         // An answer that we were waiting for is likely to be alone, and to be answered in turn.
         // Looking at the next cell, and fetching ours, would each cost a cache miss on the way.
-        let was_waiting = self.polls.wrapping_sub(self.busy_poll) > WAITING_POLLS;
+        let was_waiting = self.polls - self.busy_poll > WAITING_POLLS;
         let is_answer = std::mem::take(&mut link.has_asked) && was_waiting;
         if is_answer {
             link.outbound.prepare_cell();
@@ -144,8 +141,8 @@ impl Shm {
         if is_answer || self.batch == 0 {
             self.end_turn();
         }
-        // SAFETY: the landing lasts as long as the device, and is lent until this frame comes back.
-        Some((id, Frame { nic: 0, buffer: unsafe { Bounce::unregistered(start) }, len }))
+        // SAFETY: the landing is lent, and stays mapped, until this frame comes back.
+        Some(Frame { link: id, buffer: unsafe { Bounce::unregistered(start) }, len })
     }
 
     #[inline(never)]
@@ -184,13 +181,19 @@ impl Shm {
     pub(super) fn prepare_to_sleep(&mut self) {
         self.listed.iter().for_each(|&id| self.links[id].set_watching(false));
         self.bell.fall_asleep();
+        self.next_attention = 0;
         fence(Ordering::SeqCst);
         self.knock_for_hurried(true);
     }
 
-    /// Queues an event that may arise outside a poll.
-    pub(super) fn raise(&mut self, event: Event) {
+    pub(super) fn push_event(&mut self, event: Event) {
         self.events.push_back(event);
+        self.next_attention = 0;
+    }
+
+    /// Queues an event that may arise outside a poll and outside the service.
+    pub(super) fn raise(&mut self, event: Event) {
+        self.push_event(event);
         self.sound_alarm();
     }
 

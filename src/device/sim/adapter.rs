@@ -14,11 +14,11 @@ use super::fabric::{End, Fabric, ProcessId, SharedFabric};
 use super::faults::Call;
 use super::host::{Host, Resources, nic_name};
 use super::queue::Cq;
-use crate::device::rdma::adapter::{
+use crate::device::adapter::{
     Access, Adapter, CmEvent, Completion, CqId, Limits, NicId, QueueSizes, Region, RegionId,
     Segment, WindowId, WindowKind, Work,
 };
-use crate::device::{Greeting, LinkId, Loss};
+use crate::device::{LinkId, Loss, PrivateData};
 use crate::error::DeviceError;
 use crate::memory::Span;
 use crate::time::Time;
@@ -133,19 +133,24 @@ impl Adapter for SimAdapter {
         self.fallible(Call::CreateQueuePair)?.create_queue_pair(self.end(link), cq, sizes)
     }
 
-    fn connect(&mut self, link: LinkId, greeting: &Greeting, reads: u8) -> Result<(), Errno> {
-        self.fallible(Call::Connect)?.connect(self.end(link), *greeting, reads);
+    fn connect(
+        &mut self,
+        link: LinkId,
+        private_data: &PrivateData,
+        reads: u8,
+    ) -> Result<(), Errno> {
+        self.fallible(Call::Connect)?.connect(self.end(link), *private_data, reads);
         Ok(())
     }
 
-    fn accept(&mut self, link: LinkId, greeting: &Greeting, reads: u8) -> Result<(), Errno> {
-        self.fallible(Call::Accept)?.accept(self.end(link), *greeting, reads)
+    fn accept(&mut self, link: LinkId, private_data: &PrivateData, reads: u8) -> Result<(), Errno> {
+        self.fallible(Call::Accept)?.accept(self.end(link), *private_data, reads)
     }
 
-    fn reject(&mut self, link: LinkId, greeting: &Greeting) {
+    fn reject(&mut self, link: LinkId, private_data: &PrivateData) {
         let Some(mut fabric) = self.fabric() else { return };
         if !fabric.strikes(self.process, Call::Reject) {
-            fabric.reject(self.end(link), *greeting);
+            fabric.reject(self.end(link), *private_data);
         }
     }
 
@@ -253,8 +258,11 @@ impl Adapter for SimAdapter {
         })
     }
 
-    #[inline(never)]
-    fn audit(&mut self, span: Span, borrowed: bool) {
+    fn wake_fd(&self) -> Option<Result<std::os::fd::OwnedFd, DeviceError>> {
+        None
+    }
+
+    fn on_loan(&mut self, span: Span, borrowed: bool) {
         let Some(mut fabric) = self.fabric() else { return };
         let loans = &mut fabric.processes[self.process].memory.loans;
         if borrowed { loans.lend(span) } else { loans.give_back(span) }

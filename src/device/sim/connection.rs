@@ -8,8 +8,8 @@ use nix::errno::Errno;
 use super::fabric::{Action, End, Fabric, ProcessId};
 use super::host::Host;
 use super::queue::QueuePair;
-use crate::device::rdma::adapter::{CmEvent, NicId};
-use crate::device::{Greeting, LinkId, Loss};
+use crate::device::adapter::{CmEvent, NicId};
+use crate::device::{LinkId, Loss, PrivateData};
 use crate::time::Time;
 
 const RESEND_AFTER: Duration = Duration::from_millis(250);
@@ -68,12 +68,12 @@ enum Content {
     Local(CmEvent),
     Request {
         to: SocketAddr,
-        greeting: Greeting,
+        private_data: PrivateData,
         reads: u8,
     },
     Reply {
         to: End,
-        greeting: Greeting,
+        private_data: PrivateData,
         reads: u8,
     },
     ReadyToUse {
@@ -81,7 +81,7 @@ enum Content {
     },
     Rejection {
         to: End,
-        greeting: Greeting,
+        private_data: PrivateData,
     },
     Hangup {
         to: End,
@@ -109,17 +109,22 @@ impl Fabric {
         link
     }
 
-    pub(super) fn connect(&mut self, end: End, greeting: Greeting, reads: u8) {
+    pub(super) fn connect(&mut self, end: End, private_data: PrivateData, reads: u8) {
         let link = self.ready_to_answer(end, reads);
         let Stage::Resolved(to) = link.stage else {
             panic!("connect on a link that is {:?}", link.stage)
         };
         (link.stage, link.reads) = (Stage::Connecting, reads);
         let (host, _) = Host::at(to.ip()).expect("it was resolved");
-        self.mail(end, host, Content::Request { to, greeting, reads });
+        self.mail(end, host, Content::Request { to, private_data, reads });
     }
 
-    pub(super) fn accept(&mut self, end: End, greeting: Greeting, reads: u8) -> Result<(), Errno> {
+    pub(super) fn accept(
+        &mut self,
+        end: End,
+        private_data: PrivateData,
+        reads: u8,
+    ) -> Result<(), Errno> {
         let link = self.ready_to_answer(end, reads);
         assert_eq!(link.stage, Stage::Requested, "accept without a request");
         assert!(reads <= link.reads, "accept allows more reads than the request offered");
@@ -127,13 +132,13 @@ impl Fabric {
             return Err(Errno::EINVAL);
         }
         (link.stage, link.reads) = (Stage::Ready, reads);
-        self.mail_peer(end, |to| Content::Reply { to, greeting, reads });
+        self.mail_peer(end, |to| Content::Reply { to, private_data, reads });
         Ok(())
     }
 
-    pub(super) fn reject(&mut self, end: End, greeting: Greeting) {
+    pub(super) fn reject(&mut self, end: End, private_data: PrivateData) {
         assert_eq!(self.link(end).stage, Stage::Requested, "reject without a request");
-        self.mail_peer(end, |to| Content::Rejection { to, greeting });
+        self.mail_peer(end, |to| Content::Rejection { to, private_data });
     }
 
     fn ready_to_answer(&mut self, end: End, reads: u8) -> &mut Link {
@@ -247,21 +252,26 @@ impl Fabric {
         }
         match letter.content {
             Content::Local(event) => self.raise(from, event),
-            Content::Request { to, greeting, reads } => self.request(from, to, greeting, reads),
-            Content::Reply { to, greeting, reads } => {
-                self.raise(to, CmEvent::Established { link: to.link, greeting, reads });
+            Content::Request { to, private_data, reads } => {
+                self.request(from, to, private_data, reads)
+            }
+            Content::Reply { to, private_data, reads } => {
+                self.raise(to, CmEvent::Established { link: to.link, private_data, reads });
             }
             Content::ReadyToUse { to } => {
-                self.raise(to, CmEvent::Established { link: to.link, greeting: [0; 56], reads: 0 });
+                self.raise(
+                    to,
+                    CmEvent::Established { link: to.link, private_data: [0; 56], reads: 0 },
+                );
             }
-            Content::Rejection { to, greeting } => {
-                self.raise(to, CmEvent::Rejected { link: to.link, greeting });
+            Content::Rejection { to, private_data } => {
+                self.raise(to, CmEvent::Rejected { link: to.link, private_data });
             }
             Content::Hangup { to, loss } => self.lose(to, loss),
         }
     }
 
-    fn request(&mut self, from: End, to: SocketAddr, greeting: Greeting, reads: u8) {
+    fn request(&mut self, from: End, to: SocketAddr, private_data: PrivateData, reads: u8) {
         let (host, network) = Host::at(to.ip()).expect("it was resolved");
         let machine = &self.machines[usize::from(host.0)];
         let nic = machine.networks.iter().position(|&n| n == network).expect("it was resolved");
@@ -277,7 +287,7 @@ impl Fabric {
         let link =
             Link { peer: Some(from), reads, ..Link::new(nic, Role::Listener, Stage::Requested) };
         let end = End { process, link: self.processes[process].links.insert(link) };
-        self.raise(end, CmEvent::Request { link: end.link, nic, greeting, reads });
+        self.raise(end, CmEvent::Request { link: end.link, nic, private_data, reads });
         match self.find(from) {
             Some(connector) => connector.peer = Some(end),
             // The connector gave up meanwhile, and its refusal is right behind its request.

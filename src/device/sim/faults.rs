@@ -3,7 +3,7 @@
 use nix::errno::Errno;
 
 use super::fabric::{End, Fabric, ProcessId};
-use crate::device::rdma::adapter::CqId;
+use crate::device::adapter::CqId;
 
 macro_rules! calls {
     (failing: $($failing:ident)*; silent: $($silent:ident)*;) => {

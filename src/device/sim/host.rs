@@ -12,7 +12,7 @@ use super::memory::Memory;
 use super::profile::{Abilities, Profile};
 use super::queue::Cq;
 use crate::device::LinkId;
-use crate::device::rdma::adapter::{CmEvent, CqId, NicId};
+use crate::device::adapter::{CmEvent, CqId, NicId};
 use crate::error::DeviceError;
 use crate::time::Time;
 

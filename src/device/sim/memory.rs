@@ -8,7 +8,7 @@ use super::fabric::{Fabric, ProcessId};
 use super::host::Resources;
 use super::loans::{Loans, ReachId};
 use crate::device::LinkId;
-use crate::device::rdma::adapter::{
+use crate::device::adapter::{
     Access, NicId, Region, RegionId, Segment, WindowId, WindowKind, next_key,
 };
 use crate::memory::Span;

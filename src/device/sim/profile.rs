@@ -1,6 +1,6 @@
 //! The families of adapter that the simulator imitates, and how they differ.
 
-use crate::device::rdma::adapter::WindowKind::{self, Type1, Type2};
+use crate::device::adapter::WindowKind::{self, Type1, Type2};
 use crate::settings::Exposure;
 
 /// A family of adapters.

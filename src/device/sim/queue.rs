@@ -14,7 +14,7 @@ use super::loans::ReachId;
 use super::memory::Memory;
 use super::wire::Unplaced;
 use crate::device::LinkId;
-use crate::device::rdma::adapter::{
+use crate::device::adapter::{
     Access, Completion, CqId, NicId, POLL_BATCH, QueueSizes, RegionId, Segment, Verb, Work,
 };
 use crate::memory::Span;
@@ -153,7 +153,7 @@ impl Fabric {
     }
 
     /// # Safety
-    /// As for [`Adapter::post`](crate::device::rdma::adapter::Adapter::post).
+    /// As for [`Adapter::post`](crate::device::adapter::Adapter::post).
     pub(super) unsafe fn post(&mut self, end: End, work: Work) {
         let due = self.now + self.delay(1_000);
         self.only_probing = matches!(work.verb, Verb::Probe { .. });

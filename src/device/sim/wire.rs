@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::connection::{Role, Stage};
 use super::fabric::{Action, End, Fabric};
 use super::memory::Use;
-use crate::device::rdma::adapter::{ACCESS_REFUSED, Verb};
+use crate::device::adapter::{ACCESS_REFUSED, Verb};
 use crate::memory::Span;
 use crate::message::Atomic;
 

@@ -14,8 +14,8 @@ use super::health::REMOVED;
 use super::nic::Nic;
 use super::queue_pair::Link;
 use super::{Verbs, check, created};
-use crate::device::rdma::adapter::{CmEvent, NicId};
-use crate::device::{Greeting, LinkId, Loss, ip_of};
+use crate::device::adapter::{CmEvent, NicId};
+use crate::device::{LinkId, Loss, PrivateData, ip_of};
 use crate::error::DeviceError;
 
 pub(super) const RESOLVE_TIMEOUT_MS: i32 = 2000;
@@ -56,7 +56,7 @@ impl Channel {
         unsafe {
             check(sys::rdma_get_cm_event(self.0.as_ptr(), &mut event)).ok()?;
             let (kind, status, id) = ((*event).event, (*event).status, (*event).id);
-            let (mut greeting, mut reads): (Greeting, u8) = ([0; _], 0);
+            let (mut private_data, mut reads): (PrivateData, u8) = ([0; _], 0);
             if matches!(
                 kind,
                 RDMA_CM_EVENT_CONNECT_REQUEST | RDMA_CM_EVENT_ESTABLISHED | RDMA_CM_EVENT_REJECTED
@@ -64,13 +64,17 @@ impl Channel {
                 let offer = &(*event).param.conn;
                 reads = offer.initiator_depth.min(offer.responder_resources);
                 if !offer.private_data.is_null() {
-                    let len = greeting.len().min(offer.private_data_len.into());
-                    ptr::copy_nonoverlapping(offer.private_data.cast(), greeting.as_mut_ptr(), len);
+                    let len = private_data.len().min(offer.private_data_len.into());
+                    ptr::copy_nonoverlapping(
+                        offer.private_data.cast(),
+                        private_data.as_mut_ptr(),
+                        len,
+                    );
                 }
             }
             let link = KeyData::from_ffi((*id).context.addr() as u64).into();
             sys::rdma_ack_cm_event(event);
-            Some(RawEvent { kind, status, id: NonNull::new(id)?, link, greeting, reads })
+            Some(RawEvent { kind, status, id: NonNull::new(id)?, link, private_data, reads })
         }
     }
 }
@@ -88,7 +92,7 @@ struct RawEvent {
     id: NonNull<sys::rdma_cm_id>,
     /// Names no link for the listener or a new request.
     link: LinkId,
-    greeting: Greeting,
+    private_data: PrivateData,
     reads: u8,
 }
 
@@ -268,13 +272,13 @@ impl Verbs {
 
     fn translate(&mut self, event: RawEvent) -> Option<CmEvent> {
         use sys::rdma_cm_event_type::*;
-        let RawEvent { kind, status, id, link, greeting, reads } = event;
+        let RawEvent { kind, status, id, link, private_data, reads } = event;
         if kind == RDMA_CM_EVENT_CONNECT_REQUEST {
             // Dropping the link refuses a request on a device that we must not use.
             let link = Link::requested(Id(id));
             let nic =
                 link.id.nic(&self.nics).filter(|&nic| self.nics[nic].health.failure.is_none())?;
-            return Some(CmEvent::Request { link: self.add_link(link), nic, greeting, reads });
+            return Some(CmEvent::Request { link: self.add_link(link), nic, private_data, reads });
         }
         if matches!(kind, RDMA_CM_EVENT_DEVICE_REMOVAL | RDMA_CM_EVENT_ADDR_CHANGE) {
             // SAFETY: only we destroy our ids, and none has been since the event was read.
@@ -310,11 +314,11 @@ impl Verbs {
                 None => Loss::NoRoute,
             },
             RDMA_CM_EVENT_ESTABLISHED => {
-                return Some(CmEvent::Established { link, greeting, reads });
+                return Some(CmEvent::Established { link, private_data, reads });
             }
             RDMA_CM_EVENT_ADDR_ERROR | RDMA_CM_EVENT_ROUTE_ERROR => Loss::NoRoute,
-            RDMA_CM_EVENT_REJECTED if greeting != [0; _] => {
-                return Some(CmEvent::Rejected { link, greeting });
+            RDMA_CM_EVENT_REJECTED if private_data != [0; _] => {
+                return Some(CmEvent::Rejected { link, private_data });
             }
             RDMA_CM_EVENT_REJECTED => match status {
                 IB_CM_REJ_INVALID_SERVICE_ID | TCP_REFUSED => Loss::Vacant,

@@ -15,7 +15,7 @@ use rdma_sys as sys;
 
 use super::check;
 use super::nic::Nic;
-use crate::device::rdma::adapter::NicId;
+use crate::device::adapter::NicId;
 use crate::error::DeviceError;
 use crate::sync::{event_fd, hold};
 

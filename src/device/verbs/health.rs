@@ -12,7 +12,7 @@ use std::net::SocketAddr;
 use super::cm::Id;
 use super::events::{self, Notice};
 use super::{Verbs, host};
-use crate::device::rdma::adapter::{CmEvent, NicId};
+use crate::device::adapter::{CmEvent, NicId};
 use crate::device::{LinkId, Loss};
 use crate::error::DeviceError;
 

@@ -11,8 +11,8 @@ use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
 use super::cm::{Channel, Id};
 use super::nic::Nic;
+use crate::device::adapter::NicId;
 use crate::device::ip_of;
-use crate::device::rdma::adapter::NicId;
 use crate::error::DeviceError;
 
 #[derive(Clone, Copy)]

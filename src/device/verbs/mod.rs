@@ -31,11 +31,11 @@ pub(crate) use self::events::hooks;
 use self::host::LocalAddress;
 use self::nic::{DeviceList, Nic};
 use self::queue_pair::Link;
-use super::rdma::adapter::{
+use super::adapter::{
     Access, Adapter, CmEvent, Completion, CqId, Limits, NicId, QueueSizes, Region, RegionId,
     Segment, WindowId, WindowKind, Work,
 };
-use super::{Greeting, LinkId, Loss};
+use super::{LinkId, Loss, PrivateData};
 use crate::error::DeviceError;
 use crate::memory::Span;
 use crate::sync;
@@ -119,11 +119,6 @@ impl Verbs {
             _devices: devices,
         })
     }
-
-    /// A descriptor that is readable when [`Adapter::next_event`] has something to consume.
-    pub fn wake_fd(&self) -> Result<OwnedFd, DeviceError> {
-        sync::wake_fd(&self.epoll)
-    }
 }
 
 /// Makes a descriptor of the libraries non-blocking and adds it to `epoll`.
@@ -164,6 +159,10 @@ fn must_release(what: &str, code: i32) {
 }
 
 impl Adapter for Verbs {
+    fn wake_fd(&self) -> Option<Result<OwnedFd, DeviceError>> {
+        Some(sync::wake_fd(&self.epoll))
+    }
+
     fn now(&self) -> Time {
         Time::default() + self.started.elapsed()
     }
@@ -238,16 +237,21 @@ impl Adapter for Verbs {
         self.links[link].create_queue_pair(&mut self.nics[queue.nic], queue.cq, sizes)
     }
 
-    fn connect(&mut self, link: LinkId, greeting: &Greeting, reads: u8) -> Result<(), Errno> {
-        self.links[link].greet(sys::rdma_connect, greeting, reads)
+    fn connect(
+        &mut self,
+        link: LinkId,
+        private_data: &PrivateData,
+        reads: u8,
+    ) -> Result<(), Errno> {
+        self.links[link].greet(sys::rdma_connect, private_data, reads)
     }
 
-    fn accept(&mut self, link: LinkId, greeting: &Greeting, reads: u8) -> Result<(), Errno> {
-        self.links[link].greet(sys::rdma_accept, greeting, reads)
+    fn accept(&mut self, link: LinkId, private_data: &PrivateData, reads: u8) -> Result<(), Errno> {
+        self.links[link].greet(sys::rdma_accept, private_data, reads)
     }
 
-    fn reject(&mut self, link: LinkId, greeting: &Greeting) {
-        self.links[link].reject(greeting);
+    fn reject(&mut self, link: LinkId, private_data: &PrivateData) {
+        self.links[link].reject(private_data);
     }
 
     fn loopback(&mut self, nic: NicId, cq: CqId, sizes: QueueSizes) -> Result<LinkId, Errno> {

@@ -12,7 +12,7 @@ use rdma_sys as sys;
 
 use super::health::Health;
 use super::{check, created, watch};
-use crate::device::rdma::adapter::{Limits, WindowKind};
+use crate::device::adapter::{Limits, WindowKind};
 use crate::error::DeviceError;
 
 /// The adapters that this process may open. librdmacm keeps their contexts open while it lives.

@@ -10,8 +10,8 @@ use rdma_sys::ibv_qp_attr_mask as Mask;
 use super::cm::Id;
 use super::nic::{Nic, query_port};
 use super::{check, must_release};
-use crate::device::Greeting;
-use crate::device::rdma::adapter::QueueSizes;
+use crate::device::PrivateData;
+use crate::device::adapter::QueueSizes;
 
 pub(super) struct Link {
     pub id: Id,
@@ -72,10 +72,15 @@ impl Link {
         }
     }
 
-    pub fn greet(&mut self, call: Greet, greeting: &Greeting, reads: u8) -> Result<(), Errno> {
+    pub fn greet(
+        &mut self,
+        call: Greet,
+        private_data: &PrivateData,
+        reads: u8,
+    ) -> Result<(), Errno> {
         let mut offer = sys::rdma_conn_param {
-            private_data: greeting.as_ptr().cast(),
-            private_data_len: greeting.len() as u8,
+            private_data: private_data.as_ptr().cast(),
+            private_data_len: private_data.len() as u8,
             responder_resources: reads,
             initiator_depth: reads,
             flow_control: 0,
@@ -91,11 +96,15 @@ impl Link {
         Ok(())
     }
 
-    pub fn reject(&mut self, greeting: &Greeting) {
+    pub fn reject(&mut self, private_data: &PrivateData) {
         if std::mem::take(&mut self.unanswered) {
             // SAFETY: the id is live, and the call copies the greeting. If the peer has given up, it fails.
             unsafe {
-                sys::rdma_reject(self.id.as_ptr(), greeting.as_ptr().cast(), greeting.len() as u8)
+                sys::rdma_reject(
+                    self.id.as_ptr(),
+                    private_data.as_ptr().cast(),
+                    private_data.len() as u8,
+                )
             };
         }
     }

@@ -10,7 +10,7 @@ use rdma_sys::{ibv_send_flags as Flags, ibv_wr_opcode as Opcode};
 use slotmap::SlotMap;
 
 use super::check;
-use crate::device::rdma::adapter::{
+use crate::device::adapter::{
     ACCESS_REFUSED, Completion, POLL_BATCH, QueueSizes, RegionId, Segment, Verb, WindowId, Work,
     next_key,
 };
@@ -63,7 +63,7 @@ impl Chains {
 
     /// # Safety
     /// The queue pair and the objects in both tables are live, and the memory that `work` names
-    /// is kept as [`Adapter::post`](crate::device::rdma::adapter::Adapter::post) requires.
+    /// is kept as [`Adapter::post`](crate::device::adapter::Adapter::post) requires.
     #[inline(always)]
     pub unsafe fn post(
         &mut self,

@@ -41,7 +41,7 @@ impl<T> Default for Queue<T> {
 }
 
 impl<T> Queue<T> {
-    #[inline(always)]
+    #[inline]
     pub fn len(&self) -> usize {
         self.len
     }
@@ -51,7 +51,7 @@ impl<T> Queue<T> {
     }
 
     /// Earlier entries have lower serials.
-    #[inline(always)]
+    #[inline]
     pub fn serial(&self, place: u32) -> u64 {
         self.nodes[place as usize].serial
     }
@@ -62,20 +62,11 @@ impl<T> Queue<T> {
         self.nodes.push(Node { value: None, serial: 0, links: UNLINKED });
     }
 
-    /// The next serial, which is never zero.
-    #[inline(always)]
-    pub fn draw_serial(&mut self) -> u64 {
-        self.serials += 1;
-        self.serials - 1
-    }
-
-    #[inline(always)]
     pub fn push(&mut self, value: T) -> u32 {
-        let serial = self.draw_serial();
-        self.link(value, serial, NONE)
+        self.link(value, self.serials, NONE)
     }
 
-    /// Adds an entry in the place of a serial that was drawn. That is quick at either end.
+    /// Adds an entry in its place by `serial`. That is quick at either end.
     pub fn insert(&mut self, value: T, serial: u64) -> u32 {
         let is_later = |&place: &u32| self.serial(place) > serial;
         let last = self.nodes[NONE as usize].links.previous;
@@ -96,7 +87,7 @@ impl<T> Queue<T> {
         all
     }
 
-    #[inline(always)]
+    #[inline]
     fn link(&mut self, value: T, serial: u64, next: u32) -> u32 {
         if self.free == NONE {
             self.grow();
@@ -107,11 +98,11 @@ impl<T> Queue<T> {
         let node = &mut nodes[place as usize];
         self.free = node.links.next;
         *node = Node { value: Some(value), serial, links: Links { previous, next } };
-        self.len += 1;
+        (self.len, self.serials) = (self.len + 1, self.serials.max(serial + 1));
         place
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn remove(&mut self, place: u32) -> T {
         let nodes = &mut self.nodes[..];
         let node = &mut nodes[place as usize];
@@ -124,12 +115,12 @@ impl<T> Queue<T> {
     }
 
     /// Places and entries, oldest first.
-    #[inline(always)]
+    #[inline]
     pub fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
         self.iter_from(self.nodes[NONE as usize].links.next)
     }
 
-    #[inline(always)]
+    #[inline]
     fn iter_from(&self, mut place: u32) -> impl Iterator<Item = (u32, &T)> {
         std::iter::from_fn(move || {
             let node = &self.nodes[place as usize];

@@ -4,26 +4,36 @@
 //! looked up by *shape*: whether the source is named, and which tag bits are ignored. Filters of
 //! one shape reduce to exact keys, and a program uses few shapes.
 
+mod backlog;
 mod list;
+mod matcher;
 mod posted;
+mod returned;
 mod unexpected;
 
-use slotmap::{Key as _, KeyData};
-
-pub(super) use self::posted::{Numbered, Posted};
-pub(super) use self::unexpected::{Serial, Unexpected};
-use crate::address::PeerKey;
-use crate::message::{Context, Filter};
+pub(crate) use self::backlog::Bytes;
+pub(crate) use self::matcher::ArrivalId;
+pub(super) use self::matcher::{Matched, Matcher, Sink};
+use crate::message::Filter;
+use crate::peer::Peer;
+use crate::status::{Context, Label};
 
 /// How many of the oldest entries are tried before an index is.
 const SCAN: usize = 4;
 
 /// What a filter looks at in a message.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Heading {
-    pub source: PeerKey,
-    pub context: Context,
-    pub tag: u64,
+struct Heading {
+    source: Peer,
+    context: Context,
+    tag: u64,
+}
+
+impl Heading {
+    #[inline]
+    fn new(source: Peer, label: Label) -> Self {
+        Self { source, context: label.context, tag: label.tag }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -38,22 +48,13 @@ struct Shape {
 struct Key {
     tag: u64,
     mask: u64,
-    /// A peer's key, or [`ANY_SOURCE`].
-    source: u64,
+    source: Option<Peer>,
     context: u64,
 }
-
-/// No key has these bits.
-const ANY_SOURCE: u64 = 0;
 
 #[inline(always)]
 fn context_bits(context: Context) -> u64 {
     u64::from(context.id) | u64::from(context.active) << 32
-}
-
-#[inline(always)]
-fn source_bits(source: PeerKey) -> u64 {
-    source.data().as_ffi()
 }
 
 impl Shape {
@@ -62,7 +63,7 @@ impl Shape {
         Key {
             tag: heading.tag & self.mask,
             mask: self.mask,
-            source: if self.any_source { ANY_SOURCE } else { source_bits(heading.source) },
+            source: (!self.any_source).then_some(heading.source),
             context: context_bits(heading.context),
         }
     }
@@ -74,27 +75,25 @@ impl Key {
         Self {
             tag: filter.tag & !filter.ignore,
             mask: !filter.ignore,
-            source: filter.source.map_or(ANY_SOURCE, |peer| source_bits(peer.key())),
+            source: filter.source,
             context: context_bits(filter.context),
         }
     }
 
     fn shape(&self) -> Shape {
-        Shape { any_source: self.source == ANY_SOURCE, mask: self.mask }
+        Shape { any_source: self.source.is_none(), mask: self.mask }
     }
 
-    /// What it asks for. A wildcard's source is the null key.
-    fn heading(&self) -> Heading {
+    fn filter(&self) -> Filter {
         let context = Context { id: self.context as u32, active: self.context >> 32 != 0 };
-        let named = (self.source != ANY_SOURCE).then(|| KeyData::from_ffi(self.source).into());
-        Heading { source: named.unwrap_or_default(), context, tag: self.tag }
+        Filter { context, source: self.source, tag: self.tag, ignore: !self.mask }
     }
 
     #[inline(always)]
     fn matches(&self, heading: Heading) -> bool {
         heading.tag & self.mask == self.tag
             && context_bits(heading.context) == self.context
-            && (source_bits(heading.source) == self.source || self.source == ANY_SOURCE)
+            && (self.source == Some(heading.source) || self.source.is_none())
     }
 }
 

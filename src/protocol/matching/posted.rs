@@ -5,19 +5,21 @@
 
 use super::list::{Index, Queue};
 use super::{Heading, Key, SCAN, Shape};
-use crate::address::PeerKey;
 use crate::message::Filter;
+use crate::peer::Peer;
 
 /// Contexts are counted in this many classes.
 const CLASSES: u32 = u32::BITS;
 
-/// The default value only fills the place of one that was taken.
-pub(in crate::protocol) trait Numbered: Default {
+pub(super) trait Numbered {
+    /// It only fills the place of one that was taken.
+    const NONE: Self;
+
     /// A small number that no other waiting receive has, if [`Posted::remove`] is to find it.
     fn number(&self) -> Option<usize>;
 }
 
-pub(in crate::protocol) struct Posted<T> {
+pub(super) struct Posted<T> {
     /// It starts at `front`.
     line: Vec<(Key, T)>,
     front: usize,
@@ -35,23 +37,23 @@ pub(in crate::protocol) struct Posted<T> {
     shapes: Vec<(Shape, usize)>,
 }
 
-/// What a receive in the line asks for.
-pub(in crate::protocol) struct Turn<'a> {
-    key: &'a Key,
-    queued_classes: &'a u32,
-}
-
-impl Turn<'_> {
-    /// Whether it matches, and no older receive can.
-    #[inline(always)]
-    pub fn accepts(&self, heading: Heading) -> bool {
-        self.key.matches(heading) && self.queued_classes >> class(heading.context.id) & 1 == 0
-    }
-}
-
 #[inline(always)]
 fn class(context: u32) -> usize {
     (context % CLASSES) as usize
+}
+
+/// The receive at the front of the line.
+pub(super) struct Turn<'a> {
+    key: &'a Key,
+    queued_classes: u32,
+}
+
+impl Turn<'_> {
+    /// Whether it accepts the message, and no older receive does.
+    #[inline(always)]
+    pub fn accepts(&self, heading: Heading) -> bool {
+        self.queued_classes >> class(heading.context.id) & 1 == 0 && self.key.matches(heading)
+    }
 }
 
 impl<T: Numbered> Posted<T> {
@@ -76,6 +78,11 @@ impl<T: Numbered> Posted<T> {
         self.line.push((Key::of(filter), receive));
     }
 
+    /// Undoes [`Posted::push`].
+    pub fn pop(&mut self) -> (Filter, T) {
+        self.line.pop().map(|(key, receive)| (key.filter(), receive)).expect("one was just pushed")
+    }
+
     /// Moves the line up, and leaves room for several times as many, so that this is rare.
     #[cold]
     fn make_room(&mut self) {
@@ -83,49 +90,31 @@ impl<T: Numbered> Posted<T> {
         self.line.reserve(self.line.len().clamp(16, 1024) * 3 + self.line.len());
     }
 
-    /// Offers `deliver` the receives at the front of the line in turn, and drops each that it uses.
-    /// It must use one only for a message that its [`Turn`] accepts. Returns how many it used.
+    /// Offers `serve` the receives of the line in turn, and takes each for which it returns true.
+    /// Returns how many that were.
     #[inline(always)]
-    pub fn serve_line(&mut self, mut deliver: impl FnMut(Turn<'_>, &T) -> bool) -> usize {
-        let mut line = &self.line[self.front..];
-        while let [(key, receive), rest @ ..] = line
-            && deliver(Turn { key, queued_classes: &self.queued_classes }, receive)
-        {
-            line = rest;
+    pub fn serve_line(&mut self, mut serve: impl FnMut(Turn<'_>, &mut T) -> bool) -> usize {
+        let (queued_classes, mut served) = (self.queued_classes, 0);
+        for (key, receive) in self.line.get_mut(self.front..).unwrap_or_default() {
+            if !serve(Turn { key, queued_classes }, receive) {
+                break;
+            }
+            served += 1;
         }
-        let served = self.line.len() - self.front - line.len();
-        self.advance(served);
+        self.front += served;
         served
-    }
-
-    #[inline(always)]
-    fn advance(&mut self, count: usize) {
-        self.front += count;
-        if self.front == self.line.len() {
-            self.line.clear();
-            self.front = 0;
-        }
-    }
-
-    fn take_front(&mut self, heading: Heading) -> Option<T> {
-        let (_, receive) = self.line.get_mut(self.front).filter(|(key, _)| key.matches(heading))?;
-        let receive = std::mem::take(receive);
-        self.advance(1);
-        Some(receive)
     }
 
     /// Takes the oldest receive that accepts the message.
     pub fn take(&mut self, heading: Heading) -> Option<T> {
-        if let Some(place) = self.search(heading) {
-            return Some(self.remove_at(place));
+        if let Some((key, receive)) = self.line.get_mut(self.front)
+            && (Turn { key, queued_classes: self.queued_classes }).accepts(heading)
+        {
+            self.front += 1;
+            return Some(std::mem::replace(receive, T::NONE));
         }
-        if self.line.is_empty() {
-            return None;
-        }
-        self.take_front(heading).or_else(|| {
-            self.queue_line();
-            self.search(heading).map(|place| self.remove_at(place))
-        })
+        self.queue_line();
+        self.search(heading).map(|place| self.remove_at(place))
     }
 
     /// Gives up the memory of a burst. What is left in the queue goes back to the head of the line.
@@ -209,17 +198,16 @@ impl<T: Numbered> Posted<T> {
         receive
     }
 
-    /// What each receive asks for, the tag bits that it ignores, and the receive, oldest first. A
-    /// wildcard's source is the null key.
-    pub fn iter(&self) -> impl Iterator<Item = (Heading, u64, &T)> {
+    /// Oldest first.
+    pub fn iter(&self) -> impl Iterator<Item = (Filter, &T)> {
         let entries = self.queue.iter().map(|(_, entry)| entry).chain(&self.line[self.front..]);
-        entries.map(|(key, receive)| (key.heading(), !key.mask, receive))
+        entries.map(|(key, receive)| (key.filter(), receive))
     }
 
     /// Takes the receives that name `source`, or all of them.
-    pub fn drain(&mut self, source: Option<PeerKey>) -> Vec<T> {
+    pub fn drain(&mut self, source: Option<Peer>) -> Vec<T> {
         self.queue_line();
-        let named = |key: &Key| source.is_none_or(|source| key.heading().source == source);
+        let named = |key: &Key| source.is_none() || key.source == source;
         let places: Vec<u32> =
             self.queue.iter().filter(|(_, (key, _))| named(key)).map(|(place, _)| place).collect();
         places.into_iter().map(|place| self.remove_at(place)).collect()

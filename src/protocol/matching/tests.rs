@@ -1,14 +1,16 @@
 use proptest::prelude::*;
-use slotmap::KeyData;
 
+use super::posted::{Numbered, Posted};
+use super::unexpected::Unexpected;
 use super::*;
-use crate::address::Peer;
 
-fn source(number: u64) -> PeerKey {
-    KeyData::from_ffi(1 << 32 | number).into()
+fn source(number: u64) -> Peer {
+    Peer::new(number as u32, 1)
 }
 
 impl Numbered for usize {
+    const NONE: Self = usize::MAX;
+
     fn number(&self) -> Option<usize> {
         Some(*self)
     }
@@ -20,7 +22,7 @@ enum Step {
     Receive(Filter),
     Probe(Filter),
     Cancel(prop::sample::Index),
-    Leave(PeerKey),
+    Leave(Peer),
     GiveBack(prop::sample::Index),
 }
 
@@ -39,7 +41,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         (prop::option::of(1..4u64), context(), 0..32u64, ignore()).prop_map(
             |(from, context, tag, ignore)| Filter {
                 context,
-                source: from.map(|from| Peer::new(source(from), 0)),
+                source: from.map(source),
                 tag,
                 ignore,
             },
@@ -59,7 +61,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
 /// MPI's rule, written down directly.
 fn accepts(filter: &Filter, heading: &Heading) -> bool {
     filter.context == heading.context
-        && filter.source.is_none_or(|peer| peer.key() == heading.source)
+        && filter.source.is_none_or(|peer| peer == heading.source)
         && (filter.tag ^ heading.tag) & !filter.ignore == 0
 }
 
@@ -74,13 +76,9 @@ proptest! {
             match step {
                 Step::Arrive(heading) => {
                     let first = receives.iter().position(|(filter, ..)| accepts(filter, &heading));
-                    let mut next = None;
-                    posted.serve_line(|turn, &id| {
-                        next.is_none() && turn.accepts(heading) && next.replace(id).is_none()
-                    });
-                    let taken = next.or_else(|| posted.take(heading));
+                    let taken = posted.take(heading);
                     prop_assert_eq!(taken, first.map(|first| receives.remove(first).1));
-                    arrivals.insert(id, (heading, unexpected.draw_serial()));
+                    arrivals.insert(id, (heading, id as u64 + 1));
                     if first.is_none() {
                         unexpected.insert(heading, arrivals[&id].1, id);
                         messages.push((heading, id));
@@ -116,7 +114,7 @@ proptest! {
                 }
                 Step::Cancel(_) | Step::GiveBack(_) => {}
                 Step::Leave(gone) => {
-                    let named = receives.extract_if(.., |(filter, ..)| filter.source.is_some_and(|peer| peer.key() == gone));
+                    let named = receives.extract_if(.., |(filter, ..)| filter.source == Some(gone));
                     prop_assert_eq!(posted.drain(Some(gone)), named.map(|(_, id)| id).collect::<Vec<_>>());
                     let sent = messages.extract_if(.., |(heading, _)| heading.source == gone);
                     prop_assert_eq!(unexpected.drain(|heading, _| heading.source == gone), sent.map(|(_, id)| id).collect::<Vec<_>>());

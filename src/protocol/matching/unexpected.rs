@@ -7,10 +7,7 @@ use crate::message::Filter;
 /// The most shapes that are indexed at once.
 const MAX_INDEXES: usize = 16;
 
-/// A message's place in the order of arrival.
-pub(in crate::protocol) type Serial = std::num::NonZeroU64;
-
-pub(in crate::protocol) struct Unexpected<T> {
+pub(super) struct Unexpected<T> {
     queue: Queue<(Heading, T)>,
     /// The most recently used comes last.
     indexes: Vec<(Shape, Index<Key>)>,
@@ -26,15 +23,10 @@ impl<T> Unexpected<T> {
         self.queue.len() == 0
     }
 
-    /// For a message that has just arrived. One that is matched at once may yet be given back.
-    #[inline(always)]
-    pub fn draw_serial(&mut self) -> Serial {
-        Serial::new(self.queue.draw_serial()).unwrap_or(Serial::MIN)
-    }
-
-    pub fn insert(&mut self, heading: Heading, serial: Serial, message: T) {
-        let place = self.queue.insert((heading, message), serial.get());
-        for (shape, index) in self.indexes.iter_mut().filter(|(_, it)| it.covers(serial.get())) {
+    /// `serial` is its place in the order of arrival. Only a message that is given back is not the last.
+    pub fn insert(&mut self, heading: Heading, serial: u64, message: T) {
+        let place = self.queue.insert((heading, message), serial);
+        for (shape, index) in self.indexes.iter_mut().filter(|(_, it)| it.covers(serial)) {
             index.insert(&self.queue, shape.key(heading), place);
         }
     }

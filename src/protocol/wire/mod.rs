@@ -2,19 +2,19 @@
 //! whoever acts on a field checks its value.
 
 mod frame;
-mod greeting;
+mod hello;
 mod reader;
 mod record;
 mod writer;
 
 pub(crate) use self::frame::Header;
-pub(crate) use self::greeting::{Hello, Purpose, Unreadable};
+pub(crate) use self::hello::{Hello, Purpose, Unreadable};
 pub(crate) use self::reader::Records;
 pub(crate) use self::record::Record;
 pub(crate) use self::writer::Writer;
 
-/// The version of everything in this module.
-pub(crate) const VERSION: u8 = 1;
+/// The version of everything in this module, and of shared memory's layout.
+pub(crate) const VERSION: u8 = 2;
 
 /// The rule that a peer broke.
 pub(crate) type Violation = &'static str;

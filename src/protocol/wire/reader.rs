@@ -6,7 +6,8 @@ use zerocopy::little_endian::{U16, U32, U64};
 use super::Violation;
 use super::record::{ACTIVE, EAGER_HEAD, HAS_DATA, OPTION, PREFIX, Record, kind};
 use crate::device::Remote;
-use crate::message::{Atomic, Context, Label};
+use crate::message::Atomic;
+use crate::status::{Context, Label};
 
 /// The records of a frame that have not been read yet.
 #[derive(Clone, Copy, Debug, Default)]

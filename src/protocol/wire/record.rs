@@ -1,7 +1,8 @@
 //! The records that a frame can hold, and the numbers that stand for them.
 
 use crate::device::Remote;
-use crate::message::{Atomic, Label};
+use crate::message::Atomic;
+use crate::status::Label;
 
 /// `transfer` numbers a message of several records. Its sender picks the number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,13 +1,15 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::address::{Address, Local, Name};
+use crate::address::{Address, Local};
 use crate::device::{FRAME_SIZE, Remote};
-use crate::message::{Atomic, Context, Label};
+use crate::message::Atomic;
+use crate::peer::Name;
+use crate::status::{Context, Label};
 
 fn encode(records: &[Record<'_>]) -> Vec<u8> {
     let (mut frame, mut used) = (vec![0; FRAME_SIZE], Header::SIZE);
-    Header { credits: 0x0102, hungry: true, full: false }.write(&mut frame);
+    Header { credits: 0x0102, wants_credits: true, full: false }.write(&mut frame);
     records.iter().for_each(|&record| Writer { frame: &mut frame, used: &mut used }.write(record));
     frame.truncate(used);
     frame
@@ -77,13 +79,13 @@ fn a_small_message_and_a_request_have_the_documented_bytes() {
         epoch: 5,
         expects: 6,
     };
-    let greeting = hello.encode(VERSION);
+    let private_data = hello.encode(VERSION);
     assert_eq!(
-        greeting[..36],
+        private_data[..36],
         *b"VbLn\x01\x01\0\0\x02\0\0\0\0\0\0\0\x03\0\0\0\x04\0\0\0\0\0\0\0\x05\0\0\0\x06\0\0\0"
     );
-    assert_eq!(Hello::decode(&greeting, VERSION), Ok(hello));
-    assert_eq!(Hello::decode(&greeting, VERSION + 1), Err(Unreadable::Version(VERSION)));
+    assert_eq!(Hello::decode(&private_data, VERSION), Ok(hello));
+    assert_eq!(Hello::decode(&private_data, VERSION + 1), Err(Unreadable::Version(VERSION)));
     assert_eq!(Hello::decode(&[0; 56], VERSION), Err(Unreadable::Stranger));
 }
 

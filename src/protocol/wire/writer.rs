@@ -4,7 +4,8 @@ use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{Immutable, IntoBytes};
 
 use super::record::{PREFIX, Record, flags, kind};
-use crate::message::{Atomic, Label};
+use crate::message::Atomic;
+use crate::status::Label;
 
 /// Appends records to a frame. The caller has checked that they fit.
 pub(crate) struct Writer<'a> {

@@ -1,7 +1,7 @@
 //! One breach of each rule, and the words with which the simulator must stop it.
 
 use super::*;
-use crate::device::rdma::adapter::WindowKind::{Type1, Type2};
+use crate::device::adapter::WindowKind::{Type1, Type2};
 
 macro_rules! breaches {
     ($($name:ident($profile:ident, $words:literal) |$pair:ident| $breach:block)*) => {$(
@@ -121,25 +121,25 @@ breaches! {
         let bound = pair.expose(Type2);
         pair.b.invalidate(bound);
         pair.run();
-        pair.b.adapter.audit(pair.b.span, false);
+        pair.b.adapter.on_loan(pair.b.span, false);
     }
     a_loan_outlasts_its_remote_region(Mlx5, "a remotely accessible region can still") |pair| {
         pair.b.register(Access::RemoteRead).unwrap();
-        pair.b.adapter.audit(pair.b.span, false);
+        pair.b.adapter.on_loan(pair.b.span, false);
     }
     a_loan_outlasts_its_read(Mlx5, "while a read can still reach it") |pair| {
         let (_, key) = pair.expose(Type2);
         pair.a.read(pair.b.span.first(1), key);
-        pair.a.adapter.audit(pair.a.span, false);
+        pair.a.adapter.on_loan(pair.a.span, false);
     }
     the_last_of_overlapping_loans_counts(Mlx5, "a buffer of 200 bytes is given back") |pair| {
-        pair.b.adapter.audit(pair.b.span.first(200), true);
+        pair.b.adapter.on_loan(pair.b.span.first(200), true);
         pair.expose(Type2);
-        pair.b.adapter.audit(pair.b.span, false);
-        pair.b.adapter.audit(pair.b.span.first(200), false);
+        pair.b.adapter.on_loan(pair.b.span, false);
+        pair.b.adapter.on_loan(pair.b.span.first(200), false);
     }
     only_lent_memory_is_exposed(Mlx5, "not on loan") |pair| {
-        pair.b.adapter.audit(pair.b.span, false);
+        pair.b.adapter.on_loan(pair.b.span, false);
         pair.b.bind(Type2);
     }
     a_write_stays_in_its_shared_region(Mlx5, "outside what was exposed") |pair| {
@@ -180,7 +180,7 @@ breaches! {
     a_loan_outlasts_its_write(Mlx5, "while a write can still reach it") |pair| {
         let key = pair.b.register(SHARED).unwrap().remote_key;
         pair.a.write(pair.b.span.first(1), key);
-        pair.a.adapter.audit(pair.a.span, false);
+        pair.a.adapter.on_loan(pair.a.span, false);
     }
     nothing_is_left_when_the_adapter_is_dropped(Mlx5, "regions: 0, windows: 1") |pair| {
         pair.a.adapter.create_window(0, Type2).unwrap();

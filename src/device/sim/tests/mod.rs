@@ -6,7 +6,7 @@ use std::net::Ipv6Addr;
 use nix::errno::Errno;
 
 use super::{Host, Profile, SharedFabric, SimAdapter, Stepped};
-use crate::device::rdma::adapter::{
+use crate::device::adapter::{
     Access, Adapter, CmEvent, Completion, CqId, QueueSizes, Region, Segment, Verb, WindowId,
     WindowKind, Work, next_key,
 };
@@ -40,7 +40,7 @@ impl Side {
         let cq = adapter.create_cq(0, 6).unwrap();
         let mut bytes = vec![0; 32 << 10];
         let span = Span::new(bytes.as_mut_ptr(), bytes.len());
-        adapter.audit(span, true);
+        adapter.on_loan(span, true);
         // SAFETY: the side owns the bytes.
         let region = unsafe { adapter.register(0, span, Access::Bindable) }.unwrap();
         Self { adapter, host, cq, link: LinkId::default(), span, region, bytes }
@@ -156,7 +156,7 @@ impl Pair {
         self.b.link = link;
         self.b.adapter.create_queue_pair(link, self.b.cq, SIZES).unwrap();
         self.b.adapter.accept(link, &[2; 56], READS).unwrap();
-        assert!(matches!(self.a_event(), CmEvent::Established { greeting: [2, ..], .. }));
+        assert!(matches!(self.a_event(), CmEvent::Established { private_data: [2, ..], .. }));
     }
 
     fn step(&self) -> bool {
@@ -204,7 +204,7 @@ fn a_whole_transfer_by_the_rules_passes() {
         pair.b.invalidate(bound);
         pair.run();
         pair.b.poll();
-        pair.b.adapter.audit(pair.b.span, false);
+        pair.b.adapter.on_loan(pair.b.span, false);
         pair.b.adapter.destroy_window(bound.0);
         pair.release();
     }

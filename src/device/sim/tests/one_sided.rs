@@ -1,7 +1,7 @@
 //! Writes and atomics that keep the rules, and a region that is revoked under them.
 
 use super::*;
-use crate::device::rdma::adapter::ACCESS_REFUSED;
+use crate::device::adapter::ACCESS_REFUSED;
 
 #[test]
 fn only_an_iwarp_write_completes_before_it_is_placed() {
@@ -25,7 +25,7 @@ fn only_an_iwarp_write_completes_before_it_is_placed() {
 #[test]
 fn a_revoked_region_fails_the_access_and_both_queue_pairs() {
     let mut pair = Pair::new(Profile::Mlx5);
-    pair.b.adapter.audit(pair.b.span, false);
+    pair.b.adapter.on_loan(pair.b.span, false);
     let (live, gone) = (pair.b.register(SHARED).unwrap(), pair.b.register(SHARED).unwrap());
     pair.b.adapter.deregister(gone.id);
     pair.b.post_receives(1);

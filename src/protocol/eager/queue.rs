@@ -1,0 +1,105 @@
+//! The general way out: sends that wait for their turn, in matching order.
+
+use std::collections::VecDeque;
+
+use crate::device::{Device, FRAME_SIZE, PACKET};
+use crate::error::Error;
+use crate::operations::{OpId, Operations};
+use crate::protocol::env::Env;
+use crate::protocol::wire::{Header, Record};
+use crate::status::Label;
+
+#[derive(Clone, Copy)]
+pub(in crate::protocol) struct Send {
+    pub op: OpId,
+    pub label: Label,
+    pub mode: Mode,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::protocol) enum Mode {
+    Eager,
+    /// Copied too, but it ends only once it is matched.
+    Synchronous,
+    ZeroCopy,
+    /// An empty message behind the put `op`, which it does not end.
+    Notice,
+}
+
+/// What stopped the packing of whole messages.
+pub(in crate::protocol) enum Next {
+    /// The frame is full, or nothing is left.
+    Nothing,
+    /// This send has left the queue, and needs a rendezvous. The frame has room for its start.
+    Rendezvous(Send),
+    /// A notice has been packed.
+    Noticed,
+}
+
+#[derive(Default)]
+pub(super) struct Queue(VecDeque<Send>);
+
+impl Queue {
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn push(&mut self, send: Send) {
+        self.0.push_back(send);
+    }
+
+    pub fn ops(&self) -> impl Iterator<Item = OpId> {
+        self.0.iter().map(|send| send.op)
+    }
+
+    /// Packs the first sends, for as long as each is one record.
+    pub fn pack<D: Device>(
+        &mut self,
+        env: &mut Env<D>,
+        peer_is_full: bool,
+        used: &mut usize,
+    ) -> Next {
+        while let Some(&send @ Send { op, label, mode }) = self.0.front() {
+            let len = if mode == Mode::Notice { 0 } else { env.ops.layout(op).len() };
+            let size = Record::eager_overhead(&label) + len;
+            // A notice cannot wait for its match, since later accesses wait for it.
+            let is_whole = mode == Mode::Notice
+                || mode == Mode::Eager && !peer_is_full && Header::SIZE + size <= FRAME_SIZE;
+            if *used + if is_whole { size } else { Record::MAX_FIXED } > PACKET
+                && *used > Header::SIZE
+            {
+                break;
+            }
+            self.0.pop_front();
+            if !is_whole {
+                return Next::Rendezvous(send);
+            }
+            let payload = Record::write_eager(&mut env.device.frame()[*used..][..size], label);
+            *used += size;
+            if mode == Mode::Notice {
+                env.counters.messages_sent += 1;
+                return Next::Noticed;
+            }
+            env.ops.layout(op).gather_all(payload);
+            env.counters.bytes_copied += len as u64;
+            env.finish_send(op, label);
+            if !env.settings.frame_sharing {
+                break;
+            }
+        }
+        Next::Nothing
+    }
+
+    pub fn fail(&mut self, ops: &mut Operations, error: &Error) {
+        let sends = self.0.drain(..).filter(|send| send.mode != Mode::Notice);
+        sends.for_each(|send| ops.fail(send.op, error.clone()));
+    }
+
+    pub fn trim(&mut self) {
+        shrink!(self.0);
+    }
+}

@@ -1,0 +1,456 @@
+//! One connection's one-sided operations, which it issues and ends in order.
+
+use std::collections::VecDeque;
+
+use super::access::{Access, Action};
+use super::emulated::{MAX_ASKING, PIECE, Reply};
+use super::notices::Notices;
+use super::regions::Regions;
+use crate::device::{Bounced, Busy, Device, Lane, PACKET, Remote};
+use crate::error::{AccessError, DeviceError, Error, Result};
+use crate::key::Target;
+use crate::operations::OpId;
+use crate::peer::Peer;
+use crate::protocol::eager::{Channel, Mode, Send};
+use crate::protocol::env::Env;
+use crate::protocol::rendezvous::scattered;
+use crate::protocol::wire::{Header, Record, Violation, Writer};
+use crate::status::Label;
+
+/// Marks a device's token as an access's number.
+const TOKEN: u64 = 1 << 63;
+
+/// What the initiators of all connections share.
+#[derive(Default)]
+pub(in crate::protocol) struct Shared {
+    notices: Notices,
+    /// Pieces that devices have.
+    pieces: usize,
+}
+
+impl Shared {
+    /// The access must have passed [`Access::check`].
+    pub fn begin(&mut self, op: OpId, peer: Peer, action: Action, target: Target<'_>) -> Access {
+        Access::new(&mut self.notices, op, peer, action, target)
+    }
+
+    /// A put has failed in its call.
+    pub fn on_refused_put(&mut self, peer: Peer, has_notice: bool) {
+        let group = self.notices.join(peer, has_notice);
+        self.notices.on_failure(peer, group, has_notice);
+    }
+
+    pub fn fail<D: Device>(&mut self, env: &mut Env<D>, mut access: Access, error: &Error) {
+        access.spoil(&mut self.notices, error.clone());
+        access.finish(env);
+    }
+
+    /// Does an access to one of our own regions, and returns the notice to deliver.
+    pub fn access_own<D: Device>(
+        &mut self,
+        env: &mut Env<D>,
+        regions: &Regions,
+        mut access: Access,
+    ) -> Option<Label> {
+        match regions.access(env, &access) {
+            Ok(value) => access.outcome = Ok(value),
+            Err(error) => access.spoil(&mut self.notices, error),
+        }
+        let notice = access.take_notice(&mut self.notices);
+        access.finish(env);
+        notice
+    }
+
+    /// The program knows what it has lost to this peer, or has removed it.
+    pub fn forget(&mut self, peer: Peer) {
+        self.notices.forget(peer);
+    }
+}
+
+/// All that issuing needs.
+pub(in crate::protocol) struct Port<'a, D> {
+    pub env: &'a mut Env<D>,
+    pub shared: &'a mut Shared,
+    pub channel: &'a mut Channel,
+    /// For the header of a frame.
+    pub is_full: bool,
+    /// Whether other work will yet unpin memory.
+    pub will_unpin: bool,
+}
+
+pub(in crate::protocol) struct Initiator {
+    /// The run of the peer, and which of its adapters the link ends on.
+    incarnation: u64,
+    rail: u8,
+    accesses: VecDeque<Access>,
+    /// The number of the first, and how many are fully issued.
+    first: u64,
+    issued: usize,
+    /// The accesses that await a reply, and those whose notice is queued.
+    asking: VecDeque<u64>,
+    noticing: VecDeque<u64>,
+    /// Its part of [`Shared::pieces`].
+    pieces: usize,
+    /// Whether it has handed anything to the device, and whether a get waits for memory to be
+    /// unpinned, since each was last asked.
+    has_posted: bool,
+    awaits_unpinning: bool,
+}
+
+impl Initiator {
+    pub fn new(incarnation: u64, rail: u8) -> Self {
+        let (accesses, asking, noticing) = Default::default();
+        Self {
+            incarnation,
+            rail,
+            accesses,
+            first: 0,
+            issued: 0,
+            asking,
+            noticing,
+            pieces: 0,
+            has_posted: false,
+            awaits_unpinning: false,
+        }
+    }
+
+    pub fn owns(token: u64) -> bool {
+        token & TOKEN != 0
+    }
+
+    pub fn len(&self) -> usize {
+        self.accesses.len()
+    }
+
+    pub fn has_unissued(&self) -> bool {
+        self.issued < self.accesses.len()
+    }
+
+    pub fn take_wish_for_memory(&mut self) -> bool {
+        std::mem::take(&mut self.awaits_unpinning)
+    }
+
+    pub fn push(&mut self, access: Access) {
+        self.accesses.push_back(access);
+    }
+
+    fn get(&mut self, number: u64) -> &mut Access {
+        &mut self.accesses[((number & !TOKEN) - self.first) as usize]
+    }
+
+    /// Issues what it can, and says whether the device got anything.
+    pub fn issue<D: Device>(&mut self, port: &mut Port<'_, D>) -> bool {
+        while self.has_unissued() {
+            match self.issue_next(port, self.first + self.issued as u64) {
+                Ok(true) => {}
+                Ok(false) => break,
+                Err(error) => self.accesses[self.issued].spoil(&mut port.shared.notices, error),
+            }
+            self.issued += 1;
+        }
+        self.finish(port.env);
+        std::mem::take(&mut self.has_posted)
+    }
+
+    /// Issues what is left of an access. Returns false if the rest must wait.
+    fn issue_next<D: Device>(&mut self, port: &mut Port<'_, D>, number: u64) -> Result<bool> {
+        let abilities = port.env.device.capabilities(port.channel.link());
+        let Access { op, action, offset, ref key, .. } = self.accesses[self.issued];
+        if action == Action::Flush {
+            return Ok(abilities.confirms_writes || self.ask(port.channel, number, Record::Flush));
+        }
+        if key.incarnation != self.incarnation {
+            return Err(AccessError::ForeignKey.into());
+        }
+        let is_direct = match action {
+            Action::Atomic(_) => key.adapter_atomics && abilities.atomics,
+            _ => abilities.one_sided,
+        };
+        if !is_direct {
+            return Ok(self.emulate(port, number));
+        }
+        if key.rails.is_empty() {
+            return Err(AccessError::Unpinned { size: key.len }.into());
+        }
+        let rkey = key.rails.iter().find(|&&(rail, _)| rail == self.rail);
+        let &(_, rkey) = rkey.ok_or(AccessError::ForeignKey)?;
+        let start = Remote { address: key.address + offset as u64, len: 8, key: rkey };
+        if let Action::Atomic(atomic) = action {
+            return Ok(self.bounce(port, number, Bounced::Atomic(atomic), start));
+        }
+        let len = port.env.ops.layout(op).len();
+        while let position = self.get(number).cursor.position()
+            && position < len
+        {
+            let rest =
+                Remote { address: start.address + position as u64, len: len - position, ..start };
+            if !self.issue_piece(port, number, rest, abilities.fetches)? {
+                return Ok(false);
+            }
+        }
+        // A send cannot pass the writes before it.
+        self.notify(port.shared, port.channel, number);
+        Ok(true)
+    }
+
+    /// Moves a long block in place. Short ones, and those that cannot be pinned, are bounced.
+    fn issue_piece<D: Device>(
+        &mut self,
+        port: &mut Port<'_, D>,
+        number: u64,
+        rest: Remote,
+        may_fetch: bool,
+    ) -> Result<bool> {
+        let (env, link, access) = (&mut *port.env, port.channel.link(), self.get(number));
+        let (layout, is_put) = (env.ops.layout(access.op), access.action == Action::Put);
+        let is_short = layout.block_at(&access.cursor) <= PACKET
+            || scattered(layout, &access.cursor, env.settings.in_place_size).is_some();
+        let may_bounce = is_put || may_fetch;
+        if !(is_short && may_bounce) {
+            let loan = layout.lend(&access.cursor);
+            match if is_put {
+                env.device.write(link, loan, rest, number | TOKEN)
+            } else {
+                env.device.read(link, loan, rest, number | TOKEN, false)
+            } {
+                Ok(len) => {
+                    layout.skip(&mut access.cursor, len);
+                    self.on_posted(port.shared, number, false);
+                    return Ok(true);
+                }
+                Err(Busy::Link) => return Ok(false),
+                // Work in flight will unpin its memory.
+                Err(Busy::Shared) if !access.is_bouncing && access.pending > 0 => return Ok(false),
+                Err(Busy::Shared) if may_bounce => env.note_fallback(),
+                Err(Busy::Shared) if port.will_unpin || port.shared.pieces > 0 => {
+                    self.awaits_unpinning = true;
+                    return Ok(false);
+                }
+                Err(Busy::Shared) => return Err(DeviceError::CannotPin.into()),
+            }
+        }
+        let piece = Remote { len: rest.len.min(PACKET), ..rest };
+        Ok(self.bounce(port, number, if is_put { Bounced::Write } else { Bounced::Fetch }, piece))
+    }
+
+    fn bounce<D: Device>(
+        &mut self,
+        port: &mut Port<'_, D>,
+        number: u64,
+        work: Bounced,
+        remote: Remote,
+    ) -> bool {
+        if !port.channel.open_frame(port.env, Lane::Data) {
+            return false;
+        }
+        let (env, access) = (&mut *port.env, self.get(number));
+        let (layout, mut next) = (env.ops.layout(access.op), access.cursor);
+        match work {
+            Bounced::Write => layout.gather(&mut next, &mut env.device.frame()[..remote.len]),
+            Bounced::Fetch | Bounced::Atomic(_) => layout.skip(&mut next, remote.len),
+        }
+        if env.device.bounce(port.channel.link(), work, remote, number | TOKEN).is_err() {
+            return false;
+        }
+        env.counters.bytes_copied += (next.position() - access.cursor.position()) as u64;
+        access.cursor = next;
+        self.on_posted(port.shared, number, true);
+        true
+    }
+
+    fn on_posted(&mut self, shared: &mut Shared, number: u64, is_bounced: bool) {
+        let access = self.get(number);
+        (access.pending, access.is_bouncing) = (access.pending + 1, is_bounced);
+        (self.pieces, shared.pieces, self.has_posted) = (self.pieces + 1, shared.pieces + 1, true);
+    }
+
+    /// Has the peer's processor do what is left of an access. Returns false if the rest must wait.
+    fn emulate<D: Device>(&mut self, port: &mut Port<'_, D>, number: u64) -> bool {
+        let &mut Access { op, action, offset: start, ref key, .. } = self.get(number);
+        let (region, len) = (key.region, port.env.ops.layout(op).len());
+        if let Action::Atomic(atomic) = action {
+            let asked = self.ask(
+                port.channel,
+                number,
+                Record::Atomic { region, offset: start as u64, atomic },
+            );
+            port.env.counters.emulated_atomics += u64::from(asked);
+            return asked;
+        }
+        // An empty put is sent too, so that its notice keeps its turn.
+        while let &mut Access { cursor, pending, .. } = self.get(number)
+            && (cursor.position() < len || action == Action::Put && pending == 0)
+        {
+            let (offset, piece) =
+                ((start + cursor.position()) as u64, PIECE.min(len - cursor.position()));
+            if action == Action::Put {
+                let last = cursor.position() + piece == len;
+                if !self.send_piece(
+                    port,
+                    number,
+                    Record::Put { region, offset, payload: &[], last },
+                    piece,
+                ) {
+                    return false;
+                }
+                if last {
+                    self.await_reply(number);
+                }
+            } else if self.ask(
+                port.channel,
+                number,
+                Record::Get { region, offset, len: piece as u16 },
+            ) {
+                port.env.ops.layout(op).skip(&mut self.get(number).cursor, piece);
+            } else {
+                return false;
+            }
+            port.env.counters.bytes_copied += piece as u64;
+        }
+        true
+    }
+
+    /// A piece of a put has a frame to itself. It must not pass a CACK or an earlier request.
+    fn send_piece<D: Device>(
+        &mut self,
+        port: &mut Port<'_, D>,
+        number: u64,
+        record: Record<'_>,
+        len: usize,
+    ) -> bool {
+        let Port { env, channel, is_full, .. } = port;
+        let may_go = !channel.has_control() && self.asking.len() < MAX_ASKING && channel.may_send();
+        if !may_go || !channel.open_frame(env, Lane::Data) {
+            return false;
+        }
+        let (access, mut used) = (self.get(number), Header::SIZE);
+        let room =
+            Writer { frame: env.device.frame(), used: &mut used }.write_with_room(record, len);
+        env.ops.layout(access.op).gather(&mut access.cursor, room);
+        channel.seal(env, *is_full, used, Lane::Data, false);
+        self.has_posted = true;
+        true
+    }
+
+    /// Queues a request, unless too many await their replies.
+    fn ask(&mut self, channel: &mut Channel, number: u64, record: Record<'static>) -> bool {
+        let asks = self.asking.len() < MAX_ASKING;
+        if asks {
+            channel.send_control(record);
+            self.await_reply(number);
+        }
+        asks
+    }
+
+    fn await_reply(&mut self, number: u64) {
+        self.asking.push_back(number);
+        self.get(number).pending += 1;
+    }
+
+    /// Queues a put's notice, if it has one.
+    fn notify(&mut self, shared: &mut Shared, channel: &mut Channel, number: u64) {
+        let access = self.get(number);
+        if let Some(label) = access.take_notice(&mut shared.notices) {
+            access.pending += 1;
+            channel.enqueue(Send { op: access.op, label, mode: Mode::Notice });
+            self.noticing.push_back(number);
+        }
+    }
+
+    pub fn on_notice_sent<D: Device>(&mut self, env: &mut Env<D>) {
+        let number = self.noticing.pop_front().expect("a notice was queued");
+        self.on_part_done(env, number);
+    }
+
+    /// Replies keep the order of their requests.
+    pub fn on_reply<D: Device>(
+        &mut self,
+        env: &mut Env<D>,
+        shared: &mut Shared,
+        channel: &mut Channel,
+        reply: Reply<'_>,
+    ) -> Result<(), Violation> {
+        let number = self.asking.pop_front().ok_or("a reply to nothing that was asked")?;
+        let access = self.get(number);
+        let layout = env.ops.layout(access.op);
+        let expected = PIECE.min(layout.len() - access.landing.position());
+        match (access.action, reply) {
+            (Action::Get, Reply::Bytes(piece)) if piece.len() == expected => {
+                layout.scatter(&mut access.landing, piece)
+            }
+            (Action::Atomic(_), Reply::Value(value)) => access.outcome = Ok(Some(value)),
+            // Only now is it certain that the data is in place.
+            (Action::Put, Reply::Value(_)) => self.notify(shared, channel, number),
+            (Action::Flush, Reply::Value(_)) => {}
+            (_, Reply::Gone) => access.spoil(&mut shared.notices, AccessError::Revoked.into()),
+            _ => return Err("a reply that does not fit its request"),
+        }
+        self.on_part_done(env, number);
+        Ok(())
+    }
+
+    /// The device has done a piece. One that was bounced back comes with its address and its bytes.
+    pub fn on_piece_done<D: Device>(
+        &mut self,
+        env: &mut Env<D>,
+        shared: &mut Shared,
+        token: u64,
+        fetched: Option<(u64, &[u8])>,
+    ) {
+        let access = self.get(token);
+        match (fetched, access.action) {
+            (None, _) => {}
+            (Some((address, bytes)), Action::Get) => {
+                let (layout, position) = (
+                    env.ops.layout(access.op),
+                    (address - access.key.address) as usize - access.offset,
+                );
+                let skipped = position - access.landing.position();
+                layout.skip(&mut access.landing, skipped);
+                layout.scatter(&mut access.landing, bytes);
+            }
+            (Some((_, bytes)), _) => {
+                access.outcome = Ok(bytes.first_chunk().copied().map(u64::from_ne_bytes))
+            }
+        }
+        (self.pieces, shared.pieces) = (self.pieces - 1, shared.pieces - 1);
+        self.on_part_done(env, token);
+    }
+
+    fn on_part_done<D: Device>(&mut self, env: &mut Env<D>, number: u64) {
+        self.get(number).pending -= 1;
+        self.finish(env);
+    }
+
+    fn finish<D: Device>(&mut self, env: &mut Env<D>) {
+        while self.issued > 0
+            && self.accesses[0].pending == 0
+            && let Some(access) = self.accesses.pop_front()
+        {
+            (self.first, self.issued) = (self.first + 1, self.issued - 1);
+            access.finish(env);
+        }
+    }
+
+    /// The link is closed.
+    pub fn fail<D: Device>(&mut self, env: &mut Env<D>, shared: &mut Shared, error: &Error) {
+        shared.pieces -= std::mem::take(&mut self.pieces);
+        self.accesses.drain(..).for_each(|access| shared.fail(env, access, error));
+    }
+
+    pub fn trim(&mut self) {
+        shrink!(self.accesses, self.noticing);
+    }
+
+    #[cfg(test)]
+    pub fn incarnation(&self) -> u64 {
+        self.incarnation
+    }
+
+    /// A key for memory that the peer has exposed on this link.
+    #[cfg(feature = "__testing")]
+    pub fn key_for(&self, Remote { address, len, key }: Remote) -> crate::RemoteKey {
+        let (incarnation, rails) = (self.incarnation, [(self.rail, key)].into_iter().collect());
+        crate::RemoteKey { incarnation, address, len, rails, ..crate::RemoteKey::none() }
+    }
+}

@@ -1,0 +1,13 @@
+//! One-sided operations. The adapter does them where it can, and the target's processor elsewhere.
+
+mod access;
+mod emulated;
+mod initiator;
+mod notices;
+mod regions;
+
+pub(super) use self::access::Access;
+pub(crate) use self::access::Action;
+pub(super) use self::emulated::{Reply, Responder};
+pub(super) use self::initiator::{Initiator, Port, Shared};
+pub(super) use self::regions::Regions;
