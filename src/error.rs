@@ -125,6 +125,25 @@ pub enum AccessError {
         "the notice was not sent, since an earlier put to this peer failed: repeat that put, and then this one"
     )]
     NoticeWithheld,
+    /// It would read a region whose listing is write-only.
+    #[error(
+        "the region is write-only: publish it without `write_only` for gets and fetching atomics"
+    )]
+    WriteOnly,
+    /// The peer has no region under this id.
+    #[error("the peer has no region with the id {0:#x}: publish it first, and keep it open")]
+    UnknownId(u64),
+    /// It starts before the region that its id names.
+    #[error(
+        "the address {address:#x} lies before the region, which starts at {base:#x}: add that base to the offset"
+    )]
+    #[non_exhaustive]
+    BelowBase {
+        /// Where it starts.
+        address: u64,
+        /// The address of the region's first byte.
+        base: u64,
+    },
 }
 
 /// What went wrong with a peer.

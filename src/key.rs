@@ -52,7 +52,7 @@ impl RemoteKey {
 
     /// The place `offset` bytes into the region.
     pub fn at(&self, offset: usize) -> Target<'_> {
-        Target { key: self, offset, notify: None }
+        Target::new(Place::Key(self, offset))
     }
 
     /// The region's length in bytes.
@@ -105,16 +105,89 @@ impl RemoteKey {
     }
 }
 
-/// Where a one-sided operation goes, from [`RemoteKey::at`].
+/// How peers name a region that is [published](crate::Region::publish). A bare `u64` converts to
+/// one with that id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Listing {
+    pub(crate) id: u64,
+    pub(crate) base: u64,
+    pub(crate) write_only: bool,
+    pub(crate) by_address: bool,
+}
+
+impl Listing {
+    /// The region has this id, and its first byte has the address 0.
+    pub fn new(id: u64) -> Self {
+        Self { id, base: 0, write_only: false, by_address: false }
+    }
+
+    /// Sets the address by which peers name its first byte.
+    pub fn base(self, base: u64) -> Self {
+        Self { base, ..self }
+    }
+
+    /// Refuses gets by this id, and atomics unless they are [`without_fetch`](Target::without_fetch).
+    /// The initiator checks this, so it catches mistakes and keeps no secret.
+    pub fn write_only(self) -> Self {
+        Self { write_only: true, ..self }
+    }
+
+    /// Also takes an access that it holds whole, if that has an unknown id or misses its id's region.
+    /// Of several such regions, the one with the greatest id takes it. Each costs a round trip.
+    pub fn by_address(self) -> Self {
+        Self { by_address: true, ..self }
+    }
+}
+
+impl From<u64> for Listing {
+    fn from(id: u64) -> Self {
+        Self::new(id)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Place<'a> {
+    /// With an offset.
+    Key(&'a RemoteKey, usize),
+    Id {
+        id: u64,
+        address: u64,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Options {
+    /// Whether its notice vouches for earlier puts.
+    pub vouches: bool,
+    pub delivered: bool,
+    pub promised: bool,
+    pub without_fetch: bool,
+}
+
+/// Where a one-sided operation goes, from [`RemoteKey::at`] or [`Target::by_id`].
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Target<'a> {
-    pub(crate) key: &'a RemoteKey,
-    pub(crate) offset: usize,
+    pub(crate) place: Place<'a>,
     pub(crate) notify: Option<Envelope>,
+    pub(crate) options: Options,
 }
 
-impl Target<'_> {
+impl<'a> Target<'a> {
+    fn new(place: Place<'a>) -> Self {
+        Self { place, notify: None, options: Options::default() }
+    }
+
+    /// The place at `address` in the region that the peer has [published](crate::Region::publish)
+    /// under `id`.
+    ///
+    /// The first access asks the peer's endpoint for the key, which needs no call there, and later
+    /// accesses to that peer wait behind it. The answer is cached.
+    pub fn by_id(id: u64, address: u64) -> Self {
+        Self::new(Place::Id { id, address })
+    }
+
     /// Follows a put with an empty message, which the peer can receive only once the data is in
     /// place. Among the sends to that peer it takes its turn when the last of the data has left,
     /// or on shared memory when it has landed.
@@ -123,7 +196,33 @@ impl Target<'_> {
     /// has failed it is not sent, and its put ends with
     /// [`AccessError::NoticeWithheld`](crate::AccessError::NoticeWithheld).
     pub fn notify(mut self, envelope: impl Into<Envelope>) -> Self {
-        self.notify = Some(envelope.into());
+        (self.notify, self.options.vouches) = (Some(envelope.into()), true);
+        self
+    }
+
+    /// Like [`Target::notify`], but the notice vouches for this put alone, and is never withheld.
+    pub fn notify_alone(mut self, envelope: impl Into<Envelope>) -> Self {
+        (self.notify, self.options.vouches) = (Some(envelope.into()), false);
+        self
+    }
+
+    /// Completes a put only once it has reached the peer, as a [`flush`](crate::Endpoint::flush) would.
+    pub fn delivered(mut self) -> Self {
+        self.options.delivered = true;
+        self
+    }
+
+    /// Says that the caller has already reported the operation complete. Connecting and closing then
+    /// wait for a live peer, as they do for an [injected](crate::Endpoint::inject) message.
+    pub fn promised(mut self) -> Self {
+        self.options.promised = true;
+        self
+    }
+
+    /// Has an atomic report 0 for the earlier value, so that a [write-only](Listing::write_only)
+    /// region allows it.
+    pub fn without_fetch(mut self) -> Self {
+        self.options.without_fetch = true;
         self
     }
 }

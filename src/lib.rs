@@ -49,7 +49,7 @@ pub use endpoint::{
 };
 pub use error::{AccessError, DeviceError, Error, PeerError, Result};
 pub use job::Job;
-pub use key::{Permission, RemoteKey, Target};
+pub use key::{Listing, Permission, RemoteKey, Target};
 pub use launcher_error::LauncherError;
 pub use message::{Atomic, Envelope, Filter};
 pub use peer::{Name, Peer};

@@ -36,7 +36,8 @@ impl State {
 }
 
 /// One-sided operations to one peer start and end in the order of their calls, and puts land in
-/// that order. Beyond that, one sees another's effect for certain only after a [`flush`].
+/// that order. Atomics take effect in that order too, whichever regions they are on. Beyond that, one
+/// sees another's effect for certain only after a [`flush`].
 ///
 /// An access that the key does not allow fails with [`Error::Access`] and changes nothing. One to a
 /// revoked region fails too, and may end the connection. A put that fails holds back the next

@@ -8,7 +8,7 @@ use super::Endpoint;
 use super::raw::IoVec;
 use super::shared::Shared;
 use crate::error::{DeviceError, Error, Result};
-use crate::key::{Permission, RemoteKey};
+use crate::key::{Listing, Permission, RemoteKey};
 use crate::memory::SharedMemory;
 
 /// Bytes copied in one hold of the endpoint's lock.
@@ -88,6 +88,16 @@ impl Region {
     /// What a peer needs in order to use the region.
     pub fn key(&self) -> RemoteKey {
         self.key.clone()
+    }
+
+    /// Lets peers use the region with no key, through [`Target::by_id`](crate::Target::by_id), until
+    /// it is revoked. A region has at most one id, which no other open region of its endpoint has.
+    ///
+    /// Peers cache what an id stands for, so prefer one that was never used. A peer that knew it for
+    /// a revoked region fails as it would with that region's key, and only then asks again.
+    pub fn publish(&self, listing: impl Into<Listing>) -> Result<()> {
+        let listing = listing.into();
+        self.shared.lock().core.publish_region(&self.key, listing)
     }
 
     /// Its length in bytes.

@@ -44,10 +44,12 @@ impl<D: Device> Env<D> {
         self.settings.supervised && !self.settings.has_connect_deadline
     }
 
-    /// Whether closing waits for these sends as long as their receiver lives.
-    pub fn outwaits(&self, mut sends: impl Iterator<Item = OpId>) -> bool {
+    /// Whether closing waits for these sends, or a promised access, as long as the peer lives.
+    pub fn outwaits(&self, mut sends: impl Iterator<Item = OpId>, has_promised: bool) -> bool {
         !self.settings.has_close_deadline
-            && (self.settings.supervised || sends.any(|op| self.ops.is_promised(op)))
+            && (self.settings.supervised
+                || has_promised
+                || sends.any(|op| self.ops.is_promised(op)))
     }
 
     /// Ends a send whose bytes have all left.

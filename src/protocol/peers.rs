@@ -119,11 +119,14 @@ impl<D: Device> Core<D> {
     }
 
     fn leave(&mut self, peer: Peer) {
-        let sends = self.connections.waiting(peer).iter().map(|waiting| match waiting {
+        let waiting = self.connections.waiting(peer);
+        let has_promised =
+            waiting.iter().any(|it| matches!(it, Waiting::Access(it) if it.options.promised));
+        let sends = waiting.iter().map(|waiting| match waiting {
             Waiting::Send(send) => send.op,
             Waiting::Access(access) => access.op,
         });
-        let outwaits = self.cx.env.outwaits(sends);
+        let outwaits = self.cx.env.outwaits(sends, has_promised);
         self.connections.leave(&mut self.cx.env, peer, outwaits);
         if let Some(vc) = self.vcs.get_mut(peer) {
             self.closing += usize::from(vc.is_open());

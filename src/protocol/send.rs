@@ -5,7 +5,7 @@ use super::eager::{Mode, Payload, SHAREABLE, Send};
 use super::rma::{Access, Action};
 use crate::device::Device;
 use crate::error::{Error, Result};
-use crate::key::{RemoteKey, Target};
+use crate::key::{Listing, RemoteKey, Target};
 use crate::memory::SharedMemory;
 use crate::message::Envelope;
 use crate::operations::{Copied, OpId};
@@ -125,6 +125,9 @@ impl<D: Device> Core<D> {
         } else if action == Action::Flush && self.connections.waiting(peer).is_empty() {
             access.finish(&mut cx.env);
         } else if peer != cx.env.this {
+            if target.options.promised {
+                self.connections.expect_injection(peer);
+            }
             self.await_connection(peer, Waiting::Access(access.into()));
         } else if let Some(notice) = cx.rma.access_own(&mut cx.env, &cx.regions, access) {
             cx.env.counters.messages_sent += 1;
@@ -137,13 +140,17 @@ impl<D: Device> Core<D> {
     /// A one-sided operation has failed in its call.
     pub fn refuse_access(&mut self, peer: Peer, action: Action, target: Target<'_>) {
         if action == Action::Put && self.connections.known_address(peer).is_ok() {
-            self.cx.rma.on_refused_put(peer, target.notify.is_some());
+            self.cx.rma.on_refused_put(peer, target.options.vouches);
         }
     }
 
     /// Opens `memory` to every peer.
     pub fn expose_region(&mut self, memory: SharedMemory) -> Result<RemoteKey> {
         self.cx.regions.expose(&mut self.cx.env.device, memory)
+    }
+
+    pub fn publish_region(&mut self, key: &RemoteKey, listing: Listing) -> Result<()> {
+        self.cx.regions.publish(key, listing)
     }
 
     pub fn revoke_region(&mut self, key: &RemoteKey) {

@@ -7,6 +7,7 @@ use crate::prelude::*;
 pub const CASES: &[Case] = &[
     case!(an_atomic_returns_the_earlier_value),
     case!(peers_and_the_owner_add_to_one_word_and_lose_nothing),
+    case!(an_adapters_atomic_and_an_emulated_one_keep_their_order).simulated().on(&[Profile::Mlx5]),
     case!(one_of_competing_swaps_wins).seeds(10),
     case!(threads_add_to_one_word_and_lose_nothing).real(),
     case!(an_adapters_atomic_needs_no_call_at_its_target)
@@ -66,6 +67,19 @@ fn peers_and_the_owner_add_to_one_word_and_lose_nothing(w: &World) {
         found.sort_unstable();
         assert_eq!((found, value(word)), ((0..4 * EACH).collect(), 4 * EACH));
     });
+}
+
+fn an_adapters_atomic_and_an_emulated_one_keep_their_order(w: &World) {
+    let (a, b) = w.connected(Endpoint::builder());
+    let word = word(&b);
+    // The same key, but for its flag that the owner's adapter does the atomics.
+    let mut bytes = word.key().to_bytes();
+    bytes[1] &= !2;
+    let keys = [RemoteKey::from_bytes(&bytes).unwrap(), word.key()];
+    let adds =
+        [0, 1, 0, 0, 1, 1].map(|way| a.iatomic(a.peer(&b), keys[way].at(0), Atomic::FetchAdd(1)));
+    assert_eq!(adds.map(|add| earlier(w, add)), [0, 1, 2, 3, 4, 5]);
+    assert_eq!((a.counters().emulated_atomics, a.counters().rdma_atomics), (3, 3));
 }
 
 fn one_of_competing_swaps_wins(w: &World) {

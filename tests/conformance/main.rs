@@ -34,6 +34,7 @@ mod credits;
 mod devices;
 mod dropped;
 mod failures;
+mod ids;
 mod keys;
 mod layouts;
 mod limits;
@@ -88,6 +89,7 @@ fn main() -> std::process::ExitCode {
         devices::CASES,
         dropped::CASES,
         failures::CASES,
+        ids::CASES,
         keys::CASES,
         layouts::CASES,
         limits::CASES,

@@ -145,6 +145,8 @@ fn absurd_lengths_cost_the_connection(w: &World) {
         (vec![announcement(4), window(4096, u64::MAX)], "a piece beyond the end of its offer"),
         (vec![announcement(4), window(u64::MAX, 4)], "an impossible window"),
         (vec![get], "a get of more than a frame holds"),
+        (vec![record(20, 0, &[&[0; 16], &[1, 0, 255]])], "a malformed key"),
+        (vec![record(19, 0, &[&[0xff; 24]]); 65], "more requests than may await a reply"),
     ] {
         let frame = [HEADER.to_vec(), records.concat()].concat();
         assert_eq!(verdict_on(w, &frame), PeerError::Violation(rule));

@@ -10,6 +10,7 @@ pub const CASES: &[Case] = &[
     case!(a_close_waits_for_a_handlers_reply).large(),
     case!(a_supervised_close_waits_for_every_send).large(),
     case!(a_close_waits_for_an_injection_that_has_no_connection_yet),
+    case!(a_close_waits_for_a_promised_put),
     case!(a_close_timeout_that_is_set_still_applies),
     case!(a_patient_close_ends_when_the_receiver_dies),
     case!(a_close_reports_a_copy_that_its_receiver_declined),
@@ -80,6 +81,20 @@ fn a_close_waits_for_injected_copies_while_their_receiver_lives(w: &World) {
     let (a, b) = with_full_receiver(w, Endpoint::builder());
     inject(w, &a, a.peer(&b), 1);
     assert_received_late(w, a, b, None, 100);
+}
+
+fn a_close_waits_for_a_promised_put(w: &World) {
+    for is_connected in [false, true] {
+        let (a, b) = (open(w, Endpoint::builder()), w.open(Endpoint::builder()));
+        if is_connected {
+            w.transfer(&a, &b, 0);
+        }
+        let (region, paused) = (word(&b), testing::pause_service(&b));
+        region.publish(1).unwrap();
+        drop(a.iput(a.peer(&b), Target::by_id(1, 0).promised(), pattern(1, 8)));
+        close_before(w, a, move || drop(paused)).0.unwrap();
+        check(1, &contents(&region));
+    }
 }
 
 fn a_close_waits_for_a_handlers_reply(w: &World) {

@@ -6,6 +6,19 @@ use verbline::{AccessError, DeviceError, Error, PeerError};
 
 use crate::sys::*;
 
+const UNKNOWN_KEY: Failure = Failure::new(
+    FI_EKEYREJECTED,
+    "the peer has no region with this key that is open to remote access: pass on what `fi_mr_key` gave, and keep the region open",
+);
+const FORBIDDEN: Failure = Failure::new(
+    FI_EACCES,
+    "the region does not allow this: register it with FI_REMOTE_READ for reads and fetches, and FI_REMOTE_WRITE for writes and atomics",
+);
+const BELOW_REGION: Failure = Failure::new(
+    FI_EACCES,
+    "the address lies before the region: under FI_MR_VIRT_ADDR, give an address of the target and not an offset",
+);
+
 #[derive(Clone)]
 pub struct Failure {
     pub code: c_int,
@@ -21,6 +34,10 @@ impl Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let code = match &error {
+            // The core's cures for these name its own calls.
+            Error::Access(AccessError::UnknownId(_)) => return UNKNOWN_KEY,
+            Error::Access(AccessError::ReadOnly | AccessError::WriteOnly) => return FORBIDDEN,
+            Error::Access(AccessError::BelowBase { .. }) => return BELOW_REGION,
             Error::Truncated { .. } => FI_ETRUNC as c_int,
             Error::Cancelled => FI_ECANCELED,
             Error::Setting { .. } | Error::Argument(_) => FI_EINVAL,

@@ -6,12 +6,11 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use verbline::raw::IoVec;
-use verbline::{Endpoint, Name, Permission, Region};
+use verbline::{Endpoint, Listing, Name, Permission, Region};
 
 use crate::boundary::Result;
 use crate::failure::refuse;
 use crate::sys::*;
-use crate::wire::Grant;
 
 const REMOTE: u64 = FI_REMOTE_READ | FI_REMOTE_WRITE;
 
@@ -24,7 +23,7 @@ pub struct Registry {
 
 struct Registration {
     memory: IoVec,
-    base: u64,
+    listing: Listing,
     access: u64,
     /// One for each endpoint, under that endpoint's name.
     exposures: SmallVec<[(Name, Region); 1]>,
@@ -48,6 +47,7 @@ impl Registration {
         };
         // SAFETY: under `FI_MR_ALLOCATED` the program keeps the memory until it closes the region.
         let exposure = unsafe { endpoint.expose_raw(self.memory, permission) }.map_err(refuse)?;
+        exposure.publish(self.listing).map_err(refuse)?;
         Ok((endpoint.address().name(), exposure))
     }
 }
@@ -77,24 +77,21 @@ impl Registry {
         }
     }
 
-    pub fn grant(&self, endpoint: Name, key: u64) -> Option<Grant> {
-        let Registration { base, access, exposures, .. } = self.regions.get(&key)?;
-        let (_, exposure) = exposures.iter().find(|(owner, _)| *owner == endpoint)?;
-        Some(Grant { base: *base, access: *access, key: exposure.key() })
-    }
-
-    /// The newest region that holds these bytes. An older one may have pinned pages that are gone.
-    pub fn search(&self, endpoint: Name, address: u64, len: usize) -> Option<Grant> {
-        let grants = self.regions.keys().filter_map(|&key| Some((key, self.grant(endpoint, key)?)));
-        let holders = grants.filter(|(_, grant)| grant.covers(address, len));
-        holders.max_by_key(|&(key, _)| key).map(|(_, grant)| grant)
-    }
-
-    pub fn register(&mut self, memory: IoVec, base: u64, access: u64) -> Result<u64> {
+    pub fn register(
+        &mut self,
+        memory: IoVec,
+        base: u64,
+        access: u64,
+        mends_keys: bool,
+    ) -> Result<u64> {
         self.last_key += 1;
         // Local buffers need no registration.
         if access & REMOTE != 0 && memory.len > 0 {
-            let mut region = Registration { memory, base, access, exposures: SmallVec::new() };
+            let listing = Listing::new(self.last_key).base(base);
+            let listing = if access & FI_REMOTE_READ == 0 { listing.write_only() } else { listing };
+            // The greatest key wins, which is the newest. An older region may pin pages that are gone.
+            let listing = if mends_keys { listing.by_address() } else { listing };
+            let mut region = Registration { memory, listing, access, exposures: SmallVec::new() };
             region.exposures = self
                 .endpoints
                 .iter()

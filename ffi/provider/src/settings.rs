@@ -1,7 +1,5 @@
 //! The provider's variables.
 
-use std::time::Duration;
-
 use verbline::raw::INJECT_LIMIT;
 use verbline::{Builder, Endpoint};
 
@@ -54,16 +52,9 @@ pub fn builder(supervised: bool) -> Result<Builder> {
     })
 }
 
-/// The endpoint's `close_timeout`, if the user has set it.
-pub fn chosen_close_timeout(endpoint: &Endpoint) -> Option<Duration> {
-    variable("FI_VERBLINE_CLOSE_TIMEOUT").or_else(|| variable("VERBLINE_CLOSE_TIMEOUT"))?;
-    let (_, shown) = endpoint.settings().into_iter().find(|(name, _)| *name == "close_timeout")?;
-    // It is at least a millisecond, so it is shown in one of these two units.
-    let (number, unit) = match shown.strip_suffix("ms") {
-        Some(number) => (number, 1e-3),
-        None => (shown.strip_suffix('s')?, 1.0),
-    };
-    Some(Duration::from_secs_f64(number.parse::<f64>().ok()? * unit))
+/// Whether the user has set `close_timeout`.
+pub fn has_close_timeout() -> bool {
+    variable("FI_VERBLINE_CLOSE_TIMEOUT").or_else(|| variable("VERBLINE_CLOSE_TIMEOUT")).is_some()
 }
 
 /// Over verbs, message rate comes from sends that wait to share a frame, as no injected one may.

@@ -22,6 +22,27 @@ TEST(writes_and_reads_reach_a_region_by_address_or_by_offset) {
     }
 }
 
+TEST(the_first_access_with_a_key_needs_no_call_at_its_target) {
+    PAIR(a, b);
+    struct fi_cq_tagged_entry entry;
+    for (int id = 0; id < 3; id++) {
+        char *memory = zeros(8);
+        OK(fi_write(a->ep, pattern(id, 8), 8, NULL, 0, AT(memory), fi_mr_key(expose(b, memory, 8, REMOTE)), ID(1)));
+        EQ(fi_cq_sread(a->cq, &entry, 1, NULL, -1), 1);
+        CHECK(is_pattern(memory, id, 8));
+    }
+}
+
+TEST(a_region_that_cannot_be_read_takes_only_atomics_that_fetch_nothing) {
+    PAIR(a, b);
+    uint64_t *word = (uint64_t *)zeros(8), key = fi_mr_key(expose(b, word, 8, FI_REMOTE_WRITE)), one = 1, earlier;
+    OK(fi_atomic(a->ep, &one, 1, NULL, 0, AT(word), key, FI_UINT64, FI_SUM, ID(1)));
+    OK(fi_fetch_atomic(a->ep, &one, 1, NULL, &earlier, NULL, 0, AT(word), key, FI_UINT64, FI_SUM, ID(2)));
+    NEXT(a, 1);
+    FAILED(a, 2, FI_EACCES);
+    EQ(*word, 1);
+}
+
 TEST(local_pieces_land_back_to_back) {
     PAIR(a, b);
     char *memory = zeros(200), *bytes = pattern(1, 100), *room = zeros(100);
@@ -104,7 +125,7 @@ TEST(only_under_open_mpi_does_an_address_outrank_its_key) {
         OK(fi_write(a->ep, pattern(1, 8), 8, NULL, 0, AT(memory) + 16, keys[1], ID(2)));
         FAILED(a, 2, FI_EACCES);
         OK(fi_write(a->ep, pattern(1, 8), 8, NULL, 0, AT(memory) + 24, keys[1], ID(3)));
-        FAILED(a, 3, mends ? FI_EKEYREJECTED : FI_EACCES);
+        FAILED(a, 3, FI_EACCES);
         CHECK(!memcmp(memory + 16, zeros(16), 16));
     }
 }

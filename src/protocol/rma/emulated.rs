@@ -2,8 +2,10 @@
 
 use std::collections::VecDeque;
 
+use super::ids::{Grant, Question};
 use super::regions::Regions;
 use crate::device::{Device, PACKET};
+use crate::key::Listing;
 use crate::protocol::env::Env;
 use crate::protocol::wire::{Header, Record, Violation, Writer};
 
@@ -16,7 +18,8 @@ pub(super) const PIECE: usize = (PACKET - Header::SIZE - Record::MAX_FIXED) / 64
 pub(in crate::protocol) enum Reply<'a> {
     Value(u64),
     Bytes(&'a [u8]),
-    /// The region has been revoked.
+    Grant(Grant),
+    /// The region has been revoked, or never had this id.
     Gone,
 }
 
@@ -29,6 +32,47 @@ enum Owed {
         offset: usize,
         len: usize,
     },
+    /// It is looked up when the reply leaves.
+    Grant(Question),
+}
+
+impl Owed {
+    /// Returns false if it does not fit.
+    fn pack(self, regions: &Regions, frame: &mut [u8], used: &mut usize) -> bool {
+        let start = *used;
+        let fits = |len| start + Record::MAX_FIXED + len <= PACKET;
+        let mut value = None;
+        match self {
+            _ if !fits(0) => return false,
+            Self::Value(known) => value = known,
+            Self::Bytes { len, .. } if !fits(len) => return false,
+            Self::Bytes { region, offset, len } => {
+                let piece =
+                    Writer { frame, used }.write_with_room(Record::Fetched { payload: &[] }, len);
+                if regions.memory(region).and_then(|memory| memory.read(offset, piece)).is_ok() {
+                    return true;
+                }
+                *used = start;
+            }
+            Self::Grant(asked) => {
+                if let Some(grant) = regions.resolve(asked) {
+                    let Listing { id, base, write_only, .. } = grant.listing;
+                    let key = &grant.key.to_bytes();
+                    if fits(key.len()) {
+                        Writer { frame, used }.write(Record::Resolved {
+                            id,
+                            base,
+                            write_only,
+                            key,
+                        });
+                    }
+                    return fits(key.len());
+                }
+            }
+        }
+        Writer { frame, used }.write(Record::Reply { value });
+        true
+    }
 }
 
 /// The replies that one connection owes, in the order of their requests.
@@ -66,6 +110,9 @@ impl Responder {
             Record::Get { region, offset, len } => {
                 Owed::Bytes { region, offset: offset as usize, len: len.into() }
             }
+            Record::Resolve { id, address, len } => {
+                Owed::Grant(Question { id, address, len: len as usize })
+            }
             _ => Owed::Value(Some(0)),
         };
         if self.0.len() == MAX_ASKING {
@@ -78,26 +125,8 @@ impl Responder {
     /// Writes the replies that fit into the open frame.
     pub fn pack<D: Device>(&mut self, env: &mut Env<D>, regions: &Regions, used: &mut usize) {
         let frame = env.device.frame();
-        while let Some(&owed) = self.0.front() {
-            let (start, len) = (*used, if let Owed::Bytes { len, .. } = owed { len } else { 0 });
-            if start + Record::MAX_FIXED + len > PACKET {
-                return;
-            }
+        while self.0.front().is_some_and(|owed| owed.pack(regions, frame, used)) {
             self.0.pop_front();
-            let value = match owed {
-                Owed::Value(value) => value,
-                Owed::Bytes { region, offset, len } => {
-                    let piece = Writer { frame, used }
-                        .write_with_room(Record::Fetched { payload: &[] }, len);
-                    if regions.memory(region).and_then(|memory| memory.read(offset, piece)).is_ok()
-                    {
-                        continue;
-                    }
-                    *used = start;
-                    None
-                }
-            };
-            Writer { frame, used }.write(Record::Reply { value });
         }
     }
 

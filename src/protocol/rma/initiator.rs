@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use super::access::{Access, Action};
 use super::emulated::{MAX_ASKING, PIECE, Reply};
+use super::ids::{Cache, Question};
 use super::notices::Notices;
 use super::regions::Regions;
 use crate::device::{Bounced, Busy, Device, Lane, PACKET, Remote};
@@ -19,11 +20,13 @@ use crate::status::Label;
 
 /// Marks a device's token as an access's number.
 const TOKEN: u64 = 1 << 63;
+const UNFIT: Violation = "a reply that does not fit its request";
 
 /// What the initiators of all connections share.
 #[derive(Default)]
 pub(in crate::protocol) struct Shared {
     notices: Notices,
+    grants: Cache,
     /// Pieces that devices have.
     pieces: usize,
 }
@@ -41,8 +44,14 @@ impl Shared {
     }
 
     pub fn fail<D: Device>(&mut self, env: &mut Env<D>, mut access: Access, error: &Error) {
-        access.spoil(&mut self.notices, error.clone());
+        self.spoil(&mut access, error.clone());
         access.finish(env);
+    }
+
+    /// Its id may stand for another region by now, so the next access asks again.
+    fn spoil(&mut self, access: &mut Access, error: Error) {
+        access.named.inspect(|&(id, _)| self.grants.remove(access.peer, id));
+        access.spoil(&mut self.notices, error);
     }
 
     /// Does an access to one of our own regions, and returns the notice to deliver.
@@ -52,7 +61,7 @@ impl Shared {
         regions: &Regions,
         mut access: Access,
     ) -> Option<Label> {
-        match regions.access(env, &access) {
+        match regions.access(env, &mut access) {
             Ok(value) => access.outcome = Ok(value),
             Err(error) => access.spoil(&mut self.notices, error),
         }
@@ -89,6 +98,8 @@ pub(in crate::protocol) struct Initiator {
     /// The accesses that await a reply, and those whose notice is queued.
     asking: VecDeque<u64>,
     noticing: VecDeque<u64>,
+    /// The number of the latest atomic, and whether it goes to the adapter.
+    last_atomic: Option<(u64, bool)>,
     /// Its part of [`Shared::pieces`].
     pieces: usize,
     /// Whether it has handed anything to the device, and whether a get waits for memory to be
@@ -108,6 +119,7 @@ impl Initiator {
             issued: 0,
             asking,
             noticing,
+            last_atomic: None,
             pieces: 0,
             has_posted: false,
             awaits_unpinning: false,
@@ -124,6 +136,10 @@ impl Initiator {
 
     pub fn has_unissued(&self) -> bool {
         self.issued < self.accesses.len()
+    }
+
+    pub fn has_promised(&self) -> bool {
+        self.accesses.iter().any(|access| access.options.promised)
     }
 
     pub fn take_wish_for_memory(&mut self) -> bool {
@@ -144,7 +160,7 @@ impl Initiator {
             match self.issue_next(port, self.first + self.issued as u64) {
                 Ok(true) => {}
                 Ok(false) => break,
-                Err(error) => self.accesses[self.issued].spoil(&mut port.shared.notices, error),
+                Err(error) => port.shared.spoil(&mut self.accesses[self.issued], error),
             }
             self.issued += 1;
         }
@@ -154,8 +170,14 @@ impl Initiator {
 
     /// Issues what is left of an access. Returns false if the rest must wait.
     fn issue_next<D: Device>(&mut self, port: &mut Port<'_, D>, number: u64) -> Result<bool> {
+        if let Some(asked) = self.accesses[self.issued].question(port.env)
+            && !self.resolve(port, number, asked)
+        {
+            // One that was refused has nothing to issue.
+            return Ok(self.get(number).outcome.is_err());
+        }
         let abilities = port.env.device.capabilities(port.channel.link());
-        let Access { op, action, offset, ref key, .. } = self.accesses[self.issued];
+        let Access { op, action, options, offset, ref key, .. } = self.accesses[self.issued];
         if action == Action::Flush {
             return Ok(abilities.confirms_writes || self.ask(port.channel, number, Record::Flush));
         }
@@ -166,6 +188,16 @@ impl Initiator {
             Action::Atomic(_) => key.adapter_atomics && abilities.atomics,
             _ => abilities.one_sided,
         };
+        if let Action::Atomic(_) = action {
+            // The peer's adapter and its processor each keep the order, but could pass each other.
+            if self
+                .last_atomic
+                .is_some_and(|(last, was_direct)| last >= self.first && was_direct != is_direct)
+            {
+                return Ok(false);
+            }
+            self.last_atomic = Some((number, is_direct));
+        }
         if !is_direct {
             return Ok(self.emulate(port, number));
         }
@@ -188,9 +220,30 @@ impl Initiator {
                 return Ok(false);
             }
         }
+        let must_ask = action == Action::Put && options.delivered && !abilities.confirms_writes;
+        if must_ask && !self.ask(port.channel, number, Record::Flush) {
+            return Ok(false);
+        }
         // A send cannot pass the writes before it.
         self.notify(port.shared, port.channel, number);
         Ok(true)
+    }
+
+    /// Finds an id's key in the cache, or else asks for it once. Returns whether the access has it.
+    ///
+    /// Only the owner's own answer refuses an access, since a cached one may be out of date.
+    fn resolve<D: Device>(&mut self, port: &mut Port<'_, D>, number: u64, asked: Question) -> bool {
+        let (incarnation, access) = (self.incarnation, self.get(number));
+        if access.pending > 0 || access.outcome.is_err() {
+            return false;
+        }
+        let cached = port.shared.grants.get(access.peer, asked.id);
+        if access.resolve(asked, cached.filter(|it| it.key.incarnation == incarnation)).is_ok() {
+            return true;
+        }
+        let Question { id, address, len } = asked;
+        self.ask(port.channel, number, Record::Resolve { id, address, len: len as u64 });
+        false
     }
 
     /// Moves a long block in place. Short ones, and those that cannot be pinned, are bounced.
@@ -375,6 +428,18 @@ impl Initiator {
         let layout = env.ops.layout(access.op);
         let expected = PIECE.min(layout.len() - access.landing.position());
         match (access.action, reply) {
+            (_, reply) if !access.is_resolved => {
+                let grant = match reply {
+                    Reply::Grant(grant) => Some(grant),
+                    Reply::Gone => None,
+                    _ => return Err(UNFIT),
+                };
+                let asked = access.question(env).ok_or(UNFIT)?;
+                if let Err(error) = access.resolve(asked, grant.as_ref()) {
+                    shared.spoil(access, error.into());
+                }
+                grant.into_iter().for_each(|grant| shared.grants.insert(access.peer, grant));
+            }
             (Action::Get, Reply::Bytes(piece)) if piece.len() == expected => {
                 layout.scatter(&mut access.landing, piece)
             }
@@ -382,8 +447,8 @@ impl Initiator {
             // Only now is it certain that the data is in place.
             (Action::Put, Reply::Value(_)) => self.notify(shared, channel, number),
             (Action::Flush, Reply::Value(_)) => {}
-            (_, Reply::Gone) => access.spoil(&mut shared.notices, AccessError::Revoked.into()),
-            _ => return Err("a reply that does not fit its request"),
+            (_, Reply::Gone) => shared.spoil(access, AccessError::Revoked.into()),
+            _ => return Err(UNFIT),
         }
         self.on_part_done(env, number);
         Ok(())

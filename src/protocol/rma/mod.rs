@@ -2,6 +2,7 @@
 
 mod access;
 mod emulated;
+mod ids;
 mod initiator;
 mod notices;
 mod regions;
@@ -9,5 +10,6 @@ mod regions;
 pub(super) use self::access::Access;
 pub(crate) use self::access::Action;
 pub(super) use self::emulated::{Reply, Responder};
+pub(super) use self::ids::Grant;
 pub(super) use self::initiator::{Initiator, Port, Shared};
 pub(super) use self::regions::Regions;

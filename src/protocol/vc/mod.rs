@@ -209,7 +209,8 @@ impl Vc {
     pub fn goes_on_closing<D: Device>(&mut self, cx: &Context<D>) -> bool {
         // The device notices a peer's death, so this one lives.
         let sends = self.sends.ops().chain(self.channel.queued_ops());
-        std::mem::take(&mut self.has_progressed) || self.is_undrained() && cx.env.outwaits(sends)
+        let outwaits = cx.env.outwaits(sends, self.initiator.has_promised());
+        std::mem::take(&mut self.has_progressed) || self.is_undrained() && outwaits
     }
 
     /// Releases the link, and only then fails the operations whose memory it could reach. Returns

@@ -3,7 +3,7 @@
 use super::{Context, Vc};
 use crate::device::{Device, Frame};
 use crate::error::PeerError;
-use crate::protocol::rma::Reply;
+use crate::protocol::rma::{Grant, Reply};
 use crate::protocol::wire::{Header, Record, Records, Violation};
 use crate::status::Label;
 
@@ -175,11 +175,17 @@ impl Vc {
                 channel.on_shrink(frames);
                 Ok(())
             }
-            Record::Atomic { .. } | Record::Put { .. } | Record::Get { .. } | Record::Flush => {
-                responder.on_request(env, regions, record)
-            }
+            Record::Atomic { .. }
+            | Record::Put { .. }
+            | Record::Get { .. }
+            | Record::Flush
+            | Record::Resolve { .. } => responder.on_request(env, regions, record),
             Record::Fetched { payload } => {
                 initiator.on_reply(env, rma, channel, Reply::Bytes(payload))
+            }
+            Record::Resolved { id, base, write_only, key } => {
+                let grant = Grant::decode(id, base, write_only, key).ok_or("a malformed key")?;
+                initiator.on_reply(env, rma, channel, Reply::Grant(grant))
             }
             Record::Reply { value } => {
                 initiator.on_reply(env, rma, channel, value.map_or(Reply::Gone, Reply::Value))

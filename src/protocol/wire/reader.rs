@@ -109,6 +109,15 @@ impl<'a> Records<'a> {
                 len: body.take::<U16>()?.get(),
             },
             kind::FETCHED => Record::Fetched { payload: body.rest() },
+            kind::RESOLVE => {
+                Record::Resolve { id: body.u64()?, address: body.u64()?, len: body.u64()? }
+            }
+            kind::RESOLVED => Record::Resolved {
+                id: body.u64()?,
+                base: body.u64()?,
+                write_only: option,
+                key: body.rest(),
+            },
             kind::FLUSH => Record::Flush,
             kind::REPLY => Record::Reply { value: option.then_some(body.u64()?) },
             _ => return None,

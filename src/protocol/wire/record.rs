@@ -79,6 +79,19 @@ pub(crate) enum Record<'a> {
     Fetched {
         payload: &'a [u8],
     },
+    /// Asks for the key of a published region, in order to use these bytes of it.
+    Resolve {
+        id: u64,
+        address: u64,
+        len: u64,
+    },
+    /// The reply to a [`Record::Resolve`], unless there is no such region. It may name another id.
+    Resolved {
+        id: u64,
+        base: u64,
+        write_only: bool,
+        key: &'a [u8],
+    },
     /// Asks only for a reply, which shows that every write before it has arrived.
     Flush,
     /// The word's earlier value, or nothing if the region is gone. Replies keep their requests' order.
@@ -106,6 +119,8 @@ pub(super) mod kind {
     pub const PUT: u8 = 16;
     pub const GET: u8 = 17;
     pub const FETCHED: u8 = 18;
+    pub const RESOLVE: u8 = 19;
+    pub const RESOLVED: u8 = 20;
 }
 
 /// The record's one yes-or-no field.
@@ -124,7 +139,7 @@ pub(super) fn flags(label: &Label) -> u8 {
 }
 
 impl Record<'_> {
-    /// No record is longer than this without its payload or address.
+    /// No record is longer than this without its payload, address or key.
     pub const MAX_FIXED: usize = 40;
     pub const MAX_EAGER_OVERHEAD: usize = EAGER_HEAD + 8;
     pub const DATA_OVERHEAD: usize = PREFIX + 4;

@@ -44,6 +44,8 @@ fn samples() -> Vec<Record<'static>> {
             atomic: Atomic::CompareSwap { expected: 4, new: 5 },
         },
         Record::Flush,
+        Record::Resolve { id: 1, address: 2, len: 3 },
+        Record::Resolved { id: 1, base: 2, write_only: true, key: b"key" },
         Record::Put { region: 1, offset: 2, payload: b"", last: true },
         Record::Get { region: 1, offset: 2, len: 3 },
         Record::Fetched { payload: b"" },

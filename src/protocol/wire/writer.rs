@@ -110,6 +110,15 @@ impl<'a> Writer<'a> {
                 self.put(payload);
                 (kind::FETCHED, 0)
             }
+            Record::Resolve { id, address, len } => {
+                self.put(&[id, address, len].map(U64::new));
+                (kind::RESOLVE, 0)
+            }
+            Record::Resolved { id, base, write_only, key } => {
+                self.put(&[id, base].map(U64::new));
+                self.put(key);
+                (kind::RESOLVED, write_only.into())
+            }
             Record::Flush => (kind::FLUSH, 0),
             Record::Reply { value } => {
                 self.put(&U64::new(value.unwrap_or(0)));

@@ -28,7 +28,7 @@ impl Ep {
             domain.registry().add_endpoint(&core)?;
         }
         let name = av::encode(&core.address());
-        let engine = Engine::new(core, domain.clone(), caps, tx_flags, rx_flags, supervised);
+        let engine = Engine::new(core, domain.clone(), caps, tx_flags, rx_flags);
         Ok(Self { engine: engine.into(), domain, caps, name })
     }
 
@@ -107,9 +107,6 @@ entry_points! {
 
     fn close(handle: *mut fid) -> c_int {
         let endpoint = Object::<Ep>::at(handle);
-        while let Some(pause) = endpoint.with(Engine::drain) {
-            std::thread::sleep(pause);
-        }
         endpoint.with(|engine| engine.reports.each_source(|progress| progress.remove(&endpoint.engine)));
         // Nothing else leads to it now, so the wait for its peers holds up no other thread.
         Object::<Ep>::take(handle)?.engine.into_inner().close()

@@ -1,13 +1,13 @@
 //! Polls the core, and hands each completion to the operation that it belongs to.
 
 use verbline::raw::Completion;
-use verbline::{AccessError, Error, Status};
+use verbline::{Error, Status};
 
 use super::jobs::{Job, Work};
 use super::reports::Receipt;
 use super::{BATCH, Engine, user_data};
 use crate::burst::{BURST, is_spent};
-use crate::failure::{Failure, is_goodbye};
+use crate::failure::is_goodbye;
 use crate::objects::cq::Entry;
 use crate::sys::*;
 
@@ -76,7 +76,7 @@ impl Engine {
                 let receipt = self.receipts.remove(index);
                 self.on_plain(receipt, result);
             }
-            (user_data::PART, result) => self.on_part(index, result),
+            (user_data::PART, result) => self.end_part(index, result.map(|status| status.data)),
             (user_data::CONFIRMATION, result) => self.on_confirmation(index, result),
             (user_data::MULTI, result) => self.on_multi(result),
             (user_data::CONTROL, result) => self.on_control(result),
@@ -121,50 +121,39 @@ impl Engine {
     /// A peer may receive a message and close before the question behind it arrives. If it closed
     /// without receiving it, that is no different from its closing just after the answer.
     fn on_confirmation(&mut self, index: usize, result: verbline::Result<Status>) {
+        let result = result.map(|_| None);
         self.end_part(
             index,
-            result.err().filter(|error| !is_goodbye(error)).map(Failure::from),
-            None,
+            if result.as_ref().is_err_and(is_goodbye) { Ok(None) } else { result },
         );
     }
 
-    fn on_part(&mut self, index: usize, result: verbline::Result<Status>) {
-        if matches!(result, Err(Error::Access(AccessError::NoticeWithheld))) {
-            return self.send_withheld_data(index);
-        }
-        let status = result.as_ref().ok().copied();
-        self.end_part(index, result.err().map(Failure::from), status);
-    }
-
-    fn end_part(&mut self, index: usize, failure: Option<Failure>, status: Option<Status>) {
+    /// An atomic succeeds with its earlier value.
+    fn end_part(&mut self, index: usize, result: verbline::Result<Option<u64>>) {
         let job = &mut self.jobs[index];
         job.parts -= 1;
-        if job.failure.is_none() {
-            job.failure = failure;
-        }
+        let earlier = result.unwrap_or_else(|error| {
+            job.failure.get_or_insert(error.into());
+            None
+        });
         if job.parts > 0 {
             return;
         }
         let Job { receipt, work, failure, mut bytes, .. } = self.jobs.remove(index);
-        match work {
-            Work::Send => self.report(receipt, failure),
-            Work::Rma(pending) => self.on_rma_end(receipt, pending, failure, status),
-            Work::Lookup(peer, question) => {
-                let answer = &bytes[..status.map_or(0, |status| status.len)];
-                self.on_answer(peer, question, failure.map_or(Ok(answer), Err));
+        if let Work::Rma(peer, place) = work {
+            self.load.end(peer);
+            if let Some(earlier) = earlier.filter(|_| !place.is_null()) {
+                // SAFETY: `Engine::rma` was promised this place.
+                unsafe { place.write_unaligned(earlier) };
             }
-            Work::Answer => {}
+        }
+        match failure {
+            None => self.reports.succeed(receipt, receipt.entry(), FI_ADDR_NOTAVAIL),
+            Some(failure) => self.reports.fail(receipt, failure),
         }
         if bytes.capacity() > 0 && self.spare_buffers.len() < SPARE_BUFFERS {
             bytes.clear();
             self.spare_buffers.push(bytes);
-        }
-    }
-
-    pub(super) fn report(&mut self, receipt: Receipt, failure: Option<Failure>) {
-        match failure {
-            None => self.reports.succeed(receipt, receipt.entry(), FI_ADDR_NOTAVAIL),
-            Some(failure) => self.reports.fail(receipt, failure),
         }
     }
 }

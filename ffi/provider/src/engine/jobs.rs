@@ -3,7 +3,6 @@
 use verbline::Peer;
 use verbline::raw::IoVec;
 
-use super::backlog::{Pending, Question};
 use super::reports::Receipt;
 use crate::failure::Failure;
 
@@ -20,21 +19,13 @@ pub struct Job {
 
 pub enum Work {
     Send,
-    Rma(Pending),
-    /// The receive for a peer's answer about one of its regions.
-    Lookup(Peer, Question),
-    /// The answer to a peer's lookup.
-    Answer,
+    /// With the place for an atomic's earlier value, or null.
+    Rma(Peer, *mut u64),
 }
 
 impl Job {
     pub fn new(receipt: Receipt, work: Work) -> Self {
         Self { receipt, work, parts: 1, failure: None, bytes: Vec::new() }
-    }
-
-    /// A job that the program did not ask for.
-    pub fn internal(work: Work, bytes: Vec<u8>) -> Self {
-        Self { bytes, ..Self::new(Receipt::new(std::ptr::null_mut(), 0, 0), work) }
     }
 
     pub fn iov(&mut self) -> IoVec {

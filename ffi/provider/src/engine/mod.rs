@@ -1,14 +1,13 @@
 //! One endpoint's operations, from the call to the completion.
 //!
 //! Matching, credits and transfers are the core's. What is here is the bookkeeping that libfabric
-//! adds. `backlog`, `jobs`, `peers` and `reports` are parts of the engine's state, and each other
+//! adds. `jobs`, `load`, `peers` and `reports` are parts of the engine's state, and each other
 //! file has its methods for one kind of work.
 
-mod backlog;
-mod close;
 mod completions;
 mod control;
 mod jobs;
+mod load;
 mod multi;
 mod peers;
 mod receive;
@@ -21,20 +20,19 @@ mod wait;
 use std::collections::VecDeque;
 use std::ffi::c_int;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use slab::Slab;
 use smallvec::SmallVec;
 use verbline::raw::{Completion, INJECT_LIMIT, IoVec};
-use verbline::{Claim, Endpoint, Filter, Name};
+use verbline::{Claim, Endpoint, Error, Filter, Name, PeerError};
 
-use self::backlog::Backlogs;
-pub use self::backlog::{Action, Rma};
 use self::jobs::Job;
+use self::load::Load;
 use self::peers::Peers;
 pub use self::receive::Wanted;
 use self::reports::{Receipt, Reports};
+pub use self::rma::{Action, Rma};
 pub use self::send::Message;
 use crate::boundary::{Result, list};
 use crate::objects::Object;
@@ -61,8 +59,8 @@ pub struct Engine {
     pub untagged: Untagged,
     jobs: Slab<Job>,
     spare_buffers: Vec<Vec<u8>>,
-    backlogs: Backlogs,
-    drain: Drain,
+    load: Load,
+    has_close_timeout: bool,
     domain: Arc<Object<Domain>>,
 }
 
@@ -84,17 +82,6 @@ struct Waiting {
     cancelled: bool,
 }
 
-/// How far closing has come.
-#[derive(Default)]
-struct Drain {
-    supervised: bool,
-    /// The user's limit, which holds for all RMA.
-    timeout: Option<Duration>,
-    quiet_since: Option<Instant>,
-    warned: bool,
-    gave_up: bool,
-}
-
 impl Engine {
     pub fn new(
         core: Arc<Endpoint>,
@@ -102,12 +89,10 @@ impl Engine {
         caps: u64,
         tx_flags: u64,
         rx_flags: u64,
-        supervised: bool,
     ) -> Self {
-        let timeout = settings::chosen_close_timeout(&core);
         Self {
             name: core.address().name(),
-            drain: Drain { supervised, timeout, ..Drain::default() },
+            has_close_timeout: settings::has_close_timeout(),
             core,
             enabled: false,
             peers: Peers::new(caps),
@@ -119,7 +104,7 @@ impl Engine {
             untagged: Untagged { line: VecDeque::new(), least_room: 64 },
             jobs: Slab::new(),
             spare_buffers: Vec::new(),
-            backlogs: Backlogs::default(),
+            load: Load::default(),
             domain,
         }
     }
@@ -139,8 +124,24 @@ impl Engine {
         Ok(())
     }
 
-    fn buffer(&mut self) -> Vec<u8> {
-        self.spare_buffers.pop().unwrap_or_default()
+    /// Delivers what has been sent, and says goodbye to every peer. It fails only if the user's
+    /// `close_timeout` has cut that short, and the endpoint is closed all the same.
+    pub fn close(mut self) -> Result {
+        self.claims.clear();
+        self.domain.registry().release_endpoint(&self.core);
+        let error = Arc::into_inner(self.core).and_then(|core| core.close().err());
+        self.domain.registry().forget_endpoint(self.name);
+        if let Some(error) = &error {
+            log::warn!("closing: {error}");
+        }
+        let timed_out = matches!(
+            error,
+            Some(Error::Peer { cause: PeerError::CloseTimedOut(_) | PeerError::NoAnswer(_), .. })
+        );
+        if timed_out && self.has_close_timeout {
+            return Err(FI_ETIMEDOUT);
+        }
+        Ok(())
     }
 
     /// Gives `job` a copy of injected data, and returns where that is.
@@ -148,7 +149,7 @@ impl Engine {
     /// # Safety
     /// The memory that `iovs` names is readable.
     unsafe fn copy_into(&mut self, job: &mut Job, iovs: &[IoVec]) -> Result<IoVec> {
-        job.bytes = self.buffer();
+        job.bytes = self.spare_buffers.pop().unwrap_or_default();
         for iov in iovs {
             if iov.len > INJECT_LIMIT - job.bytes.len() {
                 return Err(FI_EMSGSIZE);

@@ -12,8 +12,6 @@ pub const CONFIRMATION: u64 = 2;
 pub const MULTI: u64 = 3;
 /// The receive that is always posted for control messages.
 pub const CONTROL: u64 = 4;
-/// A send whose failure something else reports.
-pub const IGNORED: u64 = 5;
 
 #[inline(always)]
 pub fn of(kind: u64, index: usize) -> u64 {

@@ -49,7 +49,8 @@ entry_points! {
         Object::publish(out, || {
             let domain = Object::<Domain>::share(domain);
             let base = if domain.virtual_addresses { start.addr() as u64 } else { 0 };
-            let key = domain.registry().register(IoVec { base: start.cast_mut().cast(), len }, base, access)?;
+            let memory = IoVec { base: start.cast_mut().cast(), len };
+            let key = domain.registry().register(memory, base, access, domain.mends_keys)?;
             let face = fid_mr { fid: header::<Mr>(&BASE, context), mem_desc: std::ptr::null_mut(), key };
             Ok((face, Mr { domain, key }))
         })
