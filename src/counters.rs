@@ -116,6 +116,8 @@ counters! {
     handshakes_refused,
     /// Requests from strangers, and connections dropped for breaking the protocol.
     protocol_errors,
+    /// Sends that asked the peer to acknowledge their delivery.
+    delivery_requests,
 }
 
 /// Writes `name=value` for each counter, separated by spaces.

@@ -14,15 +14,29 @@ use crate::status::{Context, Label, Status};
 #[must_use]
 pub struct Envelope {
     pub(crate) label: Label,
-    pub(crate) synchronous: bool,
+    pub(crate) level: Level,
     pub(crate) protocol: Option<Protocol>,
 }
 
+/// How far a message must have come before its send completes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Level {
+    Sent,
+    Delivered,
+    Matched,
+}
+
 impl Envelope {
+    /// Whether the send waits for an answer from the peer.
+    #[inline(always)]
+    pub(crate) fn is_acknowledged(&self) -> bool {
+        self.level != Level::Sent
+    }
+
     /// A message with this tag, in context 0.
     #[inline]
     pub fn new(tag: u64) -> Self {
-        Self { label: Label { tag, ..Label::default() }, synchronous: false, protocol: None }
+        Self { label: Label { tag, ..Label::default() }, level: Level::Sent, protocol: None }
     }
 
     /// Sets the context: a separate space of tags, like an MPI communicator.
@@ -41,7 +55,14 @@ impl Envelope {
 
     /// Completes the send only once a receive has matched it.
     pub fn synchronous(mut self) -> Self {
-        self.synchronous = true;
+        self.level = Level::Matched;
+        self
+    }
+
+    /// Completes the send only once the peer's endpoint has all of it, which needs no call there.
+    /// A message that is not copied to the peer at once, such as a large one, still waits for its receive.
+    pub fn delivered(mut self) -> Self {
+        self.level = self.level.max(Level::Delivered);
         self
     }
 

@@ -115,9 +115,9 @@ impl Endpoint {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn inject(&self, to: Peer, envelope: impl Into<Envelope>, data: &[u8]) -> Result<bool> {
         let envelope = envelope.into();
-        if data.len() > INJECT_LIMIT || envelope.synchronous {
+        if data.len() > INJECT_LIMIT || envelope.is_acknowledged() {
             return Err(Error::Argument(
-                "an injected message cannot be synchronous or longer than INJECT_LIMIT: use `post_send`",
+                "an injected message cannot be synchronous, `delivered` or longer than INJECT_LIMIT: use `post_send`",
             ));
         }
         let sent = self.shared.quietly(

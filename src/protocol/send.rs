@@ -7,7 +7,7 @@ use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::key::{Listing, RemoteKey, Target};
 use crate::memory::SharedMemory;
-use crate::message::Envelope;
+use crate::message::{Envelope, Level};
 use crate::operations::{Copied, OpId};
 use crate::peer::Peer;
 use crate::settings::{Protocol, Settings};
@@ -45,7 +45,7 @@ impl<D: Device> Core<D> {
     /// Whether [`Core::try_eager`] may have such a message.
     #[inline(always)]
     pub fn is_short(&self, envelope: &Envelope, len: usize) -> bool {
-        len <= self.short_limit && !envelope.synchronous && envelope.protocol.is_none()
+        len <= self.short_limit && !envelope.is_acknowledged() && envelope.protocol.is_none()
     }
 
     /// The short way: copies a message into a frame, or does nothing. If it `may_hold`, the frame
@@ -66,17 +66,18 @@ impl<D: Device> Core<D> {
     pub fn send(&mut self, op: OpId, to: Peer, envelope: &Envelope, may_hold: bool) {
         let (env, label) = (&mut self.cx.env, envelope.label);
         let limit = eager_limit(&env.settings, envelope.protocol.unwrap_or(env.settings.protocol));
-        let mode = match envelope.synchronous {
+        let mode = match envelope.level {
             _ if env.ops.layout(op).len() > limit => Mode::ZeroCopy,
-            true => Mode::Synchronous,
-            false => Mode::Eager,
+            Level::Matched => Mode::Synchronous,
+            Level::Delivered => Mode::Delivered,
+            Level::Sent => Mode::Eager,
         };
         if let Some(vc) = self.vcs.get_mut(to).filter(|vc| vc.is_open()) {
             return vc.send(&mut self.cx, Send { op, label, mode }, may_hold);
         }
         match self.connections.check(to) {
             Ok(()) if to == env.this => {
-                self.cx.matcher.send_local(env, op, label, !envelope.synchronous)
+                self.cx.matcher.send_local(env, op, label, envelope.level != Level::Matched)
             }
             Ok(()) => self.await_connection(to, Waiting::Send(Send { op, label, mode })),
             Err(error) => env.ops.fail(op, error),

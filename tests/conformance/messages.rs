@@ -16,10 +16,47 @@ pub const CASES: &[Case] = &[
     case!(every_kind_of_owned_buffer_comes_back).large(),
     case!(an_endpoint_can_send_to_itself),
     case!(an_address_of_its_own_is_the_endpoint_itself),
+    case!(a_delivered_send_waits_for_the_peers_endpoint_and_for_no_receive),
+    case!(a_delivered_send_waits_for_its_receive_if_the_peer_cannot_keep_it).large(),
     case!(counters_add_up).large(),
 ];
 
 const PATHS: [Protocol; 2] = [Protocol::Eager, Protocol::ZeroCopy];
+
+fn a_delivered_send_waits_for_the_peers_endpoint_and_for_no_receive(w: &World) {
+    let (a, b) = w.connected(Endpoint::builder());
+    let (peer, envelope) = (a.peer(&b), Envelope::new(1).delivered().protocol(Protocol::Eager));
+    assert!(a.inject(peer, envelope, &[]).is_err());
+    for len in [0, 8, 10 * KIB] {
+        let paused = testing::pause_service(&b);
+        let send = a.isend(peer, envelope, pattern(1, len));
+        w.pass(ms(10));
+        assert!(!send.wait_timeout(ms(0)));
+        drop(paused);
+        w.only(&a, || send.is_done());
+        w.finish([send, a.isend(a.this(), envelope, pattern(2, len))]);
+        w.expect(b.irecv(1, vec![0; len]), 1, len);
+        w.expect(a.irecv(1, vec![0; len]), 2, len);
+    }
+    let (receive, send) = (b.irecv(1, vec![0; 8]), a.isend(peer, envelope, pattern(3, 8)));
+    w.finish([send]);
+    w.expect(receive, 3, 8);
+    assert_eq!(a.counters().delivery_requests, 4);
+}
+
+fn a_delivered_send_waits_for_its_receive_if_the_peer_cannot_keep_it(w: &World) {
+    let (a, b) = (w.open(Endpoint::builder()), w.open(Endpoint::builder().unexpected_budget(0)));
+    w.transfer(&b, &a, 0);
+    let envelope = Envelope::new(1).delivered();
+    let synchronous = Envelope::new(1).synchronous().delivered();
+    for (envelope, len) in [(envelope, 100), (envelope, MIB), (synchronous, 0)] {
+        let send = a.isend(a.peer(&b), envelope, pattern(1, len));
+        w.idle(ms(10));
+        assert!(!send.is_done());
+        w.expect(b.irecv(1, vec![0; len]), 1, len);
+        w.finish([send]);
+    }
+}
 
 fn every_size_near_a_boundary_arrives(w: &World) {
     let (a, b) = w.pair(Endpoint::builder());

@@ -154,7 +154,8 @@ impl Actor {
             Kind::Send => {
                 let path = if has(1) { Protocol::ZeroCopy } else { Protocol::Eager };
                 let mut envelope = Envelope::new(7).protocol(path);
-                (envelope.synchronous, envelope.label.data) = (has(2), has(4).then_some(9));
+                envelope.label.data = has(4).then_some(9);
+                envelope = if has(2) { envelope.synchronous() } else { envelope };
                 ops.push(rig.send(*peer, envelope, shape));
             }
             Kind::Receive => {

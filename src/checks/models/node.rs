@@ -166,7 +166,9 @@ impl Live {
                 }
                 let number = node.sends.len() as u8;
                 let mut envelope = Envelope::new(u64::from(node.life << 6 | number));
-                envelope.synchronous = call == Call::SendSynchronous;
+                if call == Call::SendSynchronous {
+                    envelope = envelope.synchronous();
+                }
                 let len = if call == Call::SendLong { LONG } else { 8 };
                 self.sends.push(rig.send(*peer, envelope, Shape::plain(len)));
                 node.sends.push((call, Outcome::Waiting));

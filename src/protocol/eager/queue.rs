@@ -21,6 +21,8 @@ pub(in crate::protocol) enum Mode {
     Eager,
     /// Copied too, but it ends only once it is matched.
     Synchronous,
+    /// Copied too, and it ends once the peer has all of it.
+    Delivered,
     ZeroCopy,
     /// An empty message behind the put `op`, which it does not end.
     Notice,

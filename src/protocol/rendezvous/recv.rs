@@ -161,10 +161,18 @@ impl Recvs {
         matcher: &mut Matcher,
         channel: &mut Channel,
         number: u32,
+        on_arrival: bool,
     ) -> Result<(), Violation> {
         let transfer = self.streaming(number, 0)?;
         if transfer.from == Some(transfer.position) {
             return Err("an empty answer to a request");
+        }
+        let is_whole = transfer.position == transfer.len && transfer.windows.is_empty();
+        if let (true, Sink::Unexpected(id)) = (on_arrival && is_whole, transfer.sink) {
+            matcher.on_pause(id, true);
+            self.transfers.remove(&number);
+            channel.send_control(Record::RdAck { transfer: number, declined: false });
+            return Ok(());
         }
         if let (false, Sink::Unexpected(id)) = (transfer.answer, transfer.sink) {
             matcher.on_pause(id, false);

@@ -21,6 +21,8 @@ struct Transfer {
     stage: Stage,
     /// Whether the offer ends with [`Record::Offered`] and waits for an answer.
     answer: bool,
+    /// Whether that may come before a receive has matched.
+    on_arrival: bool,
     /// The next byte to offer, and where this offer ends.
     cursor: Cursor,
     end: usize,
@@ -89,11 +91,13 @@ impl Sends {
         (self.next_number, self.announcing) = (number.wrapping_add(1), Some(number));
         let (packs, answer) =
             (mode != Mode::ZeroCopy, mode != Mode::Eager || channel.is_peer_full());
+        env.counters.delivery_requests += u64::from(mode == Mode::Delivered);
         let transfer = Transfer {
             op,
             label,
             stage: Stage::Streaming,
             answer,
+            on_arrival: mode == Mode::Delivered,
             cursor: Cursor::default(),
             end: len,
             pack_until: if packs || !env.device.capabilities(channel.link()).readable {
@@ -163,7 +167,7 @@ impl Sends {
             if position == transfer.end {
                 transfer.stage = Stage::Offered;
                 Writer { frame: env.device.frame(), used }
-                    .write(Record::Offered { transfer: number });
+                    .write(Record::Offered { transfer: number, on_arrival: transfer.on_arrival });
                 return true;
             }
 

@@ -111,9 +111,9 @@ impl Access {
                 "only a put can notify: send a message after this operation instead",
             ));
         }
-        if notify.is_some_and(|envelope| envelope.synchronous) {
+        if notify.is_some_and(|envelope| envelope.is_acknowledged()) {
             return Err(Error::Argument(
-                "a notification cannot be synchronous: drop that from its envelope",
+                "a notification cannot be synchronous or `delivered`: drop that from its envelope",
             ));
         }
         match place {

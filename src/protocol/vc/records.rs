@@ -127,13 +127,13 @@ impl Vc {
             _ if self.closing.has_said() => {}
             Record::Start { .. } => {}
             // It was cut short, and now waits for an answer like any other.
-            Record::Offered { transfer } if self.recvs.is_late(transfer) => {
+            Record::Offered { transfer, .. } if self.recvs.is_late(transfer) => {
                 self.dispatch(cx, record)?;
                 self.decline_unmatched(cx, false);
             }
             Record::Data { transfer, .. } | Record::Window { transfer, .. }
                 if !self.recvs.contains(transfer) => {}
-            Record::Offered { transfer } if !self.recvs.contains(transfer) => {
+            Record::Offered { transfer, .. } if !self.recvs.contains(transfer) => {
                 self.channel.send_control(Record::RdAck { transfer, declined: true });
             }
             _ => {
@@ -159,7 +159,9 @@ impl Vc {
                 recvs.on_data(env, matcher, channel, transfer, payload)
             }
             Record::Window { transfer, remote } => recvs.on_window(env, transfer, remote),
-            Record::Offered { transfer } => recvs.on_offered(env, matcher, channel, transfer),
+            Record::Offered { transfer, on_arrival } => {
+                recvs.on_offered(env, matcher, channel, transfer, on_arrival)
+            }
             Record::RdReq { transfer, from, to, copy } => sends.on_request(
                 env,
                 budget,

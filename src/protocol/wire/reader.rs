@@ -73,7 +73,7 @@ impl<'a> Records<'a> {
                     len: body.u64()? as usize,
                 },
             },
-            kind::OFFERED => Record::Offered { transfer: body.u32()? },
+            kind::OFFERED => Record::Offered { transfer: body.u32()?, on_arrival: option },
             kind::RD_REQ => Record::RdReq {
                 transfer: body.u32()?,
                 from: body.u64()?,

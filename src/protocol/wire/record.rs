@@ -29,9 +29,10 @@ pub(crate) enum Record<'a> {
         transfer: u32,
         remote: Remote,
     },
-    /// The sender offers no more until it is answered.
+    /// The sender offers no more until it is answered. `on_arrival`, a whole message needs no receive for that.
     Offered {
         transfer: u32,
+        on_arrival: bool,
     },
     /// Releases what was offered and asks for the bytes `from..to`, packed if `copy`.
     RdReq {

@@ -33,7 +33,7 @@ fn samples() -> Vec<Record<'static>> {
         Record::Start { label, transfer: 1, len: 1 << 33, answer: true },
         Record::Data { transfer: 2, payload: b"" },
         Record::Window { transfer: 3, remote },
-        Record::Offered { transfer: 4 },
+        Record::Offered { transfer: 4, on_arrival: true },
         Record::RdReq { transfer: 5, from: 6, to: 1 << 35, copy: true },
         Record::RdAck { transfer: 7, declined: true },
         Record::Cack { rail: 2, proof: [9; 16], address: b"here" },

@@ -63,9 +63,9 @@ impl<'a> Writer<'a> {
                 self.put(&[remote.address, remote.len as u64].map(U64::new));
                 (kind::WINDOW, 0)
             }
-            Record::Offered { transfer } => {
+            Record::Offered { transfer, on_arrival } => {
                 self.put(&U32::new(transfer));
-                (kind::OFFERED, 0)
+                (kind::OFFERED, on_arrival.into())
             }
             Record::RdReq { transfer, from, to, copy } => {
                 self.put(&U32::new(transfer));

@@ -76,13 +76,11 @@ impl Engine {
                 let receipt = self.receipts.remove(index);
                 self.on_plain(receipt, result);
             }
-            (user_data::PART, result) => self.end_part(index, result.map(|status| status.data)),
-            (user_data::CONFIRMATION, result) => self.on_confirmation(index, result),
+            (user_data::JOB, result) => self.on_job(index, result),
             (user_data::MULTI, result) => self.on_multi(result),
-            (user_data::CONTROL, result) => self.on_control(result),
-            _ => {}
+            (_, result) => self.on_written(result),
         }
-        matches!(kind, user_data::MULTI | user_data::CONTROL)
+        matches!(kind, user_data::MULTI | user_data::WRITTEN)
     }
 
     pub(super) fn on_plain(&mut self, receipt: Receipt, result: verbline::Result<Status>) {
@@ -118,39 +116,16 @@ impl Engine {
         }
     }
 
-    /// A peer may receive a message and close before the question behind it arrives. If it closed
-    /// without receiving it, that is no different from its closing just after the answer.
-    fn on_confirmation(&mut self, index: usize, result: verbline::Result<Status>) {
-        let result = result.map(|_| None);
-        self.end_part(
-            index,
-            if result.as_ref().is_err_and(is_goodbye) { Ok(None) } else { result },
-        );
-    }
-
-    /// An atomic succeeds with its earlier value.
-    fn end_part(&mut self, index: usize, result: verbline::Result<Option<u64>>) {
-        let job = &mut self.jobs[index];
-        job.parts -= 1;
-        let earlier = result.unwrap_or_else(|error| {
-            job.failure.get_or_insert(error.into());
-            None
-        });
-        if job.parts > 0 {
-            return;
-        }
-        let Job { receipt, work, failure, mut bytes, .. } = self.jobs.remove(index);
+    fn on_job(&mut self, index: usize, result: verbline::Result<Status>) {
+        let Job { receipt, work, mut bytes } = self.jobs.remove(index);
         if let Work::Rma(peer, place) = work {
             self.load.end(peer);
-            if let Some(earlier) = earlier.filter(|_| !place.is_null()) {
+            if let (Ok(Status { data: Some(earlier), .. }), false) = (&result, place.is_null()) {
                 // SAFETY: `Engine::rma` was promised this place.
-                unsafe { place.write_unaligned(earlier) };
+                unsafe { place.write_unaligned(*earlier) };
             }
         }
-        match failure {
-            None => self.reports.succeed(receipt, receipt.entry(), FI_ADDR_NOTAVAIL),
-            Some(failure) => self.reports.fail(receipt, failure),
-        }
+        self.on_plain(receipt, result);
         if bytes.capacity() > 0 && self.spare_buffers.len() < SPARE_BUFFERS {
             bytes.clear();
             self.spare_buffers.push(bytes);

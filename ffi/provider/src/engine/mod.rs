@@ -5,7 +5,6 @@
 //! file has its methods for one kind of work.
 
 mod completions;
-mod control;
 mod jobs;
 mod load;
 mod multi;
@@ -120,7 +119,7 @@ impl Engine {
         }
         self.reports.check_bound(caps)?;
         self.enabled = true;
-        self.await_control();
+        self.await_written();
         Ok(())
     }
 

@@ -3,14 +3,15 @@
 use std::ffi::c_void;
 
 use verbline::raw::IoVec;
-use verbline::{Atomic, Target};
+use verbline::{Atomic, Error, Filter, Status, Target};
 
 use super::jobs::{Job, Work};
 use super::reports::Receipt;
 use super::{Engine, user_data};
 use crate::boundary::Result;
+use crate::objects::cq::Entry;
 use crate::sys::*;
-use crate::wire;
+use crate::wire::{self, WRITTEN};
 
 #[derive(Clone, Copy)]
 pub enum Action {
@@ -94,7 +95,7 @@ impl Engine {
             target = target.without_fetch();
         }
         self.load.begin(peer);
-        let (core, user) = (&self.core, user_data::part(self.jobs.insert(job)));
+        let (core, user) = (&self.core, user_data::of(user_data::JOB, self.jobs.insert(job)));
         // SAFETY: the memory is the caller's or the job's, and either lasts until the job ends.
         unsafe {
             match (op.action, len) {
@@ -112,5 +113,23 @@ impl Engine {
             }
         }
         Ok(())
+    }
+
+    pub(super) fn await_written(&mut self) {
+        // SAFETY: no memory is named.
+        unsafe { self.core.post_recv(Filter::any().context(WRITTEN), &[], user_data::WRITTEN) };
+    }
+
+    /// A peer's write with CQ data is in place.
+    pub(super) fn on_written(&mut self, result: verbline::Result<Status>) {
+        if result == Err(Error::Closed) {
+            return;
+        }
+        self.await_written();
+        let Ok(status) = result else { return };
+        let receipt = Receipt::new(std::ptr::null_mut(), FI_RMA | FI_REMOTE_WRITE, 0);
+        let entry = Entry { len: status.tag as usize, tag: 0, ..receipt.entry_for(&status) };
+        let source = self.peers.source(&self.core, status.source);
+        self.reports.rx.queue.iter().for_each(|queue| queue.push(entry, source));
     }
 }

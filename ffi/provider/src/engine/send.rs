@@ -11,7 +11,7 @@ use super::{Engine, user_data};
 use crate::boundary::{Result, list};
 use crate::failure::Failure;
 use crate::sys::*;
-use crate::wire::{self, TAGGED, UNTAGGED};
+use crate::wire::{TAGGED, UNTAGGED};
 
 const CONFIRMED: u64 = FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE;
 
@@ -78,8 +78,9 @@ impl Engine {
         flags: u64,
     ) -> Result {
         let mut job = Job::new(receipt, Work::Send);
-        let matched = flags & FI_MATCH_COMPLETE != 0;
-        let confirmed = flags & CONFIRMED != 0 && !matched;
+        let envelope = if flags & CONFIRMED != 0 { envelope.delivered() } else { envelope };
+        let envelope =
+            if flags & FI_MATCH_COMPLETE != 0 { envelope.synchronous() } else { envelope };
         let copy;
         let mut iovs = iovs;
         if flags & FI_INJECT != 0 {
@@ -87,17 +88,9 @@ impl Engine {
             copy = [unsafe { self.copy_into(&mut job, iovs) }?];
             iovs = &copy;
         }
-        job.parts += u8::from(confirmed);
-        let index = self.jobs.insert(job);
-        let envelope = if matched { envelope.synchronous() } else { envelope };
+        let user = user_data::of(user_data::JOB, self.jobs.insert(job));
         // SAFETY: the memory is the caller's or the job's, and either lasts until the job ends.
-        unsafe {
-            self.core.post_send(peer, envelope, iovs, user_data::part(index));
-            if confirmed {
-                let user = user_data::of(user_data::CONFIRMATION, index);
-                self.core.post_send(peer, wire::confirmation(), &[], user);
-            }
-        }
+        unsafe { self.core.post_send(peer, envelope, iovs, user) };
         Ok(())
     }
 
