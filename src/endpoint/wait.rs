@@ -160,7 +160,7 @@ impl Shared {
             #[inline(always)]
             |state| {
                 let op = start(state);
-                if !state.core.ops().is_done(op) {
+                if !state.core.ops().is_done(op) && !state.may_need_wake_ups() {
                     state.core.progress();
                 }
                 (op, state.core.ops_mut().collect_success(op))

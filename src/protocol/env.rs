@@ -11,6 +11,7 @@ use crate::settings::Settings;
 use crate::status::{Label, Status};
 
 pub(super) struct Env<D> {
+    /// It comes before `ops`, so that it is dropped, and its loans with it, before their layouts.
     pub device: D,
     pub settings: Settings,
     pub ops: Operations,

@@ -143,6 +143,7 @@ impl<D: Device> Core<D> {
                         || self.cx.matcher.receives().any(|(filter, _)| filter.source == Some(peer))
                     {
                         note!(Debug, "{error}");
+                        self.cx.env.ops.alert();
                         self.fail_peer(peer, &error);
                     }
                 }

@@ -91,12 +91,6 @@ impl BouncePool {
         self.free.len()
     }
 
-    /// The buffer that [`BouncePool::take`] would give.
-    #[inline(always)]
-    pub fn next(&self) -> Option<&Bounce> {
-        self.free.last()
-    }
-
     pub fn take(&mut self) -> Option<Bounce> {
         self.free.pop()
     }

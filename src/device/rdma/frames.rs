@@ -2,9 +2,10 @@
 
 use super::Rdma;
 use super::link::{Held, decode};
-use crate::device::adapter::Verb;
+use crate::device::adapter::{Segment, Verb};
 use crate::device::{Busy, FRAME_SIZE, Frame, Frames, Lane, LinkId, Loss};
 use crate::error::DeviceError;
+use crate::memory::Span;
 
 /// Send buffers that only control frames may take.
 const CONTROL_BUFFERS: usize = 2;
@@ -97,22 +98,20 @@ impl Rdma {
     ) -> bool {
         let link = &mut self.links[id];
         link.pacing.on_small_send(link.reads);
-        // An inline frame is copied during the post, so it can borrow a buffer that stays free.
-        let free = (len <= link.inline_size && link.is_flushed())
-            .then(|| self.rails[link.nic].send_buffers.next())
-            .flatten();
-        let Some(buffer) = free else {
+        if len > link.inline_size || !link.is_flushed() {
             let Some(frame) = self.open_data_frame(id) else { return false };
             fill(&mut frame[..len]);
             self.send_and_flush(id, len);
             return true;
-        };
+        }
         if !link.admits(Lane::Data, 1) {
             return false;
         }
-        // SAFETY: nobody has the buffer, and nobody can take it while `self` is borrowed.
-        fill(&mut unsafe { std::slice::from_raw_parts_mut(buffer.start(), FRAME_SIZE) }[..len]);
-        let work = link.account(Verb::Send { from: buffer.segment(len), inline: true });
+        // An inline frame is copied during the post, so it needs no registered buffer.
+        let frame = &mut self.inline_frame[..len];
+        fill(frame);
+        let from = Segment { span: Span::new(frame.as_ptr(), len), local_key: 0 };
+        let work = link.account(Verb::Send { from, inline: true });
         self.counters.inline_frames += 1;
         self.counters.doorbells += 1;
         self.counters.work_requests += 1;

@@ -36,6 +36,12 @@ pub(super) enum Held {
     Probe { read: bool },
 }
 
+struct Slot {
+    held: Held,
+    signalled: bool,
+    bare_before: usize,
+}
+
 pub(super) struct Link {
     id: u64,
     pub nic: NicId,
@@ -57,8 +63,11 @@ pub(super) struct Link {
     depth: usize,
     /// The slots that may be filled: `depth`, or none while its port is down.
     room: usize,
-    /// Posted or staged work, oldest first, with whether it is signalled.
-    slots: VecDeque<(Held, bool)>,
+    /// Posted or staged work, oldest first. Work that is *bare*, unsignalled and holding nothing, is
+    /// only counted: in the next entry, or here until there is one.
+    slots: VecDeque<Slot>,
+    bare: usize,
+    used: usize,
     pub staged: Vec<Work>,
     /// Buffers of staged inline frames, which are free again after the post.
     pub inlined: Vec<Bounce>,
@@ -100,6 +109,8 @@ impl Link {
             depth,
             room: depth,
             slots: VecDeque::with_capacity(depth),
+            bare: 0,
+            used: 0,
             staged: Vec::with_capacity(depth),
             inlined: Vec::with_capacity(depth),
             unsignalled: 0,
@@ -118,14 +129,16 @@ impl Link {
     #[inline(always)]
     pub fn admits(&mut self, lane: Lane, count: usize) -> bool {
         let kept = if lane == Lane::Control { 0 } else { CONTROL_SLOTS };
-        let fits = !self.lost && self.slots.len() + count + kept <= self.room;
-        self.refused |= !fits;
+        let fits = !self.lost && self.used + count + kept <= self.room;
+        if !fits {
+            self.refused = true;
+        }
         fits
     }
 
     /// Whether all its work is known to have completed.
     pub fn is_drained(&self) -> bool {
-        self.slots.is_empty()
+        self.used == 0
     }
 
     /// Admits no work, or admits it again. Returns whether it does.
@@ -153,14 +166,14 @@ impl Link {
 
     /// Makes the newest staged work, which holds nothing, report the end of `held`.
     pub fn hand_to_newest(&mut self, held: Held) {
-        if let Some((newest, _)) = self.slots.back_mut() {
-            *newest = held;
+        if let Some(newest) = self.slots.back_mut() {
+            newest.held = held;
         }
         self.signal_last();
     }
 
     pub fn ends_with_fetch(&self) -> bool {
-        matches!(self.slots.back(), Some((Held::Fetch { .. }, _)))
+        self.bare == 0 && matches!(self.slots.back(), Some(Slot { held: Held::Fetch { .. }, .. }))
     }
 
     #[inline(always)]
@@ -170,7 +183,8 @@ impl Link {
         self.owes_signal |=
             !matches!(held, Held::Nothing | Held::Frame { buffer: None, confirm: false });
         self.unsignalled += 1;
-        self.slots.push_back((held, false));
+        self.used += 1;
+        self.push_slot(held, false);
         self.staged.push(Work { id: self.id, signalled: false, verb });
         // Unsignalled work keeps its slots, so half a queue of it is the most that leaves room.
         if urgent || self.unsignalled >= self.depth / 2 {
@@ -187,13 +201,19 @@ impl Link {
     /// Takes a slot for work that holds nothing, and that the caller posts by itself.
     #[inline(always)]
     pub fn account(&mut self, verb: Verb) -> Work {
-        self.unsignalled += 1;
+        (self.unsignalled, self.used) = (self.unsignalled + 1, self.used + 1);
         let signalled = self.unsignalled >= self.depth / 2;
         if signalled {
             self.unsignalled = 0;
+            self.push_slot(Held::Nothing, true);
+        } else {
+            self.bare += 1;
         }
-        self.slots.push_back((Held::Nothing, signalled));
         Work { id: self.id, signalled, verb }
+    }
+
+    fn push_slot(&mut self, held: Held, signalled: bool) {
+        self.slots.push_back(Slot { held, signalled, bare_before: std::mem::take(&mut self.bare) });
     }
 
     /// Ends a chain. The link may go idle next, so nothing may stay held behind unsignalled work.
@@ -205,16 +225,17 @@ impl Link {
     }
 
     fn signal_last(&mut self) {
-        if let (Some(work), Some((_, signalled))) = (self.staged.last_mut(), self.slots.back_mut())
-        {
-            (work.signalled, *signalled) = (true, true);
+        if let (Some(work), Some(slot)) = (self.staged.last_mut(), self.slots.back_mut()) {
+            (work.signalled, slot.signalled) = (true, true);
             (self.unsignalled, self.owes_signal) = (0, false);
         }
     }
 
     /// Frees the oldest slot. A completion frees every slot up to the first signalled one.
     pub fn free_slot(&mut self) -> Option<(Held, bool)> {
-        self.slots.pop_front()
+        let Slot { held, signalled, bare_before } = self.slots.pop_front()?;
+        self.used -= 1 + bare_before;
+        Some((held, signalled))
     }
 
     #[inline(always)]

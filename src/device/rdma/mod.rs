@@ -65,6 +65,7 @@ pub(crate) struct Rdma {
     shares: SlotMap<ShareId, Shared>,
     pools: Vec<Arc<MmapRaw>>,
     open_frame: Option<Bounce>,
+    inline_frame: [u8; super::FRAME_SIZE],
     /// The completion queues of all rails, what has been polled from them, and how much of that is dealt with.
     cqs: Vec<CqId>,
     completions: Vec<Completion>,
@@ -127,6 +128,7 @@ impl Rdma {
             shares: SlotMap::with_key(),
             pools: Vec::new(),
             open_frame: None,
+            inline_frame: [0; _],
             completions: Vec::with_capacity(POLL_BATCH),
             cqs: Vec::new(),
             taken: 0,

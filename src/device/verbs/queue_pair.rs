@@ -90,7 +90,7 @@ impl Link {
             srq: 0,
             qp_num: 0,
         };
-        // SAFETY: the id is live, and the call copies the greeting.
+        // SAFETY: the id is live, and the call copies the data.
         check(unsafe { call(self.id.as_ptr(), &mut offer) })?;
         self.unanswered = false;
         Ok(())
@@ -98,7 +98,7 @@ impl Link {
 
     pub fn reject(&mut self, private_data: &PrivateData) {
         if std::mem::take(&mut self.unanswered) {
-            // SAFETY: the id is live, and the call copies the greeting. If the peer has given up, it fails.
+            // SAFETY: the id is live, and the call copies the data. If the peer has given up, it fails.
             unsafe {
                 sys::rdma_reject(
                     self.id.as_ptr(),

@@ -34,7 +34,7 @@ impl Bytes {
         let header_len = len.min(data.unwrap_or(0) as usize);
         let header = base.addr().wrapping_neg() % ALIGNMENT;
         let payload = header + header_len.next_multiple_of(ALIGNMENT);
-        [header..header + header_len, payload..payload + len - header_len]
+        [header..header + header_len, payload..payload + (len - header_len)]
     }
 
     /// The buffer, with both parts in their [`Bytes::places`]. The payload is there already, unless

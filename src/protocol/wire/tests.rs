@@ -82,7 +82,7 @@ fn a_small_message_and_a_request_have_the_documented_bytes() {
     let private_data = hello.encode(VERSION);
     assert_eq!(
         private_data[..36],
-        *b"VbLn\x01\x01\0\0\x02\0\0\0\0\0\0\0\x03\0\0\0\x04\0\0\0\0\0\0\0\x05\0\0\0\x06\0\0\0"
+        *b"VbLn\x02\x01\0\0\x02\0\0\0\0\0\0\0\x03\0\0\0\x04\0\0\0\0\0\0\0\x05\0\0\0\x06\0\0\0"
     );
     assert_eq!(Hello::decode(&private_data, VERSION), Ok(hello));
     assert_eq!(Hello::decode(&private_data, VERSION + 1), Err(Unreadable::Version(VERSION)));
