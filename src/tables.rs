@@ -44,13 +44,13 @@ impl<K: Id, T> Table<K, T> {
         entry.map(|(_, value)| value)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, key: K) -> Option<&T> {
         let (its, value) = self.0.get(key.place())?.as_ref()?;
         (*its == key).then_some(value)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get_mut(&mut self, key: K) -> Option<&mut T> {
         let (its, value) = self.0.get_mut(key.place())?.as_mut()?;
         (*its == key).then_some(value)
@@ -77,7 +77,7 @@ impl<K: Id, T> Table<K, T> {
 impl<K: Id, T> Index<K> for Table<K, T> {
     type Output = T;
 
-    #[inline]
+    #[inline(always)]
     fn index(&self, key: K) -> &T {
         let (its, value) = self.0[key.place()].as_ref().expect("the entry is live");
         debug_assert!(*its == key);
@@ -86,7 +86,7 @@ impl<K: Id, T> Index<K> for Table<K, T> {
 }
 
 impl<K: Id, T> IndexMut<K> for Table<K, T> {
-    #[inline]
+    #[inline(always)]
     fn index_mut(&mut self, key: K) -> &mut T {
         let (its, value) = self.0[key.place()].as_mut().expect("the entry is live");
         debug_assert!(*its == key);

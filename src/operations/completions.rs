@@ -85,10 +85,14 @@ pub(super) fn push_with<T>(list: &mut Vec<T>, make: impl FnOnce() -> T) {
     fn grow<T>(list: &mut Vec<T>) {
         list.reserve(1);
     }
-    while list.len() == list.capacity() {
+    if list.len() == list.capacity() {
         grow(list);
     }
-    list.push(make());
+    // SAFETY: there is room for one more, which is written before it counts.
+    unsafe {
+        list.as_mut_ptr().add(list.len()).write(make());
+        list.set_len(list.len() + 1);
+    }
 }
 
 #[inline(always)]

@@ -79,9 +79,9 @@ impl Default for Op {
 pub(crate) struct Receive(Target);
 
 enum Target {
-    Op(OpId),
     /// It gets an operation only if its message is not one record that fits.
     Raw(Room, UserData),
+    Op(OpId),
     Taken,
 }
 

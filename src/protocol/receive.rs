@@ -13,12 +13,12 @@ use crate::status::Status;
 impl<D: Device> Core<D> {
     #[inline(always)]
     pub fn receive(&mut self, filter: &Filter, receive: Receive) {
+        self.cx.matcher.post(filter, receive);
         let can_only_wait = !self.cx.matcher.has_unexpected()
             && match filter.source {
                 Some(source) => self.vcs.get(source).is_some_and(|vc| vc.is_open()),
                 None => !self.cx.env.is_closed,
             };
-        self.cx.matcher.post(filter, receive);
         if !can_only_wait {
             self.match_newest();
         }

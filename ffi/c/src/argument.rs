@@ -96,7 +96,7 @@ pub fn piece(pointer: *const c_void, len: usize, name: &str) -> Outcome<IoVec> {
     check_many(pointer.cast::<u8>(), len, name).map(|base| IoVec { base: base.cast_mut(), len })
 }
 
-#[inline]
+#[inline(always)]
 pub unsafe fn pieces<'a>(iov: *const iovec, count: usize) -> Outcome<&'a [IoVec]> {
     // SAFETY: the header's promise, and the two types are laid out alike.
     let pieces = unsafe { inputs(iov.cast::<IoVec>(), count, "iov") }?;
