@@ -1,10 +1,14 @@
 //! Locks and wake-ups, as every part makes them.
+//!
+//! The files that `tests/loom` compiles take their locks and atomics from here, and get loom's there.
 
 use std::os::fd::OwnedFd;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+pub(crate) use std::sync::{Condvar, Mutex, atomic};
+use std::sync::{MutexGuard, PoisonError};
 
 use nix::sys::epoll::{Epoll, EpollCreateFlags};
 use nix::sys::eventfd::{EfdFlags, EventFd};
+pub(crate) use rustix_futex_sync::{Mutex as FutexMutex, MutexGuard as FutexGuard};
 
 use crate::error::DeviceError;
 

@@ -250,7 +250,7 @@ impl Endpoint {
         state.core.ops_mut().signal();
         state.stay_alert();
         // A thread that fell asleep before there were handlers would not wake for a message.
-        self.shared.wake_sleepers();
+        self.shared.alarm.wake_sleepers();
         drop((state, replaced));
     }
 

@@ -1,8 +1,10 @@
 //! The public API. An endpoint owns the protocol core and its device, and drives them.
 
 mod active;
+mod alarm;
 mod buffer;
 mod counter;
+mod lock;
 mod messages;
 mod one_sided;
 mod peers;

@@ -2,16 +2,17 @@
 
 use std::ops::{Deref, DerefMut};
 use std::panic::catch_unwind;
-use std::sync::{Condvar, Mutex};
+use std::sync::Mutex;
 use std::task::Waker;
-use std::time::Duration;
 
 use nix::sys::eventfd::EventFd;
 use rustc_hash::FxHashMap;
 use slotmap::SlotMap;
 
 use super::active::Inbox;
+use super::alarm::Alarm;
 use super::counter::{CounterId, Tally};
+use super::lock::Lock;
 use super::service::Runner;
 use super::yield_policy::YieldPolicy;
 use crate::device::Paths;
@@ -19,17 +20,11 @@ use crate::error::Result;
 use crate::fork::Origin;
 use crate::operations::OpId;
 use crate::protocol::Core;
-use crate::sync::{event_fd, hold};
-
-/// Pauses of a thread that finds the lock taken: a few microseconds.
-const STAND_ASIDE: u32 = 256;
+use crate::sync::{FutexGuard, event_fd, hold};
 
 pub(crate) struct Shared {
-    /// The standard mutex's checks for poisoning would be a tenth of a small send.
-    state: rustix_futex_sync::Mutex<State>,
-    /// Counts the calls to wake sleeping threads.
-    alarms: Mutex<u64>,
-    woken: Condvar,
+    state: Lock<State>,
+    pub(super) alarm: Alarm,
     /// Those to run once the lock is released.
     wakers: Mutex<Vec<Waker>>,
     pub(super) runner: Runner,
@@ -39,7 +34,7 @@ pub(crate) struct Shared {
     pub(super) event_fd: EventFd,
 }
 
-type StateGuard<'a> = rustix_futex_sync::MutexGuard<'a, State>;
+type StateGuard<'a> = FutexGuard<'a, State>;
 
 pub(crate) struct State {
     pub core: Core<Paths>,
@@ -89,9 +84,8 @@ impl Shared {
             paused: false,
         };
         Ok(Self {
-            state: rustix_futex_sync::Mutex::new(state),
-            alarms: Mutex::default(),
-            woken: Condvar::new(),
+            state: Lock::new(state),
+            alarm: Alarm::default(),
             wakers: Mutex::default(),
             runner,
             yield_policy: YieldPolicy::default(),
@@ -101,27 +95,14 @@ impl Shared {
     }
 
     #[inline(always)]
-    fn acquire(&self) -> StateGuard<'_> {
-        self.state.try_lock().unwrap_or_else(|| self.acquire_later())
-    }
-
-    /// Two busy threads that took turns call by call would spend their time fetching the state
-    /// from each other's caches. So the one that comes second lets the other make a run of calls.
-    #[cold]
-    fn acquire_later(&self) -> StateGuard<'_> {
-        (0..STAND_ASIDE).for_each(|_| std::hint::spin_loop());
-        self.state.lock()
-    }
-
-    #[inline(always)]
     pub fn lock(&self) -> Locked<'_> {
-        self.resume(Held(self.acquire()))
+        self.resume(Held(self.state.acquire()))
     }
 
     /// Runs `action` under the lock, and then wakes whoever needs a wake-up.
     #[inline(always)]
     pub(super) fn with<T>(&self, action: impl FnOnce(&mut State) -> T) -> T {
-        let mut state = self.acquire();
+        let mut state = self.state.acquire();
         let value = action(&mut state);
         self.release(state);
         value
@@ -133,7 +114,7 @@ impl Shared {
         &self,
         action: impl FnOnce(&mut State) -> Option<T>,
     ) -> Result<T, Held<'_>> {
-        let mut state = self.acquire();
+        let mut state = self.state.acquire();
         match action(&mut state) {
             Some(value) => Ok((self.release(state), value).1),
             None => Err(Held(state)),
@@ -143,7 +124,7 @@ impl Shared {
     /// For an `action` that ends no operation and takes in no message, so that nobody needs a wake-up.
     #[inline(always)]
     pub(super) fn quietly<T>(&self, action: impl FnOnce(&mut State) -> T) -> T {
-        action(&mut self.acquire())
+        action(&mut self.state.acquire())
     }
 
     #[inline(always)]
@@ -160,18 +141,6 @@ impl Shared {
     #[inline(always)]
     pub(super) fn resume<'a>(&'a self, Held(state): Held<'a>) -> Locked<'a> {
         Locked { state, released: Released { shared: self, has_wakers: false } }
-    }
-
-    pub(super) fn wake_sleepers(&self) {
-        *hold(&self.alarms) += 1;
-        self.woken.notify_all();
-    }
-
-    /// Releases the lock until [`Shared::wake_sleepers`] or `timeout`.
-    pub(super) fn doze(&self, state: Locked<'_>, timeout: Duration) {
-        let seen = *hold(&self.alarms);
-        drop(state);
-        drop(self.woken.wait_timeout_while(hold(&self.alarms), timeout, |alarms| *alarms == seen));
     }
 
     /// Wakers and the logger are the caller's code and may use the endpoint, so they run outside the lock.
@@ -333,7 +302,7 @@ impl State {
             }
         }
         if wake_threads && self.sleepers > 0 {
-            shared.wake_sleepers();
+            shared.alarm.wake_sleepers();
         }
         if std::mem::take(&mut self.fd_armed) {
             let _ = shared.event_fd.write(1);

@@ -236,7 +236,7 @@ impl Shared {
             Runner::Thread(_) => {
                 let left = deadline
                     .map_or(Duration::MAX, |deadline| deadline.since(state.core.device().now()));
-                self.doze(state, left);
+                self.alarm.doze(state, left);
             }
             #[cfg(feature = "__testing")]
             Runner::Simulated(scheduler) => {

@@ -9,11 +9,11 @@ use std::collections::VecDeque;
 use std::os::fd::OwnedFd;
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU64, compiler_fence, fence};
 
 use super::segment::{Segment, Writers};
 use crate::device::FRAME_SIZE;
 use crate::error::DeviceError;
+use crate::sync::atomic::{AtomicU64, compiler_fence, fence};
 
 /// The most credits that a link may grant.
 pub(super) const MAX_LIMIT: u16 = CELLS as u16 - 1;

@@ -7,11 +7,10 @@
 //! No frame is missed. The sender publishes, fences, and reads whether we watch. We stop watching,
 //! fence, and look at the ring once more. So either it rings or we find the frame.
 
-use std::sync::atomic::{Ordering, fence};
-
 use super::bell::BITS;
 use super::{Link, Shm};
 use crate::device::{Bounce, Event, Frame, LinkId, Loss};
+use crate::sync::atomic::{Ordering, fence};
 
 /// Frames that one poll takes from one ring.
 const BATCH: u32 = 32;

@@ -1,0 +1,25 @@
+//! Models of the lock, the rings and the wake-ups: loom runs each under every order of its threads'
+//! steps, and with the stale values that their orderings allow.
+//!
+//! The library's own files are compiled here by path. Each other module stands in for the
+//! library's module of the same name, with only what those files use.
+
+#![cfg(test)]
+
+mod device;
+mod endpoint;
+mod shm;
+mod sync;
+
+mod error {
+    #[derive(Debug)]
+    pub enum DeviceError {}
+}
+
+/// Checks every execution, whatever bounds loom's variables set.
+fn check(model: impl Fn() + Send + Sync + 'static) {
+    let mut builder = loom::model::Builder::new();
+    (builder.preemption_bound, builder.max_permutations, builder.max_duration) = (None, None, None);
+    builder.max_branches = 10_000;
+    builder.check(model);
+}
