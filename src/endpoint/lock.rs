@@ -1,28 +1,49 @@
 //! The lock that guards an endpoint. `tests/loom` compiles this file too.
+//!
+//! Two busy threads that took turns call by call would spend their time fetching the state from each
+//! other's caches. So the one that comes second lets the other make a run of calls.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use crate::sync::{FutexGuard, FutexMutex};
 
 /// Pauses of a thread that finds the lock taken: a few microseconds.
 const STAND_ASIDE: u32 = 256;
+/// It naps instead while the endpoint streams, since a turn must then outlast the move between caches.
+const NAP: Duration = Duration::from_micros(100);
 
-/// The standard mutex's checks for poisoning would be a tenth of a small send.
-pub(super) struct Lock<T>(FutexMutex<T>);
+pub(super) trait Load {
+    /// Whether operations have lately been ending in bulk, so that rate matters more than latency.
+    fn is_streaming(&mut self) -> bool;
+}
 
-impl<T> Lock<T> {
+pub(super) struct Lock<T> {
+    /// The standard mutex's checks for poisoning would be a tenth of a small send.
+    mutex: FutexMutex<T>,
+    is_streaming: AtomicBool,
+}
+
+impl<T: Load> Lock<T> {
     pub fn new(value: T) -> Self {
-        Self(FutexMutex::new(value))
+        Self { mutex: FutexMutex::new(value), is_streaming: AtomicBool::new(false) }
     }
 
     #[inline(always)]
     pub fn acquire(&self) -> FutexGuard<'_, T> {
-        self.0.try_lock().unwrap_or_else(|| self.acquire_later())
+        self.mutex.try_lock().unwrap_or_else(|| self.acquire_later())
     }
 
-    /// Two busy threads that took turns call by call would spend their time fetching the state
-    /// from each other's caches. So the one that comes second lets the other make a run of calls.
     #[cold]
     fn acquire_later(&self) -> FutexGuard<'_, T> {
-        (0..STAND_ASIDE).for_each(|_| std::hint::spin_loop());
-        self.0.lock()
+        if self.is_streaming.load(Relaxed) {
+            std::thread::sleep(NAP);
+        } else {
+            (0..STAND_ASIDE).for_each(|_| std::hint::spin_loop());
+        }
+        let mut guard = self.mutex.lock();
+        self.is_streaming.store(guard.is_streaming(), Relaxed);
+        guard
     }
 }

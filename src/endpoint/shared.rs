@@ -12,7 +12,7 @@ use slotmap::SlotMap;
 use super::active::Inbox;
 use super::alarm::Alarm;
 use super::counter::{CounterId, Tally};
-use super::lock::Lock;
+use super::lock::{Load, Lock};
 use super::service::Runner;
 use super::yield_policy::YieldPolicy;
 use crate::device::Paths;
@@ -21,6 +21,9 @@ use crate::fork::Origin;
 use crate::operations::OpId;
 use crate::protocol::Core;
 use crate::sync::{FutexGuard, event_fd, hold};
+
+/// Operations for each poll that make a stream.
+const STREAM: u64 = 4;
 
 pub(crate) struct Shared {
     state: Lock<State>,
@@ -50,6 +53,8 @@ pub(crate) struct State {
     fd_armed: bool,
     /// The count of changes that they have been told of.
     told: u64,
+    /// The operations that had ended, and the polls made, when a thread last waited for the lock.
+    at_contention: (u64, u64),
     pub(super) stopped: bool,
     #[cfg(feature = "__testing")]
     pub paused: bool,
@@ -67,6 +72,15 @@ pub(super) enum Watcher {
     Copy(Vec<u8>),
 }
 
+impl Load for State {
+    /// In questions and answers, or beside a thread that polls in vain, a poll ends an operation or none.
+    fn is_streaming(&mut self) -> bool {
+        let now = (self.core.ops().ended(), self.core.polls());
+        let (ended, polls) = std::mem::replace(&mut self.at_contention, now);
+        now.0 - ended > STREAM * (now.1 - polls).max(1)
+    }
+}
+
 impl Shared {
     pub(super) fn new(core: Core<Paths>, runner: Runner) -> Result<Self> {
         let state = State {
@@ -79,6 +93,7 @@ impl Shared {
             futures: 0,
             fd_armed: false,
             told: 0,
+            at_contention: (0, 0),
             stopped: false,
             #[cfg(feature = "__testing")]
             paused: false,

@@ -295,7 +295,8 @@ impl<D: Device> Core<D> {
         [env.timers.next(), fast_tick, Some(tick)].into_iter().flatten().min()
     }
 
-    fn polls(&self) -> u64 {
+    /// Those that have reached the device.
+    pub fn polls(&self) -> u64 {
         self.cx.turns.round - self.ticks.skipped_polls
     }
 

@@ -11,13 +11,19 @@ use std::time::Duration;
 use loom::thread;
 
 use self::alarm::Alarm;
-use self::lock::Lock;
+use self::lock::{Load, Lock};
 use crate::check;
 
 #[derive(Default)]
 struct State {
     ended: usize,
     sleepers: usize,
+}
+
+impl Load for State {
+    fn is_streaming(&mut self) -> bool {
+        false
+    }
 }
 
 struct Shared {
