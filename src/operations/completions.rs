@@ -50,7 +50,12 @@ impl Completions {
 
     #[inline(never)]
     fn take_some(&mut self, into: &mut Vec<Completion>, max: usize) -> usize {
-        self.visit(max, |completion| into.push(completion.clone()))
+        let count = self.visit(max, |completion| into.push(completion.clone()));
+        // The next poll may give this vector to its caller, where no trim would find it.
+        if self.list.len() <= max {
+            self.trim();
+        }
+        count
     }
 
     /// Shows `visit` the oldest, at most `max` of them, forgets those, and returns how many.
