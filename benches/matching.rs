@@ -4,8 +4,8 @@
 
 use std::time::Instant;
 
-use verbline::testing::{Profile, Simulation};
 use verbline::{Endpoint, Request};
+use verbline_kit::{Profile, Simulation};
 
 const WAITING: [usize; 5] = [10, 100, 1000, 10_000, 100_000];
 const MESSAGES: usize = 200_000;

@@ -33,7 +33,7 @@ pub struct Address {
 
 /// What a peer must know to connect to a private endpoint. An MPI has 64 bytes for a whole address.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Secret(pub [u8; 12]);
+pub struct Secret(pub [u8; 12]);
 
 impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -54,7 +54,7 @@ impl Secret {
 
 /// Where an endpoint listens for peers that can share memory with it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Local {
+pub struct Local {
     /// The same for all such peers, and for no others.
     pub domain: u64,
     pub port: u16,

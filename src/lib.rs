@@ -16,10 +16,8 @@ mod notes;
 mod tables;
 
 mod address;
-#[cfg(any(test, feature = "__fuzzing"))]
-#[doc(hidden)]
-pub mod checks;
 mod counters;
+#[cfg_attr(feature = "__testing", allow(missing_docs))]
 mod device;
 mod endpoint;
 mod error;
@@ -27,10 +25,13 @@ mod fork;
 mod job;
 mod key;
 mod launcher_error;
+#[cfg_attr(feature = "__testing", allow(missing_docs))]
 mod memory;
 mod message;
+#[cfg_attr(feature = "__testing", allow(missing_docs))]
 mod operations;
 mod peer;
+#[cfg_attr(feature = "__testing", allow(missing_docs))]
 mod protocol;
 mod route;
 mod settings;

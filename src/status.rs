@@ -4,7 +4,7 @@ use crate::peer::Peer;
 
 /// The part of an envelope that travels.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Label {
+pub struct Label {
     pub context: Context,
     pub tag: u64,
     pub data: Option<u64>,
@@ -12,7 +12,7 @@ pub(crate) struct Label {
 
 /// A space of tags. No receive matches across two of them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Context {
+pub struct Context {
     pub id: u32,
     /// Active messages have spaces of their own, which the caller's receives cannot name.
     pub active: bool,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 /// Nanoseconds since the clock's owner started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Time(pub u64);
+pub struct Time(pub u64);
 
 impl Time {
     /// Where any sum that is too large ends.

@@ -13,8 +13,8 @@ use std::time::Duration;
 use std::{env, fs, thread};
 
 use libtest_mimic::{Arguments, Completion, Trial};
-use verbline::testing::{Profile, Simulation};
 use verbline::{Atomic, Builder, Endpoint, Filter, Peer, Permission, Region, Transport};
+use verbline_kit::{Profile, Simulation};
 
 use self::pattern::{check, pattern};
 

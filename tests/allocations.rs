@@ -6,8 +6,8 @@ use std::cell::Cell;
 use std::io::{IoSlice, IoSliceMut};
 
 use libtest_mimic::{Arguments, Completion, Trial};
-use verbline::testing::{Profile, Simulation};
 use verbline::{Atomic, Endpoint, Peer, Permission, RemoteKey, Request, Transport};
+use verbline_kit::{Profile, Simulation};
 
 thread_local! {
     static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };

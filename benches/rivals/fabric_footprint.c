@@ -1,4 +1,4 @@
-/* What benches/footprint.rs measures, for libfabric: fabric_footprint CONNECTIONS
+/* What benches/devices/footprint.rs measures, for libfabric: fabric_footprint CONNECTIONS
  *
  * It makes one connection between two endpoints, so the second process needs an endpoint for each.
  */

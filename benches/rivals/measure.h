@@ -10,7 +10,7 @@
 #include <time.h>
 #include <unistd.h>
 
-/* The burst of benches/footprint.rs. */
+/* The burst of benches/devices/footprint.rs. */
 enum { BURST = 64, BURST_SIZE = 4096 };
 
 static inline void require(int holds, const char *otherwise) {
@@ -47,7 +47,7 @@ static inline void hear(int channel, void *bytes, size_t room) {
     require(read(channel, bytes, room) > 0, "the other process has gone");
 }
 
-/* As benches/footprint.rs counts it: pinned pages, and the queues that a software device maps in. */
+/* As benches/devices/footprint.rs counts it: pinned pages, and the queues that a software device maps in. */
 static inline long pinned_kib(void) {
     char line[512];
     long kib = -1;

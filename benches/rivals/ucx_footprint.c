@@ -1,4 +1,4 @@
-/* What benches/footprint.rs measures, for UCX: ucx_footprint CONNECTIONS
+/* What benches/devices/footprint.rs measures, for UCX: ucx_footprint CONNECTIONS
  *
  * Each UCX endpoint has a queue pair of its own, so one worker in the second process plays every peer.
  */

@@ -9,7 +9,7 @@
 use std::sync::LazyLock;
 use std::{env, fs, process};
 
-use verbline::checks::fuzzing::{HARNESSES, Harness};
+use verbline_kit::fuzzing::{HARNESSES, Harness};
 
 static HARNESS: LazyLock<&Harness> = LazyLock::new(|| {
     let name = env::var("FUZZ_TARGET").unwrap_or_default();

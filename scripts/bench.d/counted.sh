@@ -80,7 +80,7 @@ prepare() {
   mpich=$(mpich_prefix)
   MPICH_CC=gcc "$mpich/bin/mpicc" -O2 -Wall -Wextra -rdynamic -Wl,-rpath,"$mpich/lib" benches/mpi/counted.c -o "$out/bin/counted-mpich"
   build_tool
-  build_benches footprint
+  build_benches verbline-benches footprint
   build_release --package verbline --package verbline-instructions --bin instructions
   for_rival ucx_footprint compile_rival ucx_footprint -lucp -lucs
   for_rival fabric_footprint compile_rival fabric_footprint -lfabric

@@ -12,7 +12,10 @@ in_guest() {
   section 'A strided 1 MiB message on SoftRoCE' crossover
 }
 
-prepare() { build_benches idle crossover matching idle_peers; }
+prepare() {
+  build_benches verbline-benches idle crossover idle_peers
+  build_benches verbline matching
+}
 
 run() {
   section 'Idle peers on shared memory: target at most 1.1' idle_peers

@@ -5,7 +5,7 @@
 # simulated adapter, so the C library's functions go to whichever side called them.
 
 function is_driver(object, name) {
-  return object ~ /libibverbs|librdmacm|-rdmav[0-9]+\.so/ || name ~ /^<?verbline::device::sim::/
+  return object ~ /libibverbs|librdmacm|-rdmav[0-9]+\.so/ || name ~ /^<?verbline_kit::sim::/
 }
 
 /^ob=/ { object = substr($0, 4) }

@@ -4,7 +4,7 @@
 
 run() {
   need_build_tools
-  MODEL_DIGESTS=1 cargo test --locked --lib checks::models:: -- --include-ignored --test-threads 1 --nocapture \
+  MODEL_DIGESTS=1 cargo test --locked --test kit models:: -- --include-ignored --test-threads 1 --nocapture \
     | tee "$out/log"
   grep -q 'deep::.* states' "$out/log" || die "no deep model ran"
 }

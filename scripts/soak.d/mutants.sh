@@ -45,7 +45,7 @@ each_mutant() {
 
   "$1" address_bytes '' src/address.rs 'bytes.iter().all(|&byte| byte == 0)' true
   "$1" region_key '' src/key.rs 'address.checked_add(len).is_some()' true
-  "$1" greeting '' $connections/proof.rs 'mac.verify_truncated_left(proof).is_ok()' true
+  "$1" private_data '' $connections/proof.rs 'mac.verify_truncated_left(proof).is_ok()' true
   "$1" live_handshake '' $connections/proof.rs 'mac.verify_truncated_left(proof).is_ok()' true
   "$1" frame '' src/protocol/wire/reader.rs 'body.0.is_empty()' true
   "$1" live_frames '' $vc/mod.rs 'self.sends.fail(env, budget, &error)' '()'
@@ -67,8 +67,8 @@ plant() {
 }
 
 hunt() {
-  local test=checks::models::$1 complaint="the rule \"$2\" is broken" log
-  [ -n "$2" ] || test=checks::fuzzing::tests::$1 complaint="${1//_/-} fails on"
+  local test=models::$1 complaint="the rule \"$2\" is broken" log
+  [ -n "$2" ] || test=fuzzing::tests::$1 complaint="${1//_/-} fails on"
   number=$((number + 1)) log=$out/$number.log
   if ! MUTANT=$number MODEL_RULE=$2 timeout 300 "$program" --exact "$test" &> "$log" && grep -qF "$complaint" "$log"; then
     echo "caught by $1${2:+ ($2)}: \`$4\` as \`$5\`"
@@ -87,6 +87,8 @@ run() {
   cp -a Cargo.* src tests benches examples docs ci ffi fuzz "$copy"
   # Another version keeps the copy's output apart, while it shares the dependencies' builds.
   sed -i '0,/^version = "[0-9.]*/s//&-mutants/' "$copy/Cargo.toml"
+  # Cargo builds the tool with every test, and these have no use for it.
+  echo 'fn main() {}' > "$copy/src/bin/verbline/main.rs"
   each_mutant plant
   cat >> "$copy/src/lib.rs" << 'END'
 fn is_mutant(number: u32) -> bool {
@@ -96,8 +98,8 @@ fn is_mutant(number: u32) -> bool {
 END
   sed -i '1i #![allow(warnings)]' "$copy/src/lib.rs"
   cargo update --offline --quiet --workspace --manifest-path "$copy/Cargo.toml"
-  program=$(root=$copy cargo_executables .profile.test test --lib --no-run --target-dir "$target")
-  "$program" checks::models:: checks::fuzzing:: &> "$out/0.log" || die "the checks fail with nothing broken: see $out/0.log"
+  program=$(root=$copy cargo_executables .profile.test test --test kit --no-run --target-dir "$target")
+  "$program" models:: fuzzing:: &> "$out/0.log" || die "the checks fail with nothing broken: see $out/0.log"
   number=0
   each_mutant hunt
   [ "$missed" = 0 ] || die "$missed of $number breaks went unnoticed"

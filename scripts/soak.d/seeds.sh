@@ -12,7 +12,8 @@ run() {
   need_build_tools jq
   # The tests' profile keeps overflow checks and debug assertions on.
   built=$(cargo_executables '.target.name == "seeded"' test --test seeded --no-run \
-    --config 'profile.dev.package.verbline.opt-level=2' --config 'profile.dev.package.verbline.debug=false')
+    --config 'profile.dev.package.verbline.opt-level=2' --config 'profile.dev.package.verbline.debug=false' \
+    --config 'profile.dev.package.verbline-kit.opt-level=2' --config 'profile.dev.package.verbline-kit.debug=false')
   state=$out/$(sha256sum < "$built" | cut -c 1-16)
   # A copy, so that a build during the run cannot change what is tested.
   program=$state/seeded

@@ -16,17 +16,17 @@ use crate::message::Atomic;
 use crate::time::Time;
 
 new_key_type! {
-    pub(crate) struct CqId;
-    pub(crate) struct RegionId;
-    pub(crate) struct WindowId;
+    pub struct CqId;
+    pub struct RegionId;
+    pub struct WindowId;
 }
 
 /// One of the host's adapters, numbered from zero.
-pub(crate) type NicId = usize;
+pub type NicId = usize;
 
 /// What an adapter reports about itself.
 #[derive(Clone, Debug)]
-pub(crate) struct Limits {
+pub struct Limits {
     pub name: String,
     pub max_queue_depth: u32,
     pub max_cq_entries: u32,
@@ -46,7 +46,7 @@ pub(crate) struct Limits {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum WindowKind {
+pub enum WindowKind {
     /// Open to every queue pair. Invalidated by a bind of length zero.
     Type1,
     /// Open to the queue pair that bound it.
@@ -55,7 +55,7 @@ pub(crate) enum WindowKind {
 
 /// What a region allows besides local reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Access {
+pub enum Access {
     /// Nothing. Read-only memory is accepted.
     LocalRead,
     /// Local writes.
@@ -72,14 +72,14 @@ pub(crate) enum Access {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Region {
+pub struct Region {
     pub id: RegionId,
     pub local_key: u32,
     pub remote_key: u32,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct QueueSizes {
+pub struct QueueSizes {
     pub sends: u32,
     pub receives: u32,
     /// The inline size wished for. Less may be granted.
@@ -88,21 +88,21 @@ pub(crate) struct QueueSizes {
 
 /// Registered memory that one work request reads or writes.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Segment {
+pub struct Segment {
     pub span: Span,
     pub local_key: u32,
 }
 
 /// A request for the send queue.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Work {
+pub struct Work {
     pub id: u64,
     pub signalled: bool,
     pub verb: Verb,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Verb {
+pub enum Verb {
     /// An inline send is copied during the post; any other is read until it completes.
     Send {
         from: Segment,
@@ -146,24 +146,24 @@ pub(crate) enum Verb {
 }
 
 /// The key of a window's next bind: its low 8 bits count up.
-pub(crate) fn next_key(key: u32) -> u32 {
+pub fn next_key(key: u32) -> u32 {
     key & !0xff | key.wrapping_add(1) & 0xff
 }
 
 /// A completion. After a failure only `id` is valid.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Completion {
+pub struct Completion {
     pub id: u64,
     /// The length of a received frame, or the adapter's words for the failure.
     pub outcome: Result<u32, &'static str>,
 }
 
 /// The failure of work that the peer's adapter refused.
-pub(crate) const ACCESS_REFUSED: &str = "remote access error";
+pub const ACCESS_REFUSED: &str = "remote access error";
 
 /// News from the connection manager, or from an adapter itself.
 #[derive(Debug)]
-pub(crate) enum CmEvent {
+pub enum CmEvent {
     /// The route is known: create the queue pair and connect.
     Resolved { link: LinkId, nic: NicId },
     /// Someone asks to connect and allows `reads` in flight. Accept or destroy the link.
@@ -180,7 +180,7 @@ pub(crate) enum CmEvent {
 /// The adapters of one host and their connection manager.
 ///
 /// The owner destroys every link, window, region and completion queue before dropping this.
-pub(crate) trait Adapter: Send {
+pub trait Adapter: Send {
     /// A descriptor that is readable when [`Adapter::next_event`] has something to consume.
     fn wake_fd(&self) -> Option<Result<OwnedFd, DeviceError>>;
     fn now(&self) -> Time;
@@ -289,7 +289,7 @@ pub(crate) trait Adapter: Send {
     fn on_loan(&mut self, _span: Span, _is_lent: bool) {}
 }
 
-pub(crate) type Driver = Box<dyn Adapter>;
+pub type Driver = Box<dyn Adapter>;
 
 /// Completions taken by one poll.
-pub(crate) const POLL_BATCH: usize = 32;
+pub const POLL_BATCH: usize = 32;

@@ -2,12 +2,8 @@
 //!
 //! A device carries frames that it never parses, and reads memory that a peer has exposed.
 
-pub(crate) mod adapter;
-#[cfg(any(test, feature = "__fuzzing"))]
-pub(crate) mod mock;
+pub mod adapter;
 pub(crate) mod rdma;
-#[cfg(feature = "__testing")]
-pub(crate) mod sim;
 
 mod frame;
 mod paths;
@@ -19,11 +15,11 @@ use std::net::{IpAddr, SocketAddr};
 use nix::sys::socket::SockaddrStorage;
 use slotmap::{Key, new_key_type};
 
-pub(crate) use self::frame::Frame;
+pub use self::frame::Frame;
 pub(crate) use self::paths::{Listening, Paths};
 use self::rdma::Bounce;
-#[cfg(any(test, feature = "__fuzzing"))]
-pub(crate) use self::shm::fuzzing::SHARED_MEMORY;
+#[cfg(feature = "__testing")]
+pub use self::shm::internals as shm_internals;
 #[cfg(feature = "__testing")]
 pub(crate) use self::verbs::hooks;
 use crate::address::Address;
@@ -38,11 +34,11 @@ use crate::time::Time;
 
 new_key_type! {
     /// One connection, from its first request to its release.
-    pub(crate) struct LinkId;
+    pub struct LinkId;
     /// Memory that a peer may read.
-    pub(crate) struct ExposureId;
+    pub struct ExposureId;
     /// Memory that every peer may access.
-    pub(crate) struct ShareId;
+    pub struct ShareId;
 }
 
 impl Id for LinkId {
@@ -53,27 +49,27 @@ impl Id for LinkId {
 }
 
 /// The private data of a request or an accept. 56 bytes is what every transport carries.
-pub(crate) type PrivateData = [u8; 56];
+pub type PrivateData = [u8; 56];
 
 /// The largest packet of a fabric. Frames are filled this far, as a byte more costs a second packet.
-pub(crate) const PACKET: usize = 4096;
+pub const PACKET: usize = 4096;
 /// The most that a frame holds: one message of a page, and a cache line for its headers.
-pub(crate) const FRAME_SIZE: usize = PACKET + 64;
+pub const FRAME_SIZE: usize = PACKET + 64;
 
 /// The longest read while small messages would wait for reads.
 const SHORT_READ: usize = 64 << 10;
 
 /// The receive buffers that a link starts with.
-pub(crate) const FIRST_RECEIVES: u16 = 4;
+pub const FIRST_RECEIVES: u16 = 4;
 
 /// One way to try to reach a peer.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum TransportAddress {
+pub enum TransportAddress {
     Shm(SocketAddr),
     Verbs(SocketAddr),
 }
 
-pub(crate) type TransportAddresses = smallvec::SmallVec<[TransportAddress; 2]>;
+pub type TransportAddresses = smallvec::SmallVec<[TransportAddress; 2]>;
 
 impl TransportAddress {
     pub fn socket(self) -> SocketAddr {
@@ -89,7 +85,7 @@ fn ip_of(address: &SockaddrStorage) -> Option<IpAddr> {
 
 /// Why a link ended, or never began.
 #[derive(Clone, Debug)]
-pub(crate) enum Loss {
+pub enum Loss {
     /// The two endpoints have no transport in common.
     NoPath,
     /// No adapter has a route to the address.
@@ -112,7 +108,7 @@ pub(crate) enum Loss {
 }
 
 #[derive(Debug)]
-pub(crate) enum Event {
+pub enum Event {
     /// Someone asks to connect. Accept or close the link.
     Request { link: LinkId, rail: u8, private_data: PrivateData },
     /// Our request was accepted.
@@ -152,7 +148,7 @@ impl Event {
 
 /// Which scarce thing has run out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Busy {
+pub enum Busy {
     /// The link's send queue or its reads in flight. [`Event::Room`] will follow.
     Link,
     /// Something that all links share: send buffers, windows or pinned memory.
@@ -160,7 +156,7 @@ pub(crate) enum Busy {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Lane {
+pub enum Lane {
     /// May use the queue slots and buffers that are kept back from data.
     Control,
     Data,
@@ -168,7 +164,7 @@ pub(crate) enum Lane {
 
 /// Bytes in a peer's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Remote {
+pub struct Remote {
     pub address: u64,
     pub len: usize,
     pub key: u32,
@@ -176,7 +172,7 @@ pub(crate) struct Remote {
 
 /// What a link can do.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Capabilities {
+pub struct Capabilities {
     /// Which of this host's adapters it is on.
     pub rail: u8,
     /// Credits that take no memory until they are used, and no pinned memory ever.
@@ -196,14 +192,14 @@ pub(crate) struct Capabilities {
 
 /// How much memory may be exposed at once.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct ExposureLimits {
+pub struct ExposureLimits {
     pub windows: usize,
     pub pinned_bytes: usize,
 }
 
 /// Memory that is open to one-sided operations.
 #[derive(Default)]
-pub(crate) struct Share {
+pub struct Share {
     pub id: ShareId,
     /// Its key on each rail.
     pub keys: RailKeys,
@@ -213,14 +209,14 @@ pub(crate) struct Share {
 
 /// Work on a peer's memory through the open frame's buffer.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Bounced {
+pub enum Bounced {
     Write,
     Fetch,
     Atomic(Atomic),
 }
 
 /// Making and ending links.
-pub(crate) trait Connect {
+pub trait Connect {
     /// The ways to reach an endpoint, in the order to try them. There is at least one.
     fn addresses(&self, to: &Address) -> Result<TransportAddresses, Loss>;
     /// Starts to connect. Like `accept`, it first posts [`FIRST_RECEIVES`] buffers.
@@ -236,7 +232,7 @@ pub(crate) trait Connect {
 }
 
 /// Frames on a link. What is sent is staged, and starts at [`Frames::flush`].
-pub(crate) trait Frames {
+pub trait Frames {
     /// Lends a frame to fill. Only one is open at a time; opening another abandons it.
     fn open_frame(&mut self, link: LinkId, lane: Lane) -> Result<(), Busy>;
     fn frame(&mut self) -> &mut [u8];
@@ -268,7 +264,7 @@ pub(crate) trait Frames {
 /// The caller's memory comes only as a [`Loan`] or a [`SharedMemory`]. A device keeps that until no
 /// adapter and no peer can reach the memory, and drops it before it raises the event that says so.
 /// The defaults suit a device that has no one-sided operations.
-pub(crate) trait RemoteMemory {
+pub trait RemoteMemory {
     /// Lets the peer read the memory, or a first part of it, once it has the open frame.
     fn expose(&mut self, link: LinkId, memory: Loan) -> Result<(ExposureId, Remote), Busy>;
     fn revoke(&mut self, link: LinkId, exposure: ExposureId, token: u64);
@@ -303,7 +299,7 @@ pub(crate) trait RemoteMemory {
 }
 
 /// All of those, and the loop that drives them.
-pub(crate) trait Device: Connect + Frames + RemoteMemory {
+pub trait Device: Connect + Frames + RemoteMemory {
     fn now(&self) -> Time;
     fn add_counters(&self, to: &mut Counters);
     /// Takes a batch of completions, with no system call, and says whether anything has happened.

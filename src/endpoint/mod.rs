@@ -13,6 +13,8 @@ mod region;
 mod request;
 mod service;
 mod shared;
+#[cfg(feature = "__testing")]
+mod simulated;
 mod wait;
 mod yield_policy;
 
@@ -28,8 +30,10 @@ pub use self::region::Region;
 pub use self::request::Request;
 use self::service::Runner;
 #[cfg(feature = "__testing")]
-pub(crate) use self::service::{Scheduler, Service};
+pub use self::service::Scheduler;
 pub(crate) use self::shared::Shared;
+#[cfg(feature = "__testing")]
+pub use self::simulated::{Service, open_simulated};
 use self::wait::Interest;
 use crate::address::{Address, Secret};
 use crate::counters::Counters;
@@ -162,7 +166,7 @@ impl Endpoint {
             self.shared.lock().core.abort();
         }
         let mut state = self.shared.lock();
-        if thread::panicking() && self.shared.runner.is_simulated() {
+        if thread::panicking() && matches!(self.shared.runner, Runner::Simulated(_)) {
             state.core.abort();
         }
         let _handlers = state.inbox.take_handlers();

@@ -10,6 +10,7 @@ use nix::sys::eventfd::EventFd;
 use nix::sys::signal::SigSet;
 
 use super::shared::{AbortOnPanic, Shared, State};
+use super::yield_policy::YieldPolicy;
 use crate::device::Device;
 use crate::error::DeviceError;
 use crate::sync::event_fd;
@@ -19,8 +20,17 @@ use crate::time::Time;
 pub(super) enum Runner {
     /// A thread, which this descriptor wakes.
     Thread(EventFd),
-    #[cfg(feature = "__testing")]
+    /// Every build has this, so that tests wait by the same code as users.
+    #[cfg_attr(not(feature = "__testing"), expect(dead_code))]
     Simulated(Arc<dyn Scheduler>),
+}
+
+/// What a simulator offers in place of a thread.
+pub trait Scheduler: Send + Sync {
+    /// The service must run soon. The endpoint's lock may be held.
+    fn kick(&self);
+    /// A wait has nothing to do: advance the simulation by a step, not past `until`.
+    fn idle(&self, until: Option<Time>);
 }
 
 impl Runner {
@@ -28,16 +38,18 @@ impl Runner {
         event_fd().map(Self::Thread)
     }
 
-    #[inline]
-    pub fn is_simulated(&self) -> bool {
-        !matches!(self, Self::Thread(_))
+    pub fn yield_policy(&self) -> YieldPolicy {
+        match self {
+            Self::Thread(_) => YieldPolicy::default(),
+            // Only a sleep moves a simulation on.
+            Self::Simulated(_) => YieldPolicy::without_spinning(),
+        }
     }
 
     #[cold]
     pub fn kick(&self) {
         match self {
             Self::Thread(kick) => drop(kick.write(1)),
-            #[cfg(feature = "__testing")]
             Self::Simulated(scheduler) => scheduler.kick(),
         }
     }
@@ -45,8 +57,7 @@ impl Runner {
 
 impl State {
     /// One turn of the service. Returns when the next is due.
-    fn serve(&mut self, unprompted: bool) -> Option<Time> {
-        #[cfg(feature = "__testing")]
+    pub(super) fn serve(&mut self, unprompted: bool) -> Option<Time> {
         if self.paused {
             return Some(self.core.device().now() + std::time::Duration::from_millis(1));
         }
@@ -79,7 +90,6 @@ pub(super) fn spawn(
 fn run(shared: &Shared, devices: &[OwnedFd]) {
     // Signals are for the program's own threads.
     let _ = SigSet::all().thread_block();
-    #[allow(irrefutable_let_patterns)]
     let Runner::Thread(kick) = &shared.runner else { return };
     let fds = [kick.as_fd()].into_iter().chain(devices.iter().map(AsFd::as_fd));
     let mut fds: Vec<_> = fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
@@ -99,61 +109,6 @@ fn run(shared: &Shared, devices: &[OwnedFd]) {
         unprompted = ppoll(&mut fds, timeout, None) == Ok(0);
         if fds[0].any() == Some(true) {
             let _ = kick.read();
-        }
-    }
-}
-
-#[cfg(feature = "__testing")]
-pub(crate) use self::simulated::{Scheduler, Service};
-
-/// The same service, run by a simulator in place of a thread.
-#[cfg(feature = "__testing")]
-mod simulated {
-    use std::sync::{Arc, Weak};
-
-    use super::{Runner, Shared, Time};
-    use crate::device::rdma::Rdma;
-    use crate::device::sim::SimAdapter;
-    use crate::device::{Listening, Paths};
-    use crate::{Builder, Endpoint, Result};
-
-    pub(crate) trait Scheduler: Send + Sync {
-        /// The service must run soon. The endpoint's lock may be held.
-        fn kick(&self);
-        /// A wait has nothing to do: advance the simulation by a step, not past `until`.
-        fn idle(&self, until: Option<Time>);
-    }
-
-    #[derive(Clone)]
-    pub(crate) struct Service(Weak<Shared>);
-
-    impl Service {
-        /// Runs one turn and returns when the next is due, or `None` once the endpoint is closed.
-        pub fn turn(&self) -> Option<Time> {
-            let shared = self.0.upgrade()?;
-            let mut state = shared.lock();
-            (!state.stopped).then(|| state.serve(false).unwrap_or(Time::NEVER))
-        }
-    }
-
-    impl Builder {
-        pub(crate) fn open_simulated(
-            self,
-            adapter: SimAdapter,
-            seed: u64,
-            scheduler: Arc<dyn Scheduler>,
-        ) -> Result<(Endpoint, Service)> {
-            let settings = self.simulated_settings()?;
-            let (device, sockets) = Rdma::open(Box::new(adapter), self.listen, &settings)?;
-            let endpoint = self.assemble(
-                Paths::simulated(device),
-                Listening { sockets, local: None },
-                settings,
-                seed,
-                Runner::Simulated(scheduler),
-            )?;
-            let service = Service(Arc::downgrade(&endpoint.shared));
-            Ok((endpoint, service))
         }
     }
 }

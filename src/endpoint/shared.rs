@@ -56,7 +56,7 @@ pub(crate) struct State {
     /// The count of changes that they have been told of.
     told: u64,
     pub(super) stopped: bool,
-    #[cfg(feature = "__testing")]
+    /// Whether a test holds the service back. Only the service reads it.
     pub paused: bool,
 }
 
@@ -85,7 +85,6 @@ impl Shared {
             fd_armed: false,
             told: 0,
             stopped: false,
-            #[cfg(feature = "__testing")]
             paused: false,
         };
         Ok(Self {
@@ -93,8 +92,8 @@ impl Shared {
             alarms: Mutex::default(),
             woken: Condvar::new(),
             wakers: Mutex::default(),
+            yield_policy: runner.yield_policy(),
             runner,
-            yield_policy: YieldPolicy::default(),
             origin: Origin::here(),
             event_fd: event_fd()?,
         })

@@ -65,8 +65,7 @@ impl Shared {
         interest: Interest<'_>,
         mut ready: impl FnMut(&mut State) -> bool,
     ) -> Locked<'a> {
-        // Only a sleep moves a simulation on.
-        let is_brief = self.runner.is_simulated() || timeout == Some(Duration::ZERO);
+        let is_brief = self.yield_policy.polls() == 0 || timeout == Some(Duration::ZERO);
         let spin_time = if is_brief { Duration::ZERO } else { state.core.settings().spin_time };
         let at_most = spin_time.min(timeout.unwrap_or(Duration::MAX));
         let (mut deadline, mut idle_since, mut empty_polls) = (None, None, 0);
@@ -195,8 +194,7 @@ impl Shared {
     /// The first polls of a wait, in which most end. Anything unusual is left to [`Shared::drive`].
     #[inline(always)]
     fn spin<T>(&self, ready: impl Fn(&mut Core<Paths>) -> Option<T>) -> Option<T> {
-        let polls = if self.runner.is_simulated() { 0 } else { self.yield_policy.polls() };
-        (0..polls).find_map(
+        (0..self.yield_policy.polls()).find_map(
             #[inline(always)]
             |_| {
                 self.with(|state| match ready(&mut state.core) {
@@ -238,7 +236,6 @@ impl Shared {
                     .map_or(Duration::MAX, |deadline| deadline.since(state.core.device().now()));
                 self.doze(state, left);
             }
-            #[cfg(feature = "__testing")]
             Runner::Simulated(scheduler) => {
                 drop(state);
                 scheduler.idle(deadline);

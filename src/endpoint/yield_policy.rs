@@ -23,17 +23,29 @@ const CHECKED: u32 = 8;
 const EARNED: u32 = 2 * CHECKED;
 const MOST_EARNED: u32 = 4 * EARNED;
 
-#[derive(Default)]
 pub(super) struct YieldPolicy {
     /// Threads that race on it only move a yield.
     early_yields: AtomicU32,
+    /// The polls of a round while yields are not early.
+    polls: u32,
+}
+
+impl Default for YieldPolicy {
+    fn default() -> Self {
+        Self { early_yields: AtomicU32::new(0), polls: POLLS }
+    }
 }
 
 impl YieldPolicy {
-    /// The polls that a waiter makes before it thinks again.
+    /// A waiter sleeps as soon as a poll finds nothing, and so never yields.
+    pub fn without_spinning() -> Self {
+        Self { polls: 0, ..Self::default() }
+    }
+
+    /// The polls that a waiter makes before it thinks again, or 0 if it must not spin.
     #[inline(always)]
     pub fn polls(&self) -> u32 {
-        if self.early_yields.load(Relaxed) > 0 { CROWDED_POLLS } else { POLLS }
+        if self.early_yields.load(Relaxed) > 0 { CROWDED_POLLS } else { self.polls }
     }
 
     /// Whether to yield after `empty_polls` in a row, in a wait that has been `idle` for so long and

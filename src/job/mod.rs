@@ -3,12 +3,21 @@
 //! This is a layer above [`Endpoint`], and knows nothing of the protocol.
 
 mod barrier;
-#[cfg(any(test, feature = "__fuzzing"))]
-pub(crate) mod fuzzing;
 mod launcher;
+#[cfg_attr(feature = "__testing", allow(missing_docs))]
 mod pmi;
+#[cfg_attr(feature = "__testing", allow(missing_docs))]
 mod reply;
+#[cfg_attr(feature = "__testing", allow(missing_docs))]
 mod start;
+
+/// What the kit's harnesses need to play a launcher.
+#[cfg(feature = "__testing")]
+pub mod internals {
+    pub use super::pmi::{PATIENCE, Pmi};
+    pub use super::reply::to_hex;
+    pub use super::start::Start;
+}
 
 use std::sync::{Mutex, PoisonError, RwLock};
 

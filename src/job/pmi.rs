@@ -17,13 +17,13 @@ use crate::Endpoint;
 type Result<T> = std::result::Result<T, LauncherError>;
 
 /// How long a launcher may take over a request that waits for no other rank.
-pub(super) const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 /// Both launchers keep a value below 1024 bytes.
 const LONGEST_LINE: usize = 4096;
 /// As much of a bad answer as an error quotes.
 const QUOTED: usize = 100;
 
-pub(super) struct Pmi {
+pub struct Pmi {
     socket: OwnedFd,
     patience: Duration,
     /// The name of the job's key-value space.

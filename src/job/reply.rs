@@ -23,7 +23,7 @@ impl<'a> Reply<'a> {
 }
 
 /// A value can hold no space, newline or equals sign, so bytes travel in hexadecimal.
-pub(super) fn to_hex(bytes: &[u8]) -> String {
+pub fn to_hex(bytes: &[u8]) -> String {
     bytes.iter().fold(String::new(), |mut text, byte| {
         let _ = write!(text, "{byte:02x}");
         text

@@ -7,7 +7,7 @@ use super::LauncherError;
 
 /// How to reach the launcher.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Start {
+pub enum Start {
     /// Through a socket that the process has inherited.
     Descriptor { fd: RawFd, rank: u32, size: u32 },
     /// Through a TCP port, as under `mpiexec -pmi-port`. The launcher tells the rank and the size.

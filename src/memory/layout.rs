@@ -42,7 +42,7 @@ unsafe impl Send for Layout {}
 
 /// One buffer to receive into: the commonest [`Layout`], in two words.
 #[derive(Debug)]
-pub(crate) struct Room {
+pub struct Room {
     start: *mut u8,
     len: usize,
 }
@@ -133,7 +133,7 @@ impl Layout {
     /// # Safety
     /// As for [`Layout::push_strided`].
     #[inline(always)]
-    pub(crate) unsafe fn push(&mut self, start: *const u8, len: usize) -> Result<()> {
+    pub unsafe fn push(&mut self, start: *const u8, len: usize) -> Result<()> {
         if self.len == 0 && len <= isize::MAX as usize {
             (self.start, self.len) = (start.cast_mut(), len);
             return Ok(());
@@ -147,7 +147,7 @@ impl Layout {
     /// # Safety
     /// Until the layout is reset or dropped, the blocks stay readable and nobody else writes them.
     /// If the layout is writable, they stay writable and nobody else reads them either.
-    pub(crate) unsafe fn push_strided(
+    pub unsafe fn push_strided(
         &mut self,
         start: *const u8,
         block: usize,

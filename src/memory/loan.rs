@@ -22,7 +22,7 @@ impl Lender {
 /// Its span stays readable for as long as it exists. If it is writable, so does the span, and
 /// nothing else reads it. A device keeps it until the adapter or the peer is done with the memory.
 #[derive(Clone, Debug)]
-pub(crate) struct Loan {
+pub struct Loan {
     span: Span,
     writable: bool,
     _lender: Lender,

@@ -10,12 +10,13 @@ mod shared;
 
 pub use self::layout::Layout;
 pub(crate) use self::layout::{Cursor, Room};
-pub(crate) use self::loan::Loan;
-pub(crate) use self::shared::{SharedMemory, check_access};
+pub use self::loan::Loan;
+pub use self::shared::SharedMemory;
+pub(crate) use self::shared::check_access;
 
 /// A range of addresses to hand to a device. It cannot be dereferenced without `unsafe`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Span {
+pub struct Span {
     pub start: usize,
     pub len: usize,
 }

@@ -11,7 +11,7 @@ use crate::message::Atomic;
 /// This process's own accesses are serialised by the endpoint's lock. An adapter's are outside the
 /// language, like a device's registers, so every copy is volatile.
 #[derive(Clone, Debug)]
-pub(crate) struct SharedMemory {
+pub struct SharedMemory {
     span: Span,
     writable: bool,
     lender: Lender,

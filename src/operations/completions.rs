@@ -2,7 +2,7 @@
 
 use crate::message::Completion;
 
-pub(crate) struct Completions {
+pub struct Completions {
     list: Vec<Completion>,
     /// How many of the first ones a poll has taken that had no room for all.
     taken: usize,

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 
 pub(crate) use self::completions::Completions;
 use self::completions::push_with;
-pub(crate) use self::slots::OpId;
+pub use self::slots::OpId;
 use self::slots::Slots;
 use crate::error::{Error, Result};
 use crate::memory::{Layout, Room};
@@ -21,7 +21,7 @@ use crate::peer::Peer;
 use crate::status::{Label, Status};
 
 /// What a raw operation was posted with. It cannot be copied, so it completes once.
-pub(crate) struct UserData(u64);
+pub struct UserData(u64);
 
 impl UserData {
     /// # Safety
@@ -33,7 +33,7 @@ impl UserData {
 }
 
 /// Who is told when an operation ends.
-pub(crate) enum Reports {
+pub enum Reports {
     Nobody,
     /// It is put among the [`Operations::next_finished`].
     Watcher,
@@ -76,7 +76,7 @@ impl Default for Op {
 }
 
 /// A receive that has no message yet.
-pub(crate) struct Receive(Target);
+pub struct Receive(Target);
 
 enum Target {
     Op(OpId),
@@ -101,7 +101,7 @@ impl Receive {
 
 /// Sends whose bytes have been copied, and that end together.
 #[derive(Default)]
-pub(crate) struct Deferred {
+pub struct Deferred {
     ops: Vec<OpId>,
     completions: Vec<Completion>,
 }
@@ -118,7 +118,7 @@ impl Deferred {
 }
 
 /// A send whose bytes have been copied. It has left, or else it ends with some [`Deferred`] ones.
-pub(crate) struct Copied<'a> {
+pub struct Copied<'a> {
     pub ops: &'a mut Operations,
     pub deferred: Option<&'a mut Deferred>,
     pub status: Status,
@@ -163,7 +163,7 @@ impl Copied<'_> {
 }
 
 #[derive(Default)]
-pub(crate) struct Operations {
+pub struct Operations {
     slots: Slots<Op>,
     completions: Completions,
     finished: VecDeque<OpId>,

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 /// A slot's place, and above that how often it has been used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct OpId(u64);
+pub struct OpId(u64);
 
 impl OpId {
     /// No two operations under way have the same.

@@ -5,13 +5,13 @@ use std::hash::{Hash, Hasher};
 use super::Core;
 use super::timers::Timer;
 use super::wire::Header;
-use crate::device::mock::{Mock, Port};
+use crate::device::{Device, LinkId};
 use crate::peer::Name;
 use crate::time::Time;
 
-/// A timer of an endpoint that has one peer.
+/// A timer of an endpoint that has one peer. `Port` is the model's name for a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Alarm {
+pub enum Alarm<Port> {
     Redial,
     Awaited,
     GiveUp,
@@ -20,16 +20,20 @@ pub(crate) enum Alarm {
 }
 
 /// A frame without its header.
-pub(crate) fn records_of(frame: &[u8]) -> &[u8] {
+pub fn records_of(frame: &[u8]) -> &[u8] {
     &frame[Header::SIZE..]
 }
 
-impl Core<Mock> {
-    fn timers_for(&self, peer: Name) -> impl Iterator<Item = (Alarm, Timer)> {
+impl<D: Device> Core<D> {
+    fn timers_for<P: Copy>(
+        &self,
+        peer: Name,
+        ports: &[(P, LinkId)],
+    ) -> impl Iterator<Item = (Alarm<P>, Timer)> {
         let of_peer = self.connections.named(peer).into_iter().flat_map(|key| {
             [(Alarm::Redial, Timer::Redial(key)), (Alarm::GiveUp, Timer::GiveUp(key))]
         });
-        let of_links = self.cx.env.device.ports().into_iter().flat_map(|(port, link, _)| {
+        let of_links = ports.iter().flat_map(|&(port, link)| {
             let close = self.links.get(link).map(|&peer| (Alarm::Close(port), Timer::Close(peer)));
             [(Alarm::Handshake(port), Timer::Handshake(link))].into_iter().chain(close)
         });
@@ -39,8 +43,8 @@ impl Core<Mock> {
     }
 
     /// Empties the timers, and returns those that would have gone off.
-    pub fn take_alarms(&mut self, peer: Name) -> Vec<Alarm> {
-        let alarms: Vec<_> = self.timers_for(peer).map(|(alarm, _)| alarm).collect();
+    pub fn take_alarms<P: Copy>(&mut self, peer: Name, ports: &[(P, LinkId)]) -> Vec<Alarm<P>> {
+        let alarms: Vec<_> = self.timers_for(peer, ports).map(|(alarm, _)| alarm).collect();
         let all: Vec<_> =
             std::iter::from_fn(|| self.cx.env.timers.pop_due(Time(u64::MAX - 1))).collect();
         assert!(
@@ -51,27 +55,22 @@ impl Core<Mock> {
     }
 
     /// Makes one timer due. The clock stands still, so they can go off in any order.
-    pub fn ring(&mut self, peer: Name, alarm: Alarm) {
-        let (_, timer) = self.timers_for(peer).find(|&(its, _)| its == alarm).expect("it is set");
-        self.cx.env.timers.set(timer, self.cx.env.device.now);
+    pub fn ring<P: Copy + Eq>(&mut self, peer: Name, ports: &[(P, LinkId)], alarm: Alarm<P>) {
+        let (_, timer) =
+            self.timers_for(peer, ports).find(|&(its, _)| its == alarm).expect("it is set");
+        self.cx.env.timers.set(timer, self.cx.env.device.now());
         self.service(false);
     }
 
     pub fn tick(&mut self) {
-        self.ticks.plan(self.cx.env.device.now);
+        self.ticks.plan(self.cx.env.device.now());
         self.service(false);
     }
 
     /// The port of the connection to `peer`.
-    pub fn active_port(&self, peer: Name) -> Option<Port> {
+    pub fn active_port<P: Copy>(&self, peer: Name, ports: &[(P, LinkId)]) -> Option<P> {
         let active = self.connections.active_link(self.connections.named(peer)?)?;
-        self.cx
-            .env
-            .device
-            .ports()
-            .iter()
-            .find(|(_, link, _)| *link == active)
-            .map(|&(port, ..)| port)
+        ports.iter().find(|(_, link)| *link == active).map(|&(port, _)| port)
     }
 
     pub fn has_missed_messages(&self) -> bool {
@@ -84,10 +83,16 @@ impl Core<Mock> {
 
     /// Hashes what decides the core's next moves and cannot be seen from outside. Counters, times
     /// and the ids of links are left out, since they differ between states that behave alike.
-    pub fn hash_insides(&self, peer: Name, incarnations: &[u64], into: &mut impl Hasher) {
-        let (peer, ports) = (self.connections.named(peer), self.cx.env.device.ports());
+    pub fn hash_insides<P>(
+        &self,
+        peer: Name,
+        ports: &[(P, LinkId)],
+        incarnations: &[u64],
+        into: &mut impl Hasher,
+    ) {
+        let peer = self.connections.named(peer);
         let has_heard = peer.and_then(|peer| self.vcs.get(peer)).is_some_and(|vc| vc.has_heard());
-        let links = || ports.iter().map(|&(_, link, _)| link);
+        let links = || ports.iter().map(|&(_, link)| link);
         self.cx.env.is_closed.hash(into);
         self.connections.hash_state((peer, has_heard), links(), incarnations, into);
         links()

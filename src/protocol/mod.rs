@@ -13,14 +13,12 @@ mod rendezvous;
 mod rma;
 mod timers;
 mod vc;
-mod wire;
+pub mod wire;
 
-#[cfg(any(test, feature = "__fuzzing"))]
-pub(crate) mod fuzzing;
 #[cfg(feature = "__testing")]
 mod hooks;
-#[cfg(test)]
-pub(crate) mod inspection;
+#[cfg(feature = "__testing")]
+pub mod inspection;
 mod peers;
 mod progress;
 mod receive;
@@ -29,7 +27,7 @@ mod send;
 
 use self::connections::Connections;
 #[cfg(feature = "__testing")]
-pub use self::connections::Recording;
+pub use self::connections::{Recording, proof};
 pub(crate) use self::connections::{Unreached, back_off};
 pub(crate) use self::eager::Payload;
 use self::env::Env;
@@ -37,7 +35,7 @@ use self::matching::Matcher;
 pub(crate) use self::matching::{ArrivalId, Bytes};
 use self::progress::Ticks;
 use self::report::Stall;
-pub(crate) use self::rma::Action;
+pub use self::rma::Action;
 use self::rma::Regions;
 pub(crate) use self::send::Injection;
 use self::send::Waiting;
@@ -52,7 +50,7 @@ use crate::peer::Peer;
 use crate::settings::Settings;
 use crate::tables::Table;
 
-pub(crate) struct Core<D> {
+pub struct Core<D> {
     cx: Context<D>,
     connections: Connections<Waiting>,
     vcs: Table<Peer, Box<Vc>>,

@@ -20,7 +20,7 @@ pub(super) enum Waiting {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Injection {
+pub enum Injection {
     Sent,
     /// Nothing was sent, and polling will cure that.
     Busy,

@@ -14,7 +14,7 @@ const HIDDEN: &str = "(hidden)";
 
 /// Empty if there is none.
 #[derive(Clone, Default)]
-pub(crate) struct Secret(Vec<u8>);
+pub struct Secret(Vec<u8>);
 
 impl Secret {
     pub fn bytes(&self) -> &[u8] {
@@ -41,7 +41,7 @@ impl Secret {
         Self::from_file(&bytes).ok_or_else(|| refuse(format!("a file with {}", Key.expected())))
     }
 
-    pub(super) fn from_file(bytes: &[u8]) -> Option<Self> {
+    pub fn from_file(bytes: &[u8]) -> Option<Self> {
         let key =
             str::from_utf8(bytes).map_or_else(|_| Self(bytes.trim_ascii().into()), Self::from);
         (bytes.len() <= LONGEST_FILE && Key.allows(&key)).then_some(key)

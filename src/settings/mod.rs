@@ -1,8 +1,9 @@
 //! Every setting, declared once. The builder's methods, the `VERBLINE_*` variables and the table
 //! in `docs/settings.md` all follow from the list below.
 
-#[cfg(any(test, feature = "__fuzzing"))]
-pub(crate) mod fuzzing;
+#[cfg(feature = "__testing")]
+pub mod internals;
+#[cfg_attr(feature = "__testing", allow(missing_docs))]
 mod key;
 mod value;
 
@@ -24,7 +25,8 @@ macro_rules! settings {
     ($($(#[doc = $help:literal])+ $name:ident($argument:ty): $type:ty = $default:expr, $kind:expr;)*) => {
         /// The values in force.
         #[derive(Clone, Debug)]
-        pub(crate) struct Settings {
+        #[allow(missing_docs)]
+        pub struct Settings {
             $(pub $name: $type,)*
             pub supervised: bool,
             /// Whether the program or the environment chose these. A default gives way to a peer

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::sync::Mutex;
 
 use libtest_mimic::{Arguments, Completion, Trial};
-use verbline::testing::{Profile, Simulation};
+use verbline_kit::{Profile, Simulation};
 
 use crate::kernel::{self, Baseline};
 use crate::world::{Medium, World};

@@ -62,8 +62,9 @@ mod zero_copy;
 mod prelude {
     pub use std::time::Duration;
 
-    pub use verbline::testing::{self, Profile};
+    pub use verbline::testing;
     pub use verbline::*;
+    pub use verbline_kit::Profile;
 
     pub(crate) use crate::case::{Case, case};
     pub use crate::pattern::{assert_same, check, cut, pattern};

@@ -41,7 +41,7 @@ fn a_notice_is_withheld_after_any_refused_put(w: &World) {
 }
 
 fn a_notice_never_follows_a_put_to_a_revoked_region(w: &World) {
-    w.simulation().into_iter().for_each(testing::Simulation::expect_trespass);
+    w.simulation().into_iter().for_each(verbline_kit::Simulation::expect_trespass);
     let (a, b) = w.connected(Endpoint::builder());
     let (peer, revoked, region) = (a.peer(&b), word(&b), word(&b));
     revoked.revoke();

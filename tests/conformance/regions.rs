@@ -259,7 +259,7 @@ fn leaked_regions_and_accesses_do_not_stop_a_close(w: &World) {
     a.detach().close().unwrap();
     b.detach().close().unwrap();
     for host in hosts.into_iter().flatten() {
-        assert_eq!(w.sim().resources(host), testing::Resources::default());
+        assert_eq!(w.sim().resources(host), verbline_kit::Resources::default());
     }
     check(2, &contents(&kept));
 }

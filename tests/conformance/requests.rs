@@ -113,7 +113,7 @@ fn leaked_requests_do_not_stop_a_close(w: &World) {
     b.detach().close().unwrap();
     a.detach().close().unwrap();
     for host in hosts.into_iter().flatten() {
-        assert_eq!(w.sim().resources(host), testing::Resources::default());
+        assert_eq!(w.sim().resources(host), verbline_kit::Resources::default());
     }
 }
 

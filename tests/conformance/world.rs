@@ -10,7 +10,7 @@ use std::rc::{Rc, Weak};
 use std::thread;
 use std::time::Instant;
 
-use verbline::testing::{Host, Simulation};
+use verbline_kit::{Host, Simulation};
 
 use crate::prelude::*;
 

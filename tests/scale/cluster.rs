@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use verbline::testing::{Profile, Resources, Simulation};
 use verbline::{Builder, Endpoint, Filter, Name, Peer, Request};
+use verbline_kit::{Profile, Resources, Simulation};
 
 /// Ranks on a host each. They all run in the calling thread.
 pub struct Cluster {

@@ -20,7 +20,7 @@ fn main() {
     cluster::allow_many_descriptors();
     let simulated = simulated::RULES.iter().map(|&(name, rule)| {
         Trial::test(format!("sim::{name}"), move || {
-            verbline::testing::Simulation::seeds(1).for_each(rule);
+            verbline_kit::Simulation::seeds(1).for_each(rule);
             Ok(())
         })
     });

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use verbline::testing::{Host, Profile, Resources, Simulation};
 use verbline::{Builder, Endpoint, Name, Peer, Request};
+use verbline_kit::{Host, Profile, Resources, Simulation};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Supplies {

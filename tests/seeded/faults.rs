@@ -3,8 +3,9 @@
 
 use std::time::Duration;
 
-use verbline::testing::{self, Profile};
+use verbline::testing;
 use verbline::{Endpoint, Error, Request};
+use verbline_kit::Profile;
 
 use crate::cluster::{Cluster, Supplies};
 use crate::pattern::{assert_same, pattern};

@@ -10,7 +10,7 @@ mod storm;
 mod traffic;
 
 use libtest_mimic::{Arguments, Trial};
-use verbline::testing::{Profile, Simulation};
+use verbline_kit::{Profile, Simulation};
 
 use self::cluster::{Cluster, Supplies};
 

@@ -199,7 +199,8 @@ fn count_on_device(transport: &str, idle: usize) -> Outcome {
 
 #[cfg(feature = "sim")]
 fn count_in_simulator() -> Outcome {
-    use verbline::testing::{Profile, Simulation, pause_service};
+    use verbline::testing::pause_service;
+    use verbline_kit::{Profile, Simulation};
     let simulation = Simulation::new(1);
     let open = || simulation.open(Profile::Rxe, Endpoint::builder());
     let (ours, theirs) = (open()?, open()?);

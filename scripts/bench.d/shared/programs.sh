@@ -5,10 +5,11 @@
 # One cargo call builds both, so the library is compiled once.
 build_tool() { scripts/install --prefix "$out" --only tool,provider 2>&1 | { grep -v ': installed in ' || true; } >&2; }
 
-# build_benches NAME...
+# build_benches PACKAGE NAME...
 build_benches() {
-  local programs program name
-  programs=$(cargo_executables '.target.kind == ["bench"]' build --release --target-dir target "${@/#/--bench=}")
+  local package=$1 programs program name
+  shift
+  programs=$(cargo_executables '.target.kind == ["bench"]' build --release --target-dir target --package "$package" "${@/#/--bench=}")
   while read -r program; do
     name=${program##*/}
     cp "$program" "$out/bin/${name%-*}"

@@ -346,10 +346,10 @@ pub(crate) mod hooks {
     }
 
     pub(super) fn insists() -> bool {
-        cfg!(feature = "__testing") && INSISTS.load(Relaxed)
+        INSISTS.load(Relaxed)
     }
 
     pub(super) fn is_stalled() -> bool {
-        cfg!(feature = "__testing") && STALLED.load(Relaxed)
+        STALLED.load(Relaxed)
     }
 }

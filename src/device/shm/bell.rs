@@ -16,7 +16,7 @@ const SUMMARY: usize = 0;
 const ASLEEP: usize = 8;
 const WORDS: usize = 128;
 
-pub(super) struct Bell(Segment<4096>);
+pub struct Bell(Segment<4096>);
 
 impl Bell {
     pub fn create() -> Result<(Self, OwnedFd), DeviceError> {

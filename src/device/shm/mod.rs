@@ -3,14 +3,21 @@
 
 mod bell;
 mod connections;
-#[cfg(any(test, feature = "__fuzzing"))]
-pub(super) mod fuzzing;
 mod host;
 mod ring;
 mod segment;
 mod single_copy;
 mod socket;
 mod watch;
+
+/// What the kit's harness needs to play a local peer.
+#[cfg(feature = "__testing")]
+pub mod internals {
+    pub use super::Shm;
+    pub use super::bell::Bell;
+    pub use super::ring::{Inbound, Outbound};
+    pub use super::socket::{Offer, Socket};
+}
 
 use std::collections::VecDeque;
 use std::mem::ManuallyDrop;
@@ -44,7 +51,7 @@ use crate::sync;
 use crate::tables::Table;
 use crate::time::Time;
 
-pub(crate) struct Shm {
+pub struct Shm {
     started: Instant,
     local: Local,
     socket: SocketAddr,

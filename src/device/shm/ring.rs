@@ -57,7 +57,7 @@ fn stamp(number: u32, buffer: u8, len: usize) -> u64 {
 }
 
 /// Our segment.
-pub(super) struct Outbound {
+pub struct Outbound {
     segment: Segment<SIZE>,
     /// The next frame's number.
     next: u32,
@@ -71,14 +71,14 @@ pub(super) struct Outbound {
 }
 
 /// The peer's segment. Nothing in it is trusted.
-pub(super) struct Inbound {
+pub struct Inbound {
     segment: Segment<SIZE>,
     /// The next frame's number.
     next: u32,
 }
 
 /// The peer's segment holds what no sender writes.
-pub(super) struct Corrupt;
+pub struct Corrupt;
 
 impl Outbound {
     pub fn create(generation: u64) -> Result<(Self, OwnedFd), DeviceError> {

@@ -21,7 +21,7 @@ const FLAGS: SockFlag = SockFlag::SOCK_NONBLOCK.union(SockFlag::SOCK_CLOEXEC);
 /// A request or its answer. The sender's segment and its bell come with it.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub(super) struct Offer {
+pub struct Offer {
     /// It comes first in every version, so that a mismatch can be named.
     pub private_data: PrivateData,
     /// The link's number on the sender's bell.
@@ -29,7 +29,7 @@ pub(super) struct Offer {
     pub generation_address: u64,
 }
 
-pub(super) struct Socket {
+pub struct Socket {
     fd: OwnedFd,
     /// A listener's way to refuse peers when the process has run out of descriptors.
     spare: Option<OwnedFd>,

@@ -74,7 +74,7 @@ impl Shm {
         });
     }
 
-    pub(super) fn list(&mut self, id: LinkId) {
+    pub fn list(&mut self, id: LinkId) {
         self.links[id].join(&mut self.listed, id);
     }
 

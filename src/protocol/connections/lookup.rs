@@ -13,7 +13,7 @@ use crate::protocol::env::Env;
 use crate::protocol::wire::Purpose;
 
 new_key_type! {
-    pub(crate) struct LookupId;
+    pub struct LookupId;
 }
 
 impl<W> Connections<W> {

@@ -10,13 +10,13 @@ mod dial;
 mod handshake;
 #[cfg(feature = "__testing")]
 mod hooks;
-#[cfg(test)]
+#[cfg(feature = "__testing")]
 mod inspection;
 mod listen;
 mod lookup;
 mod missed;
 mod peers;
-pub(super) mod proof;
+pub mod proof;
 
 use std::collections::VecDeque;
 

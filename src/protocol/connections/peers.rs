@@ -63,7 +63,7 @@ impl Dialing {
 
 /// Why one attempt failed.
 #[derive(Clone, Debug)]
-pub(crate) enum Unreached {
+pub enum Unreached {
     Lost(Loss),
     Peer(PeerError),
 }

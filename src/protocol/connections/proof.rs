@@ -19,16 +19,16 @@ const REQUEST_PROOF: Range<usize> = 48..56;
 const ANSWER_NONCE: Range<usize> = 32..40;
 const ANSWER_PROOF: Range<usize> = 40..56;
 
-pub(in crate::protocol) type Proof = [u8; 16];
+pub type Proof = [u8; 16];
 
 /// What has been said on a link. The answer is zeros until there is one.
 #[derive(Clone, Copy)]
-pub(in crate::protocol) struct Transcript {
+pub struct Transcript {
     pub request: PrivateData,
     pub answer: PrivateData,
 }
 
-pub(in crate::protocol) struct JobKey {
+pub struct JobKey {
     key: Vec<u8>,
     /// Together they never repeat, so neither does a nonce.
     incarnation: u64,
@@ -37,7 +37,7 @@ pub(in crate::protocol) struct JobKey {
 
 /// Makes and checks the proofs of one handshake.
 #[derive(Clone)]
-pub(in crate::protocol) struct Prover {
+pub struct Prover {
     mac: Option<Box<Hmac<Sha256>>>,
     /// What its one nonce is made from.
     seed: [u64; 2],

@@ -18,7 +18,7 @@ use crate::status::Label;
 use crate::time::Time;
 
 /// The bytes of a message that is one record.
-pub(crate) trait Payload: Copy {
+pub trait Payload: Copy {
     fn len(self, ops: &Operations) -> usize;
     fn copy(self, ops: &Operations, into: &mut [u8]);
 }
@@ -501,7 +501,7 @@ impl Channel {
     }
 
     /// What decides its next moves, for the models.
-    #[cfg(test)]
+    #[cfg(feature = "__testing")]
     pub fn state(&self) -> impl std::hash::Hash {
         let flags = [self.is_peer_full(), self.wants_credits, self.is_lively, self.has_messages()];
         (&self.credits, self.owed_frames, self.cack.is_some(), self.control.len(), flags)

@@ -16,7 +16,7 @@ const ALIGNMENT: usize = 16;
 
 /// The bytes of one message. Those of an active message lie where its handler can have them.
 #[derive(Default)]
-pub(crate) struct Bytes {
+pub struct Bytes {
     buffer: Vec<u8>,
     start: usize,
 }

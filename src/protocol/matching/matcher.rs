@@ -18,7 +18,7 @@ use crate::status::{Label, Status};
 
 new_key_type! {
     /// A message that has no receive yet. A claim is one that has been taken out of matching.
-    pub(crate) struct ArrivalId;
+    pub struct ArrivalId;
 }
 
 pub(super) struct Arrival {

@@ -15,7 +15,7 @@ use crate::protocol::env::Env;
 use crate::status::{Label, Status};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Action {
+pub enum Action {
     Put,
     Get,
     Atomic(Atomic),

@@ -442,7 +442,7 @@ impl Initiator {
         shrink!(self.accesses, self.noticing);
     }
 
-    #[cfg(test)]
+    #[cfg(feature = "__testing")]
     pub fn incarnation(&self) -> u64 {
         self.incarnation
     }

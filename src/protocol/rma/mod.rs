@@ -7,7 +7,7 @@ mod notices;
 mod regions;
 
 pub(super) use self::access::Access;
-pub(crate) use self::access::Action;
+pub use self::access::Action;
 pub(super) use self::emulated::{Reply, Responder};
 pub(super) use self::initiator::{Initiator, Port, Shared};
 pub(super) use self::regions::Regions;

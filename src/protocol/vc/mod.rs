@@ -256,7 +256,7 @@ impl Vc {
     }
 
     /// What decides its next moves, for the models.
-    #[cfg(test)]
+    #[cfg(feature = "__testing")]
     pub fn state(&self) -> impl std::hash::Hash {
         let progressed = self.has_progressed && !self.is_open();
         (

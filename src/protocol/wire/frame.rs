@@ -4,7 +4,7 @@ use super::{Records, Violation};
 
 /// The first four bytes of a frame.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Header {
+pub struct Header {
     /// Receive buffers that the frame's sender has posted since it last said so.
     pub credits: u16,
     /// The frame took its sender's last credit for data.

@@ -9,7 +9,7 @@ use crate::peer::{Name, RawName};
 const MAGIC: [u8; 4] = *b"VbLn";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Purpose {
+pub enum Purpose {
     Connect = 1,
     /// Asks only who listens.
     Lookup,
@@ -22,7 +22,7 @@ pub(crate) enum Purpose {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Hello {
+pub struct Hello {
     pub purpose: Purpose,
     /// In an answer, which of the listener's adapters the link is on.
     pub rail: u8,
@@ -34,7 +34,7 @@ pub(crate) struct Hello {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Unreadable {
+pub enum Unreadable {
     Stranger,
     Version(u8),
 }

@@ -7,17 +7,17 @@ mod reader;
 mod record;
 mod writer;
 
-pub(crate) use self::frame::Header;
-pub(crate) use self::hello::{Hello, Purpose, Unreadable};
-pub(crate) use self::reader::Records;
-pub(crate) use self::record::Record;
-pub(crate) use self::writer::Writer;
+pub use self::frame::Header;
+pub use self::hello::{Hello, Purpose, Unreadable};
+pub use self::reader::Records;
+pub use self::record::Record;
+pub use self::writer::Writer;
 
 /// The version of everything in this module, and of shared memory's layout.
-pub(crate) const VERSION: u8 = 2;
+pub const VERSION: u8 = 2;
 
 /// The rule that a peer broke.
-pub(crate) type Violation = &'static str;
+pub type Violation = &'static str;
 
 #[cfg(test)]
 mod tests;

@@ -11,7 +11,7 @@ use crate::status::{Context, Label};
 
 /// The records of a frame that have not been read yet.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Records<'a>(pub(super) &'a [u8]);
+pub struct Records<'a>(pub(super) &'a [u8]);
 
 impl<'a> Records<'a> {
     pub fn is_empty(&self) -> bool {

@@ -6,7 +6,7 @@ use crate::status::Label;
 
 /// `transfer` numbers a message of several records. Its sender picks the number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Record<'a> {
+pub enum Record<'a> {
     /// A whole message.
     Eager {
         label: Label,

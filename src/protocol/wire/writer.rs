@@ -8,7 +8,7 @@ use crate::message::Atomic;
 use crate::status::Label;
 
 /// Appends records to a frame. The caller has checked that they fit.
-pub(crate) struct Writer<'a> {
+pub struct Writer<'a> {
     pub frame: &'a mut [u8],
     pub used: &'a mut usize,
 }

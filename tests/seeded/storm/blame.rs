@@ -1,7 +1,7 @@
 //! Which errors and losses the faults so far can explain. Any other is a bug.
 
-use verbline::testing::Call;
 use verbline::{AccessError, DeviceError, Error, PeerError};
+use verbline_kit::Call;
 
 use super::census::{Effect, Event};
 use super::{MOST_RANKS, Storm};

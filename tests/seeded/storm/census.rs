@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use verbline::Counters;
-use verbline::testing::Call;
+use verbline_kit::Call;
 
 macro_rules! kinds {
     ($(#[$doc:meta])* $name:ident: $($kind:ident)*) => {

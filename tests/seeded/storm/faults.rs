@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use verbline::testing::{self, Call, Profile};
+use verbline::testing;
 use verbline::{Endpoint, Error, PeerError};
+use verbline_kit::{Call, Profile};
 
 use super::blame::Blame;
 use super::census::{Event, Fault, Op};

@@ -20,7 +20,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use fastrand::Rng;
 use libtest_mimic::{Failed, Trial};
-use verbline::testing::{Profile, Simulation};
+use verbline_kit::{Profile, Simulation};
 
 use self::accesses::Area;
 use self::blame::Blame;

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use verbline::testing::{self, Host, Profile, Resources};
+use verbline::testing;
 use verbline::{Address, Builder, Endpoint, Error, Name, Peer};
+use verbline_kit::{Host, Profile, Resources};
 
 use super::buffers::SOURCE;
 use super::census::{Effect, Op};

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use verbline::Endpoint;
-use verbline::testing::{Call, Profile, Simulation};
+use verbline_kit::{Call, Profile, Simulation};
 
 pub const SEEDS: &[(&str, &[u64])] = &[
     ("a_link_is_not_probed_before_it_is_established", &[321, 1236, 3657]),
