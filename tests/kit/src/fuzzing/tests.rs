@@ -64,7 +64,7 @@ tests! {
     address_bytes: 10_000,
     address_text: 10_000,
     region_key: 10_000,
-    greeting: 5000,
+    private_data: 5000,
     frame: 20_000,
     settings: 1000,
     key_file: 5000,
