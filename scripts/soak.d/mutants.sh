@@ -88,7 +88,7 @@ run() {
   # Another version keeps the copy's output apart, while it shares the dependencies' builds.
   sed -i '0,/^version = "[0-9.]*/s//&-mutants/' "$copy/Cargo.toml"
   # Cargo builds the tool with every test, and these have no use for it.
-  echo 'fn main() {}' > "$copy/src/bin/verbline/main.rs"
+  printf '//! Unused.\nfn main() {}\n' > "$copy/src/bin/verbline/main.rs"
   each_mutant plant
   cat >> "$copy/src/lib.rs" << 'END'
 fn is_mutant(number: u32) -> bool {
