@@ -234,7 +234,7 @@ impl Shared {
             Runner::Thread(_) => {
                 let left = deadline
                     .map_or(Duration::MAX, |deadline| deadline.since(state.core.device().now()));
-                self.doze(state, left);
+                self.alarm.doze(state, left);
             }
             Runner::Simulated(scheduler) => {
                 drop(state);
