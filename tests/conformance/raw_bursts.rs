@@ -147,7 +147,7 @@ fn a_receiver_that_has_fallen_behind_catches_up(w: &World) {
         into.receive(&b, 1, 0);
         assert_eq!(b.poll(&mut Vec::new(), 1), 1);
         check(id, &into.0[0]);
-        assert_eq!(b.counters().unexpected_messages, if id < 9 { 10 } else { 11 });
+        assert_eq!(b.counters().unexpected_messages, 10, "the late one is left for its receive");
     }
     w.finish([late]);
 }
