@@ -30,6 +30,12 @@ as_root() {
   fi
 }
 
+# in_turn NAME COMMAND...: runs it once no other script of this user is running one of that name.
+in_turn() {
+  mkdir -p "$cache"
+  { flock 8 && "${@:2}" 8>&-; } 8> "$cache/$1.lock"
+}
+
 is_installed() { dpkg-query -W -f '${db:Status-Status}\n' "$1" 2> /dev/null | grep -x installed > /dev/null; }
 
 # Whether apt's lists, as they stand, offer this package.
@@ -38,7 +44,7 @@ is_offered() { LC_ALL=C apt-cache policy "$1" 2> /dev/null | grep 'Candidate: [0
 refresh_package_lists() {
   [ -z "${lists_are_fresh:-}" ] || return 0
   # One broken third-party source fails the update, yet the distribution's own lists are usable.
-  as_root apt-get update -qq >&2 || say "some package lists could not be updated; going on with the others"
+  in_turn apt as_root apt-get update -qq >&2 || say "some package lists could not be updated; going on with the others"
   lists_are_fresh=1
 }
 
@@ -53,7 +59,7 @@ need_packages() {
   [ ${#missing[@]} -gt 0 ] || return 0
   say "installing missing system packages with apt-get: ${missing[*]}"
   refresh_package_lists
-  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+  in_turn apt as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
     -o DPkg::Lock::Timeout=300 "${missing[@]}" > /dev/null \
     || die "apt-get could not install ${missing[*]}: mend the error above, or install them by hand"
 }
@@ -82,6 +88,14 @@ build_release() {
   (cd "$root" && cargo build --release --locked --target-dir target "$@")
 }
 
+# Later builds leave their programs in target/plain, since running tests use target/debug/verbline,
+# which has other features. Cargo 1.91 and later still share the dependencies between the two.
+build_beside_tests() {
+  local target
+  target=$(cd "$root" && cargo metadata --no-deps --format-version 1 | jq -r .target_directory)
+  export CARGO_BUILD_BUILD_DIR=${CARGO_BUILD_BUILD_DIR:-$target} CARGO_TARGET_DIR=$target/plain
+}
+
 # cargo_executables JQ_CONDITION CARGO_ARGUMENT...: builds, and prints the programs that qualify.
 cargo_executables() {
   local condition=$1
@@ -90,17 +104,24 @@ cargo_executables() {
     | jq -r "select(.executable != null and ($condition)) | .executable"
 }
 
+# conda_has PREFIX PACKAGE...
+conda_has() { [ "$(cat "$1/.packages" 2> /dev/null)" = "${*:2}" ]; }
+
+# conda_install PREFIX PACKAGE...
+conda_install() {
+  local prefix=$1
+  shift
+  ! conda_has "$prefix" "$@" || return 0
+  command -v micromamba > /dev/null || die "micromamba is missing, and $* come from conda-forge: install it, then try again"
+  say "installing from conda-forge into $prefix: $*"
+  rm -rf "$prefix"
+  micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@" > /dev/null \
+    || die "micromamba could not install $*: mend the error above"
+  echo "$*" > "$prefix/.packages"
+}
+
 # conda_prefix NAME PACKAGE...: installs conda-forge's packages once, and prints where they are.
 conda_prefix() {
-  local prefix=$cache/$1
-  shift
-  if [ "$(cat "$prefix/.packages" 2> /dev/null)" != "$*" ]; then
-    command -v micromamba > /dev/null || die "micromamba is missing, and $* come from conda-forge: install it, then try again"
-    say "installing from conda-forge into $prefix: $*"
-    rm -rf "$prefix"
-    micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@" > /dev/null \
-      || die "micromamba could not install $*: mend the error above"
-    echo "$*" > "$prefix/.packages"
-  fi
-  echo "$prefix"
+  conda_has "$cache/$1" "${@:2}" || in_turn conda conda_install "$cache/$1" "${@:2}"
+  echo "$cache/$1"
 }
