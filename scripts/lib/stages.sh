@@ -3,10 +3,10 @@
 
 passed_stages=() failed_stages=()
 
-# note_stage NAME STATUS SECONDS
+# note_stage NAME STATUS SECONDS [PROCESSOR_SECONDS]
 note_stage() {
   if [ "$2" = 0 ]; then
-    passed_stages+=("$1 ($3 s)")
+    passed_stages+=("$1 ($3 s${4:+, $4 s of processor})")
   else
     say "stage $1 failed with status $2, after $3 s"
     failed_stages+=("$1")
