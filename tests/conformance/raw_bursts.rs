@@ -10,6 +10,9 @@ pub const CASES: &[Case] = &[
     case!(polls_with_little_room_return_each_completion_once),
     case!(posted_receives_take_long_short_and_disordered_messages),
     case!(held_sends_fail_with_their_peer).simulated(),
+    case!(a_poll_that_calls_back_lends_each_completion_once),
+    case!(sixty_four_sends_do_not_wait_for_a_local_peer_that_computes).local(),
+    case!(a_small_active_message_is_copied_once_at_each_end),
     case!(a_removed_peer_takes_no_more_sends),
     case!(a_receiver_that_has_fallen_behind_catches_up).simulated(),
 ];
@@ -87,6 +90,48 @@ fn polls_with_little_room_return_each_completion_once(w: &World) {
         assert_eq!(node.poll(&mut Vec::new(), max), 0);
     }
     assert_eq!(from.0, into.0);
+}
+
+fn a_poll_that_calls_back_lends_each_completion_once(w: &World) {
+    let (mut from, mut into) = (patterns(20, |_| 8), Buffers(vec![vec![0; 8]; 20]));
+    let (a, b) = w.connected(Endpoint::builder());
+    (0..20).for_each(|index| into.receive(&b, 1, index));
+    (0..20).for_each(|index| from.send(&a, a.peer(&b), 1, index));
+    for (node, timeout) in [(&a, Duration::ZERO), (&b, ms(1))] {
+        let mut seen = Vec::new();
+        w.only(node, || {
+            let before = seen.len();
+            let count =
+                node.poll_each(3, Some(timeout), |completion| seen.push(completion.clone()));
+            assert!(count <= 3 && count == seen.len() - before);
+            seen.len() >= 20
+        });
+        assert_eq!(words(&seen), Vec::from_iter(0..20));
+    }
+    assert_eq!(from.0, into.0);
+}
+
+fn sixty_four_sends_do_not_wait_for_a_local_peer_that_computes(w: &World) {
+    let (a, b) = w.connected(Endpoint::builder());
+    let _paused = testing::pause_service(&b);
+    // Each lead leaves another number of credits owed.
+    for lead in 0..130 {
+        (0..lead).for_each(|_| w.transfer(&a, &b, 8));
+        a.progress();
+        for id in 0..64 {
+            assert!(a.inject(a.peer(&b), 1, &pattern(id, 8)).unwrap(), "send {id} after {lead}");
+        }
+        (0..64).for_each(|id| _ = w.expect(b.irecv(1, vec![0; 8]), id, 8));
+    }
+}
+
+fn a_small_active_message_is_copied_once_at_each_end(w: &World) {
+    let (a, b) = w.connected(Endpoint::builder());
+    b.set_handler(1, |message| check(2, message.payload()));
+    let before = [&a, &b].map(|node| node.counters().bytes_copied);
+    a.send_active(a.peer(&b), 1, &pattern(1, 5), &pattern(2, 100)).unwrap();
+    w.until(|| b.counters().active_messages == 1);
+    assert_eq!([&a, &b].map(|node| node.counters().bytes_copied), before.map(|bytes| bytes + 105));
 }
 
 fn posted_receives_take_long_short_and_disordered_messages(w: &World) {
