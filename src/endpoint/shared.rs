@@ -56,7 +56,7 @@ pub(crate) struct State {
     /// The operations that had ended, and the polls made, when a thread last waited for the lock.
     at_contention: (u64, u64),
     pub(super) stopped: bool,
-    #[cfg(feature = "__testing")]
+    /// Whether a test holds the service back. Only the service reads it.
     pub paused: bool,
 }
 
@@ -95,15 +95,14 @@ impl Shared {
             told: 0,
             at_contention: (0, 0),
             stopped: false,
-            #[cfg(feature = "__testing")]
             paused: false,
         };
         Ok(Self {
             state: Lock::new(state),
             alarm: Alarm::default(),
             wakers: Mutex::default(),
+            yield_policy: runner.yield_policy(),
             runner,
-            yield_policy: YieldPolicy::default(),
             origin: Origin::here(),
             event_fd: event_fd()?,
         })

@@ -104,7 +104,7 @@ fn a_region_has_one_id_and_an_id_one_region(w: &World) {
 }
 
 fn a_reused_id_fails_once_and_then_reaches_its_new_region(w: &World) {
-    w.simulation().into_iter().for_each(testing::Simulation::expect_trespass);
+    w.simulation().into_iter().for_each(verbline_kit::Simulation::expect_trespass);
     let (a, b) = w.connected(Endpoint::builder());
     let (peer, place, old, new) = (a.peer(&b), Target::by_id(1, 0), published(&b, 1), word(&b));
     w.finish([store(&a, peer, place, 5)]);

@@ -8,7 +8,7 @@ mod notices;
 mod regions;
 
 pub(super) use self::access::Access;
-pub(crate) use self::access::Action;
+pub use self::access::Action;
 pub(super) use self::emulated::{Reply, Responder};
 pub(super) use self::ids::Grant;
 pub(super) use self::initiator::{Initiator, Port, Shared};
