@@ -50,7 +50,7 @@ counters! {
     inline_frames,
     /// Times that a connection had a frame to send and no credit for it.
     credit_stalls,
-    /// Receive buffers posted now for open connections: the sum of their credit windows.
+    /// Receive buffers posted now for open connections: the sum of their credit limits.
     receive_buffers,
     /// Posts to a send queue, each of one chain of work requests.
     doorbells,

@@ -16,7 +16,8 @@ const NAP: Duration = Duration::from_micros(100);
 
 pub(super) trait Load {
     /// Whether operations have lately been ending in bulk, so that rate matters more than latency.
-    fn is_streaming(&mut self) -> bool;
+    /// `None` if too little has happened since the last answer.
+    fn is_streaming(&mut self) -> Option<bool>;
 }
 
 pub(super) struct Lock<T> {
@@ -43,7 +44,9 @@ impl<T: Load> Lock<T> {
             (0..STAND_ASIDE).for_each(|_| std::hint::spin_loop());
         }
         let mut guard = self.mutex.lock();
-        self.is_streaming.store(guard.is_streaming(), Relaxed);
+        if let Some(is_streaming) = guard.is_streaming() {
+            self.is_streaming.store(is_streaming, Relaxed);
+        }
         guard
     }
 }

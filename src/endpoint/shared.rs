@@ -22,8 +22,9 @@ use crate::operations::OpId;
 use crate::protocol::Core;
 use crate::sync::{FutexGuard, event_fd, hold};
 
-/// Operations for each poll that make a stream.
+/// Operations for each poll that make a stream, and how many of both it takes to tell.
 const STREAM: u64 = 4;
+const SAMPLE: u64 = 256;
 
 pub(crate) struct Shared {
     state: Lock<State>,
@@ -53,8 +54,8 @@ pub(crate) struct State {
     fd_armed: bool,
     /// The count of changes that they have been told of.
     told: u64,
-    /// The operations that had ended, and the polls made, when a thread last waited for the lock.
-    at_contention: (u64, u64),
+    /// The operations that had ended, and the polls made, when the lock last judged the load.
+    at_verdict: (u64, u64),
     pub(super) stopped: bool,
     /// Whether a test holds the service back. Only the service reads it.
     pub paused: bool,
@@ -74,10 +75,13 @@ pub(super) enum Watcher {
 
 impl Load for State {
     /// In questions and answers, or beside a thread that polls in vain, a poll ends an operation or none.
-    fn is_streaming(&mut self) -> bool {
+    fn is_streaming(&mut self) -> Option<bool> {
         let now = (self.core.ops().ended(), self.core.polls());
-        let (ended, polls) = std::mem::replace(&mut self.at_contention, now);
-        now.0 - ended > STREAM * (now.1 - polls).max(1)
+        let (ended, polls) = (now.0 - self.at_verdict.0, now.1 - self.at_verdict.1);
+        (ended + polls >= SAMPLE).then(|| {
+            self.at_verdict = now;
+            ended > STREAM * polls
+        })
     }
 }
 
@@ -93,7 +97,7 @@ impl Shared {
             futures: 0,
             fd_armed: false,
             told: 0,
-            at_contention: (0, 0),
+            at_verdict: (0, 0),
             stopped: false,
             paused: false,
         };

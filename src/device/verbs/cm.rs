@@ -288,7 +288,7 @@ impl Verbs {
                     RDMA_CM_EVENT_ADDR_CHANGE => self.list_addresses_again(nic),
                     _ => self.retire(nic, REMOVED),
                 }
-                return self.news.pop_front();
+                return self.pending.pop_front();
             }
         }
         match self.steer(kind, link) {

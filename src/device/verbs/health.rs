@@ -45,7 +45,7 @@ impl Verbs {
         }
     }
 
-    /// Turns the adapters' events into `news`.
+    /// Turns the adapters' events into `pending`.
     pub(super) fn read_events(&mut self) {
         for nic in self.nics.iter().filter(|nic| nic.health.failure.is_none()) {
             // SAFETY: the device list keeps the context open, and `Verbs::new` made its descriptor
@@ -65,7 +65,7 @@ impl Verbs {
                     let failed = self.links.iter().find(|(_, link)| {
                         link.id.nic(&self.nics) == Some(nic) && link.id.number() == Some(number)
                     });
-                    self.news.extend(
+                    self.pending.extend(
                         failed.map(|(link, _)| CmEvent::Lost { link, loss: Loss::Work(reason) }),
                     );
                 }
@@ -123,7 +123,7 @@ impl Verbs {
         nic.unwatch(&self.epoll);
         (nic.health.failure, nic.health.sentinel) = (Some(error.clone()), None);
         let doomed = self.links.iter().filter(|(_, link)| link.id.nic(&self.nics) == Some(index));
-        self.news.extend(
+        self.pending.extend(
             doomed.map(|(link, _)| CmEvent::Lost { link, loss: Loss::Local(error.clone()) }),
         );
     }
@@ -146,7 +146,7 @@ impl Verbs {
         if let Some(error) = &self.nics[link.id.nic(&self.nics)?].health.failure {
             return Some(Loss::Local(error.clone()));
         }
-        let reported = self.news.iter().find_map(|event| match event {
+        let reported = self.pending.iter().find_map(|event| match event {
             CmEvent::Lost { link, loss: Loss::Work(reason) } if *link == key => Some(*reason),
             _ => None,
         });

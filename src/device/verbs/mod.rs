@@ -60,7 +60,7 @@ pub(crate) struct Verbs {
     locked_memory_limit: Option<usize>,
     inbox: Arc<Inbox>,
     /// What the adapters' own events have led to.
-    news: VecDeque<CmEvent>,
+    pending: VecDeque<CmEvent>,
     ports_changed: bool,
     /// Readable when the connection manager or an adapter has an event, or an armed queue has fired.
     epoll: Epoll,
@@ -111,7 +111,7 @@ impl Verbs {
             nics,
             locked_memory_limit: host::locked_memory_limit(),
             inbox,
-            news: VecDeque::new(),
+            pending: VecDeque::new(),
             ports_changed: false,
             epoll,
             chains: work::Chains::default(),
@@ -277,7 +277,7 @@ impl Adapter for Verbs {
     }
 
     fn next_event(&mut self) -> Option<CmEvent> {
-        if let Some(event) = self.news.pop_front().or_else(|| self.next_cm_event()) {
+        if let Some(event) = self.pending.pop_front().or_else(|| self.next_cm_event()) {
             return Some(event);
         }
         for nic in &self.nics {
@@ -290,7 +290,7 @@ impl Adapter for Verbs {
         }
         self.inbox.silence();
         self.read_events();
-        self.news.pop_front()
+        self.pending.pop_front()
     }
 
     fn ports_changed(&mut self) -> bool {

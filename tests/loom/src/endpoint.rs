@@ -21,8 +21,8 @@ struct State {
 }
 
 impl Load for State {
-    fn is_streaming(&mut self) -> bool {
-        false
+    fn is_streaming(&mut self) -> Option<bool> {
+        None
     }
 }
 

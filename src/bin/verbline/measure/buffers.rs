@@ -22,7 +22,7 @@ const BUDGETS: [usize; 5] = [16 * MIB, 8 * MIB, 4 * MIB, 2 * MIB, MIB];
 /// stay busy while a buffer is posted again, and shared memory only what one poll can deliver.
 const ADAPTER_TARGET: usize = 2 * MIB;
 const LOCAL_TARGET: usize = MIB / 2;
-/// Lockable memory to leave to the library, whose credit windows grow during a run.
+/// Lockable memory to leave to the library, whose credit limits grow during a run.
 const HEADROOM: usize = 2 * MIB;
 /// Messages above this size get one buffer per direction, where others get two at least.
 const HUGE: usize = 256 * MIB;
