@@ -29,6 +29,7 @@ pub enum Injection {
 }
 
 /// The longest message that is sent eagerly.
+#[inline]
 fn eager_limit(settings: &Settings, protocol: Protocol) -> usize {
     match protocol {
         Protocol::Auto => settings.eager_limit,
@@ -45,7 +46,11 @@ impl<D: Device> Core<D> {
     /// Whether [`Core::try_eager`] may have such a message.
     #[inline(always)]
     pub fn is_short(&self, envelope: &Envelope, len: usize) -> bool {
-        len <= self.short_limit && !envelope.is_acknowledged() && envelope.protocol.is_none()
+        let limit = match envelope.protocol {
+            None => self.short_limit,
+            Some(protocol) => eager_limit(self.settings(), protocol).min(SHAREABLE),
+        };
+        len <= limit && !envelope.is_acknowledged()
     }
 
     /// The short way: copies a message into a frame, or does nothing. If it `may_hold`, the frame
