@@ -107,9 +107,12 @@ impl<T: Numbered> Posted<T> {
 
     /// Takes the oldest receive that accepts the message.
     pub fn take(&mut self, heading: Heading) -> Option<T> {
-        if let Some((key, receive)) = self.line.get_mut(self.front)
-            && (Turn { key, queued_classes: self.queued_classes }).accepts(heading)
-        {
+        // The line stays while the queue has the match, or it would never be served again.
+        if let Some(place) = self.search(heading) {
+            return Some(self.remove_at(place));
+        }
+        let (key, receive) = self.line.get_mut(self.front)?;
+        if key.matches(heading) {
             self.front += 1;
             return Some(std::mem::replace(receive, T::NONE));
         }

@@ -123,3 +123,16 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn the_line_is_served_again_once_the_queue_has_drained() {
+    let heading = |tag| Heading { source: source(1), context: Context::default(), tag };
+    let mut posted = Posted::new();
+    (0..4_usize).for_each(|number| posted.push(&Filter::new(1), number));
+    assert_eq!(posted.take(heading(2)), None);
+    for number in 0..4 {
+        assert_eq!(posted.take(heading(1)), Some(number));
+        posted.push(&Filter::new(1), 4 + number);
+    }
+    assert_eq!(posted.serve_line(|turn, _| turn.accepts(heading(1))), 4);
+}
