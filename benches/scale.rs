@@ -70,7 +70,11 @@ fn hub(peers: u32) {
     let (count, repeats) = (peers as usize, (10_000 / peers).max(1));
     let (mut connect, mut close, mut figures) = (0.0, 0.0, None);
     for seed in 0..repeats {
-        let mut cluster = Cluster::new(seed.into(), peers + 1, &Endpoint::builder());
+        let mut cluster = Cluster::new(
+            seed.into(),
+            peers + 1,
+            &Endpoint::builder().max_connections(peers as usize),
+        );
         let (pinned, heap) = (cluster.resources(0).pinned, heap::live_bytes());
         let spokes = cluster.spokes();
         connect += time(|| cluster.exchange(&spokes));

@@ -23,6 +23,8 @@ libclang_path() {
   fi
 }
 
+links_rdma_core() { LC_ALL=C readelf --dynamic "$1" | grep -E 'NEEDED.*lib(ibverbs|rdmacm)' > /dev/null; }
+
 # await_listener PID: waits until that process listens for local peers, and fails if it ends first.
 # A server's port is fixed, so its client must not start until this server is the one that has it.
 await_listener() {

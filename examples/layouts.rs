@@ -1,6 +1,7 @@
-//! Strided, vectored, pooled and reused buffers.
+//! Typed, strided, vectored, pooled and reused buffers.
 
-use verbline::{Endpoint, Stride, Strided};
+use verbline::{Endpoint, Stride, Strided, Typed};
+use zerocopy::IntoBytes;
 
 const MIB: usize = 1 << 20;
 
@@ -9,6 +10,15 @@ fn main() -> verbline::Result<()> {
     // One thread plays both parts here, so the receiver needs its own to answer blocking sends.
     let receiver = Endpoint::builder().progress_thread(true).open()?;
     let peer = sender.add_peer(&receiver.address())?;
+
+    // A request owns a tensor as it is, and a blocking call borrows its bytes.
+    let (weights, mut copy) = (vec![0.5f32; 100], [0f32; 100]);
+    sender.send(peer, 0, weights.as_bytes())?;
+    receiver.recv(0, copy.as_mut_bytes())?;
+    let receive = receiver.irecv(0, Typed(vec![0f32; 100]));
+    sender.isend(peer, 0, Typed(weights)).wait().0?;
+    let (result, Typed(received)) = receive.wait();
+    assert_eq!((result?.len, &received[..]), (400, &copy[..]));
 
     // Column 3 of one 100 × 10 matrix goes into column 0 of another.
     let matrix: Vec<u8> = (0..1000).map(|index| (index % 10) as u8).collect();

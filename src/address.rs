@@ -27,6 +27,8 @@ pub struct Address {
     name: Name,
     /// At least one, and at most [`MAX_SOCKETS`].
     sockets: Vec<SocketAddr>,
+    /// A bit for each socket whose port is slower than the endpoint's best.
+    slow: u8,
     local: Option<Local>,
     secret: Option<Secret>,
 }
@@ -60,6 +62,14 @@ pub struct Local {
     pub port: u16,
 }
 
+/// One place where an endpoint listens.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Socket {
+    pub address: SocketAddr,
+    /// Whether the endpoint has a faster port.
+    pub is_slow: bool,
+}
+
 /// Reads a value off the front of `bytes`.
 #[inline]
 pub(crate) fn take<T: FromBytes>(bytes: &mut &[u8]) -> Option<T> {
@@ -75,17 +85,25 @@ const FORMAT: u8 = 1;
 const HAS_LOCAL: u8 = 0x80;
 /// Set there if a [`Secret`] follows the name.
 const HAS_SECRET: u8 = 0x40;
+/// Set in the family of a slow socket.
+const IS_SLOW: u8 = 0x80;
 
 impl Address {
     /// The endpoint with this name that listens at `socket`. If that is an address of this host,
     /// shared memory is tried first.
     pub fn new(name: Name, socket: SocketAddr) -> Self {
-        Self { name, sockets: vec![socket], local: None, secret: None }
+        Self { name, sockets: vec![socket], slow: 0, local: None, secret: None }
     }
 
-    pub(crate) fn with_sockets(name: Name, mut sockets: Vec<SocketAddr>) -> Option<Self> {
+    pub(crate) fn with_sockets(name: Name, mut sockets: Vec<Socket>) -> Option<Self> {
         sockets.truncate(MAX_SOCKETS);
-        (!sockets.is_empty()).then_some(Self { name, sockets, local: None, secret: None })
+        Self::checked(name, &sockets, None, None)
+    }
+
+    pub(crate) fn rated_sockets(&self) -> impl Iterator<Item = Socket> {
+        let rate =
+            |(&address, bit): (_, u8)| Socket { address, is_slow: self.slow >> bit & 1 != 0 };
+        self.sockets.iter().zip(0..).map(rate)
     }
 
     pub(crate) fn with_local(self, local: Option<Local>) -> Self {
@@ -119,7 +137,7 @@ impl Address {
         self.name
     }
 
-    /// Where it listens. There is at least one entry, and a peer tries them in turn. An endpoint
+    /// Where it listens. There is at least one entry, and the best comes first. An endpoint
     /// that has only shared memory gives a loopback address.
     pub fn sockets(&self) -> &[SocketAddr] {
         &self.sockets
@@ -144,12 +162,13 @@ impl Address {
             bytes[1] |= HAS_LOCAL;
             bytes.extend(domain.to_le_bytes().iter().chain(&port.to_le_bytes()));
         }
-        for (index, socket) in self.sockets.iter().enumerate() {
+        for (index, Socket { address: socket, is_slow }) in self.rated_sockets().enumerate() {
             let before = bytes.len();
             match socket {
                 SocketAddr::V4(v4) => bytes.extend([4].iter().chain(&v4.ip().octets())),
                 SocketAddr::V6(v6) => bytes.extend([6].iter().chain(&v6.ip().octets())),
             }
+            bytes[before] |= if is_slow { IS_SLOW } else { 0 };
             bytes.extend(socket.port().to_le_bytes());
             if index > 0 && bytes.len() > limit {
                 bytes.truncate(before);
@@ -180,20 +199,35 @@ impl Address {
         }
         let mut sockets = Vec::new();
         for _ in 0..count & !(HAS_LOCAL | HAS_SECRET) {
-            let ip = match take::<u8>(&mut bytes)? {
+            let family = take::<u8>(&mut bytes)?;
+            let ip = match family & !IS_SLOW {
                 4 => take::<[u8; 4]>(&mut bytes)?.into(),
                 6 => Ipv6Addr::from(take::<[u8; 16]>(&mut bytes)?).into(),
                 _ => return None,
             };
-            sockets.push(SocketAddr::new(ip, take::<U16>(&mut bytes)?.get()));
+            let address = SocketAddr::new(ip, take::<U16>(&mut bytes)?.get());
+            sockets.push(Socket { address, is_slow: family & IS_SLOW != 0 });
         }
         let padded = bytes.iter().all(|&byte| byte == 0);
-        Self { name, sockets, local, secret }.checked().filter(|_| padded)
+        Self::checked(name, &sockets, local, secret).filter(|_| padded)
     }
 
     /// No endpoint lists more sockets than fit, so none is dropped here.
-    fn checked(self) -> Option<Self> {
-        (1..=MAX_SOCKETS).contains(&self.sockets.len()).then_some(self)
+    fn checked(
+        name: Name,
+        rated: &[Socket],
+        local: Option<Local>,
+        secret: Option<Secret>,
+    ) -> Option<Self> {
+        let slow = rated.iter().rfold(0, |bits, socket| bits << 1 | u8::from(socket.is_slow));
+        let sockets = rated.iter().map(|socket| socket.address).collect();
+        (1..=MAX_SOCKETS).contains(&rated.len()).then_some(Self {
+            name,
+            sockets,
+            slow,
+            local,
+            secret,
+        })
     }
 
     fn parse(text: &str) -> Option<Self> {
@@ -210,17 +244,21 @@ impl Address {
             let (domain, port) = (u64::from_str_radix(domain, 16).ok()?, port.parse().ok()?);
             (sockets, local) = (before, Some(Local { domain, port }));
         }
-        let sockets =
-            sockets.split(',').map(|socket| socket.parse().ok()).collect::<Option<_>>()?;
-        Self { name, sockets, local, secret }.checked()
+        let socket = |text: &str| {
+            let slow = text.strip_prefix("slow:");
+            Some(Socket { address: slow.unwrap_or(text).parse().ok()?, is_slow: slow.is_some() })
+        };
+        let sockets: Vec<_> = sockets.split(',').map(socket).collect::<Option<_>>()?;
+        Self::checked(name, &sockets, local, secret)
     }
 }
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.name)?;
-        for (index, socket) in self.sockets.iter().enumerate() {
-            write!(f, "{}{socket}", if index == 0 { '@' } else { ',' })?;
+        for (index, Socket { address, is_slow }) in self.rated_sockets().enumerate() {
+            let before = if index == 0 { '@' } else { ',' };
+            write!(f, "{before}{}{address}", if is_slow { "slow:" } else { "" })?;
         }
         if let Some(Local { domain, port }) = self.local {
             write!(f, ",shm:{domain:x}:{port}")?;

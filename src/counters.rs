@@ -90,6 +90,10 @@ counters! {
     shm_frames,
     /// Reads from the memory of a peer on this host.
     shm_reads,
+    /// Bytes of large messages copied into a pipe to such a peer, or out of one from it.
+    shm_bytes_piped,
+    /// Puts, gets and atomics that this processor did on such a peer's region.
+    shm_accesses,
     /// System calls that woke a peer on this host.
     shm_wake_ups,
     /// Puts that completed.
@@ -118,6 +122,28 @@ counters! {
     protocol_errors,
     /// Sends that asked the peer to acknowledge their delivery.
     delivery_requests,
+    /// Times that a connection's queue pair failed and was to be replaced.
+    outages,
+    /// Outages after which the connection went on.
+    resumes,
+    /// Their total length, in microseconds.
+    outage_micros,
+    /// Idle connections closed, at the wish of either side, for `max_connections`.
+    idle_closes,
+    /// Such connections that were needed again.
+    reopens,
+    /// Frames sent again after an outage.
+    frames_repeated,
+    /// Puts and atomics that an outage left in doubt.
+    accesses_in_doubt,
+    /// Unacknowledged frames copied out of their send buffers, because those ran low.
+    kept_frames_copied,
+    /// Queue pairs that have joined a connection on another rail.
+    rails_joined,
+    /// Those that failed while unused. A failure under work counts as an outage.
+    rails_dropped,
+    /// Bytes that they have moved.
+    bytes_striped,
 }
 
 /// Writes `name=value` for each counter, separated by spaces.

@@ -53,13 +53,22 @@ pub enum Error {
         /// The bytes delivered.
         capacity: usize,
     },
-    /// The receive was cancelled before a message matched it.
-    #[error("the receive was cancelled before a message matched it")]
+    /// The message ended inside an element of a [`Typed`](crate::Typed) buffer, which holds all of it.
+    #[error("a message of {} bytes ends inside an element of {element} bytes: send and receive the same type", status.len)]
+    #[non_exhaustive]
+    PartialElement {
+        /// The message.
+        status: Status,
+        /// The element's size.
+        element: usize,
+    },
+    /// The receive or the send was cancelled before it was matched.
+    #[error("the operation was cancelled before it was matched")]
     Cancelled,
     /// The endpoint closed before the operation finished.
     #[error("the endpoint is closed: wait for requests before closing it")]
     Closed,
-    /// A one-sided operation is not allowed. The connection lives on.
+    /// A one-sided operation is not allowed, or its outcome is unknown. The connection lives on.
     #[error(transparent)]
     Access(#[from] AccessError),
     /// A peer cannot be reached, or has gone.
@@ -81,7 +90,7 @@ pub enum Error {
     Launcher(#[from] LauncherError),
 }
 
-/// Why a one-sided operation is not allowed.
+/// Why a one-sided operation has failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum AccessError {
@@ -101,13 +110,26 @@ pub enum AccessError {
     /// It would change a read-only region.
     #[error("the region is read-only: expose it with `Permission::ReadWrite` for puts and atomics")]
     ReadOnly,
-    /// An atomic's word is not on an 8-byte boundary.
-    #[error("an atomic needs a word whose address is a multiple of 8: align the offset")]
+    /// An atomic's word is not aligned to its size.
+    #[error("an atomic needs a word whose address is a multiple of its size: align the offset")]
     Misaligned,
     /// The key is another endpoint's, or from before the peer restarted.
     #[error("the key was not made by this peer, or not by this run of it: get a current key")]
     ForeignKey,
-    /// The region has been revoked.
+    /// The key is that of a grant to another peer.
+    #[error("the key is granted to another peer: ask the region's owner for a grant of your own")]
+    NotGranted,
+    /// The owner would borrow bytes that a peer may write, or write or grant bytes that are borrowed.
+    #[error(
+        "these bytes of the region are borrowed, or a peer may write them: first drop the part, or revoke the key or grant that allows writing"
+    )]
+    InUse,
+    /// A peer on this host was writing these bytes when its grant was dropped, and has not finished.
+    #[error(
+        "a peer on this host is in the middle of a write to these bytes of the region: use others until it has finished, or been killed if it is stopped"
+    )]
+    StillWritten,
+    /// The region or the grant has been revoked.
     #[error("the region has been revoked: get a current key")]
     Revoked,
     /// The region's owner could not pin it, so only shared memory reaches it.
@@ -144,6 +166,12 @@ pub enum AccessError {
         /// The address of the region's first byte.
         base: u64,
     },
+    /// A put or an atomic was on its way when the link failed, and has taken effect wholly, in part or
+    /// not at all. It will not do so later. The next flush fails in the same way.
+    #[error(
+        "a put or an atomic may or may not have taken effect, since the link failed under it: read the target to find out, or repeat it if that does no harm, and if this recurs check that both ends have the same MTU"
+    )]
+    InDoubt,
 }
 
 /// What went wrong with a peer.
@@ -206,14 +234,14 @@ pub enum PeerError {
         "restarted or reconnected, which ended its earlier connection: repeat the operation if it is still wanted"
     )]
     Replaced,
-    /// The adapter gave up on the connection.
+    /// The link failed, and no other took its place within `peer_timeout`.
     #[error(
         "was lost ({0}): check that its process and host are alive, and that both ends have the same MTU"
     )]
     LinkFailed(&'static str),
-    /// The peer's adapter refused an access, which ends a connection.
+    /// The peer's adapter refused an access, and no other link took that one's place.
     #[error(
-        "refused access to its memory, which ended the connection: unless its process has died, stop using keys that it has revoked, and add it again"
+        "refused access to its memory, and could not be reached afterwards: its process probably died, so check its log"
     )]
     AccessRefused,
     /// The peer broke the protocol and lost its connection.
@@ -239,9 +267,15 @@ pub enum PeerError {
 pub enum DeviceError {
     /// The host has no RDMA device.
     #[error(
-        "no RDMA device found: load its driver and install ibverbs-providers, or add SoftRoCE with `rdma link add rxe0 type rxe netdev IFACE`"
+        "no RDMA device found: load its driver and install librdmacm1 and ibverbs-providers, or add SoftRoCE with `rdma link add rxe0 type rxe netdev IFACE`"
     )]
     NoDevice,
+    /// libibverbs or librdmacm cannot be loaded. The text is the loader's.
+    #[error(
+        "the RDMA libraries cannot be loaded ({}): install librdmacm1 and ibverbs-providers (Debian, Ubuntu) or librdmacm (Fedora, RHEL), from rdma-core 35 or later",
+        Quoted(.0)
+    )]
+    NoLibrary(Box<str>),
     /// The device named in the settings does not exist.
     #[error("no RDMA device is named `{}`: use one of {present}", Quoted(name))]
     #[non_exhaustive]
@@ -251,6 +285,11 @@ pub enum DeviceError {
         /// The devices that exist.
         present: Box<str>,
     },
+    /// The device has no connected queue pairs, as is so with EFA and usNIC.
+    #[error(
+        "RDMA device {0} is not supported, as it has no connected queue pairs: use InfiniBand, RoCE or iWARP, or on EFA libfabric's `efa` provider"
+    )]
+    Unsupported(Box<str>),
     /// A device that was in use has failed or gone. Peers on other paths are not affected.
     #[error(
         "RDMA device {device} {reason}, which ended its connections: check `dmesg` and `rdma link`, and open a new endpoint once it works"

@@ -6,9 +6,9 @@ use std::time::Duration;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum LauncherError {
-    /// The process is one of several, and its launcher does not offer PMI-1.
+    /// The process is one of several, and its launcher offers neither PMIx nor PMI-1.
     #[error(
-        "this process was started by {0}, which Verbline cannot speak to: use MPICH's `mpiexec` or `srun --mpi=pmi2`"
+        "this process was started by {0}, which Verbline cannot speak to: use `mpirun`, `mpiexec`, `srun --mpi=pmix` or `srun --mpi=pmi2`"
     )]
     Unsupported(&'static str),
     /// One of the launcher's variables is missing or cannot be used.
@@ -33,7 +33,7 @@ pub enum LauncherError {
     Silent(Duration),
     /// The launcher refused a request, or its answer makes no sense.
     #[error(
-        "the launcher answered `{request}` with `{answer}`: check that it speaks PMI-1, and that every rank joins with the same Verbline release"
+        "the launcher answered `{request}` with `{answer}`: check that it speaks PMIx or PMI-1, and that every rank joins with the same Verbline release"
     )]
     #[non_exhaustive]
     Answer {
@@ -42,4 +42,9 @@ pub enum LauncherError {
         /// The start of the answer, with unprintable bytes escaped.
         answer: Box<str>,
     },
+    /// The launcher offers PMIx, whose client library is missing or cannot be used.
+    #[error(
+        "the PMIx library cannot be loaded ({0}): install libpmix2 or pmix, or put the launcher's libpmix.so.2 on LD_LIBRARY_PATH"
+    )]
+    NoLibrary(Box<str>),
 }

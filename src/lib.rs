@@ -16,6 +16,8 @@ mod notes;
 mod tables;
 
 mod address;
+mod arithmetic;
+mod barrier;
 mod counters;
 #[cfg_attr(feature = "__testing", allow(missing_docs))]
 mod device;
@@ -43,18 +45,21 @@ pub mod testing;
 mod time;
 
 pub use address::Address;
+pub use arithmetic::{Number, Operator};
 pub use counters::Counters;
 pub use endpoint::{
-    ActiveMessage, Claim, Counter, Endpoint, Pool, PoolBuffer, RecvBuffer, Region, Request,
-    SendBuffer, Stride, Strided, raw,
+    ActiveMessage, Claim, Counter, Endpoint, Grant, Paged, Part, PartMut, PeerEvents, Pool,
+    PoolBuffer, RecvBuffer, Region, Registered, Registration, Request, SendBuffer, StableBuffer,
+    Stride, Strided, Typed, WaitSet, raw,
 };
 pub use error::{AccessError, DeviceError, Error, PeerError, Result};
 pub use job::Job;
 pub use key::{Listing, Permission, RemoteKey, Target};
 pub use launcher_error::LauncherError;
 pub use message::{Atomic, Envelope, Filter};
+pub use operations::PeerEvent;
 pub use peer::{Name, Peer};
-pub use route::Route;
+pub use route::{Rail, Route};
 pub use settings::{Builder, Exposure, Protocol, Transport};
 pub use status::Status;
 

@@ -1,5 +1,6 @@
 //! What a send says about its message, and what a receive asks for.
 
+use crate::arithmetic::{Number, Operator};
 use crate::error::Result;
 use crate::peer::Peer;
 use crate::settings::Protocol;
@@ -137,7 +138,7 @@ impl From<u64> for Filter {
     }
 }
 
-/// An indivisible change to a 64-bit word in a [`Region`](crate::Region), in the byte order of
+/// An indivisible change to a 64-bit word, or another number, in a [`Region`](crate::Region), in the byte order of
 /// the region's host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -151,6 +152,35 @@ pub enum Atomic {
         /// The value to store.
         new: u64,
     },
+    /// Any other change. No adapter has these, so the region's endpoint does them.
+    ///
+    /// It is atomic against every atomic of the same size. Where an adapter does the region's 64-bit
+    /// atomics, one of 32 bits is not atomic against those on the word that it is half of.
+    Apply {
+        /// The number's type.
+        number: Number,
+        /// What to make of it and the operand.
+        operator: Operator,
+        /// The operand's bits. Those of a 32-bit number are the low half, as in its earlier value.
+        operand: u64,
+    },
+}
+
+impl Atomic {
+    /// The bytes that it changes.
+    pub(crate) fn size(self) -> usize {
+        if let Self::Apply { number, .. } = self { number.size() } else { 8 }
+    }
+
+    /// The bits that it makes of `old`.
+    pub(crate) fn apply(self, old: u64) -> u64 {
+        match self {
+            Self::FetchAdd(value) => old.wrapping_add(value),
+            Self::CompareSwap { expected, new } if old == expected => new,
+            Self::CompareSwap { .. } => old,
+            Self::Apply { number, operator, operand } => operator.apply(number, old, operand),
+        }
+    }
 }
 
 /// The end of a posted operation.

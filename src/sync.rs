@@ -3,12 +3,11 @@
 //! The files that `tests/loom` compiles take their locks and atomics from here, and get loom's there.
 
 use std::os::fd::OwnedFd;
-pub(crate) use std::sync::{Condvar, Mutex, atomic};
-use std::sync::{MutexGuard, PoisonError};
+use std::sync::PoisonError;
+pub(crate) use std::sync::{Condvar, Mutex, MutexGuard, atomic};
 
 use nix::sys::epoll::{Epoll, EpollCreateFlags};
 use nix::sys::eventfd::{EfdFlags, EventFd};
-pub(crate) use rustix_futex_sync::{Mutex as FutexMutex, MutexGuard as FutexGuard};
 
 use crate::error::DeviceError;
 

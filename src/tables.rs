@@ -50,6 +50,14 @@ impl<K: Id, T> Table<K, T> {
         (*its == key).then_some(value)
     }
 
+    /// [`Table::get`] for a key that its issuer holds live, so that no other can have its place.
+    #[inline(always)]
+    pub fn get_live(&self, key: K) -> Option<&T> {
+        let (its, value) = self.0.get(key.place())?.as_ref()?;
+        debug_assert!(*its == key);
+        Some(value)
+    }
+
     #[inline(always)]
     pub fn get_mut(&mut self, key: K) -> Option<&mut T> {
         let (its, value) = self.0.get_mut(key.place())?.as_mut()?;
@@ -79,9 +87,7 @@ impl<K: Id, T> Index<K> for Table<K, T> {
 
     #[inline(always)]
     fn index(&self, key: K) -> &T {
-        let (its, value) = self.0[key.place()].as_ref().expect("the entry is live");
-        debug_assert!(*its == key);
-        value
+        self.get_live(key).expect("the entry is live")
     }
 }
 

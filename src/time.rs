@@ -11,6 +11,11 @@ impl Time {
     /// Where any sum that is too large ends.
     pub const NEVER: Time = Time(u64::MAX);
 
+    /// The time that is `span` earlier, or the start.
+    pub fn before(self, span: Duration) -> Time {
+        Time(self.0.saturating_sub((Time(0) + span).0))
+    }
+
     /// The time from `earlier` to this one, or zero.
     pub fn since(self, earlier: Time) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))

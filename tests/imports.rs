@@ -8,7 +8,8 @@ use std::fs;
 use std::path::Path;
 
 /// Each is in the directory of a crate's root. `**` takes the folders below it too.
-const CHECKED: &[&str] = &["ffi/provider/src/**/*.rs", "src/bin/verbline/**/*.rs", "src/*.rs"];
+const CHECKED: &[&str] =
+    &["ffi/provider/src/**/*.rs", "ffi/pml/src/*.rs", "src/bin/verbline/**/*.rs", "src/*.rs"];
 
 /// A path from the crate's root.
 type Name = Vec<String>;

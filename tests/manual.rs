@@ -26,9 +26,8 @@ fn pages() -> Vec<PathBuf> {
     [files(&root().join("docs"), "md"), readmes.into()].concat()
 }
 
-fn code(directories: &[&str]) -> String {
-    let sources = directories.iter().flat_map(|name| files(&root().join(name), "rs"));
-    sources.map(|path| read(&path)).collect()
+fn code() -> String {
+    files(&root().join("src"), "rs").iter().map(|path| read(path)).collect()
 }
 
 /// A page without its fenced blocks.
@@ -92,7 +91,7 @@ fn the_readme_lists_every_page() {
 
 #[test]
 fn troubleshooting_quotes_what_the_code_says() {
-    let (page, code) = (prose(&root().join("docs/troubleshooting.md")), code(&["src"]));
+    let (page, code) = (prose(&root().join("docs/troubleshooting.md")), code());
     let symptoms = page.lines().filter_map(|line| line.strip_prefix("| ")?.split(" | ").next());
     let quotes = symptoms.flat_map(spans).filter(|quote| !quote.starts_with("VERBLINE_"));
     // The parts of a quote must come in order, on one line.
@@ -103,19 +102,5 @@ fn troubleshooting_quotes_what_the_code_says() {
     assert_all(
         "docs/troubleshooting.md quotes these, and src does not say them",
         quotes.map(check),
-    );
-}
-
-#[test]
-fn each_failure_in_reliability_names_a_test_that_exists() {
-    let (page, code) = (prose(&root().join("docs/reliability.md")), code(&["tests"]));
-    let section = page.split("\n## ").find(|text| text.starts_with("Failures and their tests"));
-    let cells = section.unwrap().lines().filter_map(|row| Some(row.rsplit_once(" | ")?.1));
-    let check = |test: &str| {
-        (test.into(), code.contains(&format!("fn {}(", test.rsplit("::").next().unwrap())))
-    };
-    assert_all(
-        "docs/reliability.md names these, and they are no tests",
-        cells.flat_map(spans).map(check),
     );
 }

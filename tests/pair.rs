@@ -15,8 +15,8 @@ use std::time::{Duration, Instant};
 
 use libtest_mimic::{Arguments, Completion, Trial};
 use verbline::{
-    Address, Builder, Endpoint, Error, Exposure, Filter, Name, Peer, PeerError, Protocol, Request,
-    Transport,
+    Address, Builder, Endpoint, Envelope, Error, Exposure, Filter, Name, Peer, PeerError, Protocol,
+    Request, Transport,
 };
 
 use self::pattern::{assert_same, check, cut, pattern};
@@ -33,6 +33,7 @@ const RULES: &[(&str, Rule)] = &[
     ("a_crash_fails_the_other_hosts_receive", crash),
     ("windows_of_both_types_survive_lost_packets", lost_packets),
     ("a_link_that_goes_silent_fails_a_receive", silence),
+    ("a_dial_to_a_silent_host_holds_up_no_other_peer", silent_host),
 ];
 
 #[derive(Clone)]
@@ -124,29 +125,37 @@ fn requests_cross(side: &Side) -> Completion {
     if !guest::is_guest() {
         return Completion::ignored_with(guest::NOT_A_GUEST);
     }
-    let (endpoint, peer) = side.open(side.others[0], side.port);
     let unprobed = Endpoint::builder().peer_timeout(Duration::ZERO);
     let (control, other) = side.open_with(unprobed, side.others[0], side.port + 1);
-    meet(&control, other);
-    meet(&control, other);
-    // Both requests leave at this moment, and spend far longer on the way than the sides differ.
-    let moment = Instant::now() + Duration::from_secs(2);
-    let delay = guest::Change::make(
-        &["tc qdisc change dev eth0 root netem limit 100000 delay 200ms"],
-        &["tc qdisc change dev eth0 root netem limit 100000 delay 0ms"],
-    );
-    std::thread::sleep(moment.saturating_duration_since(Instant::now()));
-    meet(&endpoint, peer);
-    meet(&control, other);
-    drop(delay);
-    meet(&control, other);
-    side.exchange(&endpoint, peer);
-    let counters = endpoint.counters();
-    assert_eq!((counters.head_to_head, counters.connections), (1, 1), "{counters}");
-    // The loser may ask again if the winner's CACK takes longer than its back-off.
-    assert_eq!(counters.lnaks_sent > 0, side.number == 1, "the lower name wins: {counters}");
-    endpoint.close().unwrap();
-    Completion::Completed
+    // Both requests leave at one moment, and cross if they spend longer on the way than the sides
+    // differ. One connection is left either way, and a slower link is tried until they have crossed.
+    for milliseconds in [200, 600, 1800] {
+        let (endpoint, peer) = side.open(side.others[0], side.port);
+        meet(&control, other);
+        meet(&control, other);
+        let moment = Instant::now() + Duration::from_millis(10 * milliseconds);
+        let delay = guest::Change::make(
+            &[&format!("tc qdisc change dev eth0 root netem limit 100000 delay {milliseconds}ms")],
+            &["tc qdisc change dev eth0 root netem limit 100000 delay 0ms"],
+        );
+        std::thread::sleep(moment.saturating_duration_since(Instant::now()));
+        meet(&endpoint, peer);
+        meet(&control, other);
+        drop(delay);
+        meet(&control, other);
+        side.exchange(&endpoint, peer);
+        let counters = endpoint.counters();
+        assert!(counters.connections == 1 && counters.head_to_head <= 1, "{counters}");
+        endpoint.close().unwrap();
+        control.send(other, 1, &[counters.head_to_head as u8]).unwrap();
+        if wait(control.irecv(1, vec![0u8])).1 == [1] && counters.head_to_head == 1 {
+            // The loser may ask again if the winner's CACK takes longer than its back-off.
+            let is_winner = counters.lnaks_sent > 0;
+            assert_eq!(is_winner, side.number == 1, "the lower name wins: {counters}");
+            return Completion::Completed;
+        }
+    }
+    panic!("the requests never crossed");
 }
 
 fn close_after_sending(side: &Side) -> Completion {
@@ -182,6 +191,9 @@ fn lost_packets(side: &Side) -> Completion {
     if !guest::is_guest() {
         return Completion::ignored_with(guest::NOT_A_GUEST);
     }
+    if !kernel::is_softroce(&side.device) {
+        return Completion::ignored_with("soft iWARP has no windows");
+    }
     let exposure = if side.number == 1 { Exposure::Type1 } else { Exposure::Type2 };
     let builder = Endpoint::builder().exposure(exposure).protocol(Protocol::ZeroCopy);
     let (endpoint, peer) = side.open_with(builder, side.others[0], side.port);
@@ -210,20 +222,49 @@ fn silence(side: &Side) -> Completion {
     if !guest::is_guest() {
         return Completion::ignored_with(guest::NOT_A_GUEST);
     }
-    let (endpoint, peer) = side.open(side.others[0], side.port);
-    meet(&endpoint, peer);
-    std::thread::sleep(Duration::from_secs(1));
-    // Packets are lost, and no event says so.
-    let _outage = guest::Change::make(
-        &["tc qdisc change dev eth0 root netem limit 100000 loss 100%"],
-        &["tc qdisc change dev eth0 root netem limit 100000 loss 0%"],
+    // The second side never probes, so only the first can notice. It then connects to say so.
+    let builder = || match side.number {
+        1 => Endpoint::builder(),
+        _ => Endpoint::builder().peer_timeout(Duration::ZERO),
+    };
+    let (control, other) = side.open_with(builder(), side.others[0], side.port + 1);
+    let (endpoint, peer) = side.open_with(builder(), side.others[0], side.port);
+    if side.number == 1 {
+        endpoint.send(peer, Envelope::new(0).synchronous(), &[]).unwrap();
+        // Packets are lost, and no event says so.
+        let outage = guest::Change::make(
+            &["tc qdisc change dev eth0 root netem limit 100000 loss 100%"],
+            &["tc qdisc change dev eth0 root netem limit 100000 loss 0%"],
+        );
+        let ended = wait(endpoint.irecv(Filter::new(2).source(peer), Vec::<u8>::new())).0;
+        let has_failed = matches!(ended, Err(Error::Peer { cause: PeerError::LinkFailed(_), .. }));
+        assert!(has_failed && endpoint.counters().probes > 0, "{ended:?}");
+        drop(outage);
+        control.send(other, 0, &[]).unwrap();
+    } else {
+        for endpoint in [&endpoint, &control] {
+            wait(endpoint.irecv(0, Vec::<u8>::new())).0.unwrap();
+        }
+    }
+    Completion::Completed
+}
+
+fn silent_host(side: &Side) -> Completion {
+    if !guest::is_guest() {
+        return Completion::ignored_with(guest::NOT_A_GUEST);
+    }
+    let _nobody = guest::Change::make(
+        &["ip neighbour add 192.0.2.77 lladdr 52:54:00:00:00:77 dev eth0"],
+        &["ip neighbour delete 192.0.2.77 dev eth0"],
     );
-    let mended = Instant::now() + Duration::from_secs(14);
-    let ended = wait(endpoint.irecv(Filter::new(2).source(peer), Vec::<u8>::new())).0;
-    assert!(matches!(ended, Err(Error::Peer { cause: PeerError::LinkFailed(_), .. })), "{ended:?}");
-    assert!(endpoint.counters().probes > 0);
-    // Our disconnect is resent, and must not get through before the other side has given up.
-    std::thread::sleep(mended.saturating_duration_since(Instant::now()));
+    let (endpoint, peer) = side.open(side.others[0], side.port);
+    let silent = Address::new(Name::new(0, 77), SocketAddr::from(([192, 0, 2, 77], side.port)));
+    let silent = endpoint.add_peer(&silent).unwrap();
+    let send = endpoint.isend(silent, Envelope::new(0).synchronous(), vec![0u8; 8]);
+    side.exchange(&endpoint, peer);
+    assert!(!send.is_done(), "the exchange has outlasted connect_timeout");
+    endpoint.abort_peer(silent).unwrap();
+    endpoint.close().unwrap();
     Completion::Completed
 }
 

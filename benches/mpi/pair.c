@@ -1,12 +1,19 @@
 /* Latency, message rate and bandwidth between two MPI ranks, for scripts/bench.
  *
- *     pair TEST...        each TEST is lat:SIZE:COUNT or bw:SIZE:MILLISECONDS:WINDOW
+ *     pair TEST...
+ *
+ *     lat:SIZE:COUNT                 a ping-pong
+ *     sum:SIZE:COUNT                 MPI_Allreduce of doubles
+ *     bw:SIZE:MILLISECONDS:WINDOW    a stream
+ *     ssend:THREADS:MILLISECONDS     a ping-pong of MPI_Ssend in each thread. If it comes first, the
+ *                                    job has MPI_THREAD_MULTIPLE
  *
  * Rank 0 prints one line of JSON for each test, with the field names of `verbline --json`.
  * A tenth as much runs first, untimed. MPI's default handler ends the job on any error.
  */
 #define _POSIX_C_SOURCE 200809L
 #include <mpi.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -101,12 +108,64 @@ static void stream(const char *out, char *in, int size, int milliseconds, int wi
     }
 }
 
+static void sums(const char *test, int size, int count) {
+    int words = size / sizeof(double);
+    double *mine = allocate(size, 0), *sum = allocate(size, 0);
+    long start = 0;
+    for (int round = -count / 10; round < count; round++) {
+        if (round == 0) start = nanoseconds();
+        mine[0] = round + rank;
+        MPI_Allreduce(mine, sum, words, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+        if (sum[0] != 2.0 * round + 1) fail("the sum is wrong", test);
+    }
+    if (rank == 0) printf("{\"size\": %d, \"mean\": %.4f}\n", size, (nanoseconds() - start) / 1e3 / count);
+    free(mine);
+    free(sum);
+}
+
+struct player {
+    pthread_t thread;
+    int tag;
+    long end, messages;
+};
+
+static void *play(void *argument) {
+    struct player *player = argument;
+    for (long over = 0; !over; player->messages += 2) {
+        if (rank == 0) over = nanoseconds() >= player->end;
+        else MPI_Recv(&over, 1, MPI_LONG, 0, player->tag, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        MPI_Ssend(&over, 1, MPI_LONG, 1 - rank, player->tag, MPI_COMM_WORLD);
+        if (rank == 0) MPI_Recv(&over, 1, MPI_LONG, 1, player->tag, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    }
+    return NULL;
+}
+
+static void crowd(const char *test, int threads, int milliseconds) {
+    struct player *players = allocate(threads * sizeof *players, 0);
+    int level;
+    MPI_Query_thread(&level);
+    if (level != MPI_THREAD_MULTIPLE) fail("it must be the first test, under an MPI that has threads", test);
+    MPI_Barrier(MPI_COMM_WORLD);
+    long start = nanoseconds(), messages = 0;
+    for (int i = 0; i < threads; i++) {
+        players[i] = (struct player){.tag = i, .end = start + milliseconds * 1000000L};
+        if (pthread_create(&players[i].thread, NULL, play, &players[i])) fail("use fewer threads", test);
+    }
+    for (int i = 0; i < threads; i++) pthread_join(players[i].thread, NULL), messages += players[i].messages;
+    if (rank == 0) printf("{\"messages_per_s\": %.1f}\n", 1e9 * messages / (nanoseconds() - start));
+    free(players);
+}
+
 static void run(const char *test) {
-    int size = 0, count = 0, window = 1, end = 0;
-    int is_latency = sscanf(test, "lat:%9d:%9d%n", &size, &count, &end) == 2;
-    if (!is_latency) sscanf(test, "bw:%9d:%9d:%9d%n", &size, &count, &window, &end);
-    if (test[end] || size < 1 || count < 1 || window < 1) {
-        fail("a test is lat:SIZE:COUNT or bw:SIZE:MILLISECONDS:WINDOW, with numbers from 1 up", test);
+    char kind[6] = "";
+    int size = 0, count = 0, window = 0, end = 0;
+    int fields = sscanf(test, "%5[a-z]:%9d:%9d%n:%9d%n", kind, &size, &count, &end, &window, &end);
+    int is_valid = !test[end] && size > 0 && count > 0, is_latency = !strcmp(kind, "lat");
+    if (is_valid && fields == 3 && !strcmp(kind, "ssend")) return crowd(test, size, count);
+    if (is_valid && fields == 3 && !strcmp(kind, "sum") && size % sizeof(double) == 0) return sums(test, size, count);
+    if (!is_valid || (is_latency ? fields != 3 : strcmp(kind, "bw") || window < 1)) {
+        fail("a test is lat:SIZE:COUNT, sum:SIZE:COUNT, bw:SIZE:MILLISECONDS:WINDOW or ssend:THREADS:MILLISECONDS, "
+             "with numbers from 1 up", test);
     }
     char *out = allocate(size, 0x5a), *in = allocate(size, 1);
     MPI_Barrier(MPI_COMM_WORLD);
@@ -118,8 +177,8 @@ static void run(const char *test) {
 }
 
 int main(int argc, char **argv) {
-    int ranks;
-    MPI_Init(&argc, &argv);
+    int ranks, level;
+    MPI_Init_thread(&argc, &argv, argc > 1 && !strncmp(argv[1], "ssend", 5) ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &level);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     if (ranks != 2 || argc < 2) fail("mpiexec -n 2 pair TEST...", "usage");

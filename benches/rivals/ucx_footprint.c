@@ -2,20 +2,9 @@
  *
  * Each UCX endpoint has a queue pair of its own, so one worker in the second process plays every peer.
  */
-#include "measure.h"
+#include "ucx.h"
 
-#include <ucp/api/ucp.h>
-
-static ucp_worker_h worker;
 static char bytes[BURST_SIZE];
-
-#define CHECK(call) check(call, #call)
-
-static void check(ucs_status_t status, const char *call) {
-    if (status == UCS_OK) return;
-    fprintf(stderr, "%s: %s\n", call, ucs_status_string(status));
-    exit(1);
-}
 
 static void burst(ucp_ep_h peer, int sends) {
     ucp_request_param_t plain = {0};
@@ -24,16 +13,7 @@ static void burst(ucp_ep_h peer, int sends) {
         requests[message] = sends ? ucp_tag_send_nbx(peer, bytes, sizeof bytes, 0, &plain)
                                   : ucp_tag_recv_nbx(worker, bytes, sizeof bytes, 0, 0, &plain);
     }
-    for (int message = 0; message < BURST; message++) {
-        ucs_status_ptr_t request = requests[message];
-        if (!UCS_PTR_IS_PTR(request)) {
-            CHECK(UCS_PTR_STATUS(request));
-            continue;
-        }
-        while (ucp_request_check_status(request) == UCS_INPROGRESS) ucp_worker_progress(worker);
-        CHECK(ucp_request_check_status(request));
-        ucp_request_free(request);
-    }
+    for (int message = 0; message < BURST; message++) finish(requests[message]);
 }
 
 int main(int argc, char **argv) {

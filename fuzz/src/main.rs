@@ -3,6 +3,8 @@
 //! With the feature `engine` this is a libFuzzer program, which `scripts/soak fuzz` builds and runs.
 //! It first writes the harness's samples into the directory `FUZZ_SAMPLES`. Without the feature it
 //! replays the files that it is given.
+//!
+//! `FUZZ_TARGET=live-frames cargo run -p verbline-fuzz FILE` replays a crash.
 
 #![cfg_attr(feature = "engine", no_main)]
 

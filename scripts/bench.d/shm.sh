@@ -37,21 +37,6 @@ others() {
   contender 'Open MPI' once "openmpi-$2" 0 "$1" open_mpi "$2"
 }
 
-# ucx COLUMN ARGUMENT...: prints one column of the client's only row.
-ucx() {
-  local server port=$((20000 + RANDOM % 10000))
-  local command=(env 'UCX_TLS=sm,self' timeout 60 "$(mpich_prefix)/bin/ucx_perftest" "${@:2}" -p "$port")
-  "${command[@]}" -c "${cpus[1]}" >&2 &
-  server=$!
-  until ss --no-header --listening --tcp "sport = $port" | grep . > /dev/null; do
-    kill -0 "$server" 2> /dev/null || die "its server did not start"
-    sleep 0.02
-  done
-  "${command[@]}" -c "${cpus[0]}" -f -v 127.0.0.1 > "$log" || { kill "$server" 2> /dev/null; die "$(cat "$log")"; }
-  wait "$server"
-  printf '{"figure": %s}\n' "$(tail -n 1 "$log" | cut -d , -f "$1")"
-}
-
 open_mpi() {
   local program=("$out/bin/pair-openmpi" "$1")
   timeout 60 "$(openmpi_prefix)/bin/mpiexec" --allow-run-as-root --oversubscribe --bind-to none \

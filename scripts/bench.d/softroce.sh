@@ -10,7 +10,7 @@ table() {
   trips=$(iterations 5000) frames=$(iterations 25600) large=$(iterations 80)
   local send_bw=(ib_send_bw once send_bw 0 figure perftest '$5 * 1e6' ib_send_bw -s 8 -I 220 -l 32 -N -n "$frames")
   local read_bw=(ib_read_bw once read_bw 0 figure perftest '$4' ib_read_bw -s 1048576 -N -n "$large")
-  work '8 B latency' us 'at most' 1.1
+  work '8 B latency' us 'at most' 1.05
   contender verbline once lat 0 median tool lat -s 8 -n "$trips"
   contender ib_send_lat once send_lat 0 figure perftest '$5' ib_send_lat -s 8 -I 220 -n "$trips"
   plain_loop median "lat:8:$trips"

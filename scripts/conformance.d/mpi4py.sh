@@ -39,7 +39,7 @@ mpi4py_run() {
   local status=0 pattern arguments=()
   while read -r pattern; do arguments+=(-x "$pattern"); done < <(excluded_tests)
   # shellcheck disable=SC2016 # The rank's shell expands these.
-  launch sh -c 'exec "$@" 2> "rank.$$"' sh "$mpi4py_home/venv/bin/python" "$mpi4py_home/test/main.py" \
+  launch sh -c 'exec "$@" 2> "rank.$(uname -n).$$"' sh "$mpi4py_home/venv/bin/python" "$mpi4py_home/test/main.py" \
     --verbose --no-builddir --no-numpy -i "^test_$name.py\$" "${arguments[@]}" || status=$?
   tail -v -n +1 rank.*
   return "$status"

@@ -15,5 +15,5 @@ run_faults() {
   for side in 1 2; do
     commands+=("set -o pipefail; ${program@Q} ${*@Q} 2>&1 | sed -u '/^\$/d; s/^/[side $side] /'")
   done
-  RDMA_TEST_BOARD=$root/$out/board counted scripts/softroce "${commands[@]}" | tee "$out/log"
+  RXE_LINKS=2 RDMA_TEST_BOARD=$root/$out/board counted scripts/softroce "${commands[@]}" | tee "$out/log"
 }

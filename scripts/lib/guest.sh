@@ -63,6 +63,36 @@ pack_modules() {
   done
 }
 
+# build_siw WORK RELEASE: builds soft iWARP, which Debian's kernels lack, among the modules in WORK/tree.
+build_siw() (
+  local release=$2 tree=$1/tree source headers others
+  say "building soft iWARP for kernel $release"
+  need_packages make gcc libelf1
+  source=linux-source-$(cut -d . -f 1,2 <<< "$release")
+  headers=$tree/usr/src/linux-headers-$release
+  mapfile -t others < <(dependencies "$1" "linux-headers-$release" 'linux-(headers|kbuild)-')
+  mkdir "$1/siw"
+  cd "$1/siw" || exit
+  private_apt "$1" apt-get download -qq "$source" "linux-headers-$release" "${others[@]}" \
+    || die "cannot download the source and headers of kernel $release: set RXE_KERNEL to one that has siw"
+  for package in *.deb; do dpkg-deb --fsys-tarfile "$package" | tar -x --keep-directory-symlink -C "$tree"; done
+  tar -xf "$tree/usr/src/$source.tar.xz" --strip-components 5 "$source/drivers/infiniband/sw/siw"
+  # The packaged Makefile names the place where the headers would have been installed.
+  sed -i "s| /usr/src/| $tree/usr/src/|" "$headers/Makefile"
+  make -s -C "$headers" M="$PWD" CONFIG_RDMA_SIW=m CONFIG_DEBUG_INFO_BTF_MODULES= modules >&2
+  strip -g siw.ko -o "$tree/lib/modules/$release/kernel/siw.ko"
+)
+
+# pack_siw WORK RELEASE DESTINATION: adds soft iWARP, and the checksum that it asks for at run time.
+pack_siw() {
+  local resolve=(modprobe --config /dev/null --dirname "$1/tree" --set-version "$2" --show-depends) order file
+  "${resolve[@]}" siw &> /dev/null || { build_siw "$1" "$2"; depmod --basedir "$1/tree" "$2"; }
+  { "${resolve[@]}" crc32c_generic 2> /dev/null || true; "${resolve[@]}" siw; } \
+    | sed -n 's/^insmod \(.*\.ko[.a-z]*\).*/\1/p' | awk '!/ib_core/ && !seen[$0]++' | nl -v 90 -w2 | while read -r order file; do
+    case $file in *.zst) zstd -qdc "$file" ;; *) xz -dcf "$file" ;; esac > "$3/$order.ko"
+  done
+}
+
 # build_image DESTINATION WORK: makes DESTINATION/{vmlinuz,initrd}.
 build_image() {
   local destination=$1 work=$2 tree=$2/tree packages package kernel
@@ -80,6 +110,7 @@ build_image() {
     dpkg-deb --fsys-tarfile "$package" | tar -x --keep-directory-symlink -C "$tree"
   done
   pack_modules "$tree" "$(ls "$tree/lib/modules")" "$work/initrd/modules"
+  [ "${RXE_DRIVER:-}" != siw ] || pack_siw "$work" "$(ls "$tree/lib/modules")" "$work/initrd/modules"
   cp "$tree/bin/busybox" "$work/initrd/bin/"
   install -m 755 "$root/scripts/guest/init" "$work/initrd/init"
   mkdir -p "$destination"
@@ -95,6 +126,7 @@ build_image() {
 image_directory() {
   local recipe
   recipe=$({ cat "$root/scripts/guest/init"; declare -f pack_modules; } | cksum | cut -d ' ' -f 1)
+  [ "${RXE_DRIVER:-}" != siw ] || recipe+=-siw-$(declare -f build_siw pack_siw | cksum | cut -d ' ' -f 1)
   echo "$cache/${RXE_KERNEL:-kernel}-$recipe"
 }
 

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # shellcheck disable=SC2034,SC2154 # The caller sets root, cache and out, and the suites read ours.
-# Runs and judges the jobs of scripts/conformance, on the host or in a guest. Source system.sh and
+# Runs and judges the jobs of scripts/conformance, on the host or across two guests. Source system.sh and
 # mpi.sh first.
 #
 # A job is SUITE/STACK/NAME/RANKS, and a path is `stock`, `shm` or `verbs`. A suite is a file in
@@ -10,6 +10,9 @@
 #   SUITE_install STACK NAME...    gets these ready
 #   SUITE_run                      runs $name for $stack on $ranks ranks, in an empty directory
 #   SUITE_count                    prints the tests passed and skipped in $log, or fails
+
+# shellcheck source=scripts/lib/relay.sh
+. "$root/scripts/lib/relay.sh"
 
 outside=$cache/outside
 suites=(pingpong netpipe hpcc rsmpi mpi4py)
@@ -56,6 +59,12 @@ on_provider() {
 # launch PROGRAM...: ranks may outnumber the cores, so each MPI is told to give way when idle.
 launch() {
   local open_mpi=(--allow-run-as-root --oversubscribe --bind-to none --mca mpi_yield_when_idle 1)
+  if [ "$path" = verbs ]; then
+    local flags
+    mapfile -t flags < <(relay_flags "$stack" "$root/$out/relay" "$ranks")
+    # Open MPI passes neither variable on, and the ranks' temporary files must be in both guests.
+    set -- "${flags[@]}" env "LD_LIBRARY_PATH=$prefix/lib${more_libraries:+:$more_libraries}" "TMPDIR=$PWD" "$@"
+  fi
   case $stack in
     mpich)
       MPIR_CVAR_CH4_PROGRESS_THROTTLE=1 MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT=16 \
@@ -87,6 +96,8 @@ judge() {
   elif (($(grep -ac 'verbline stats:' "$log") < ranks)) && [[ $job != rsmpi/*/derive_preinit_panic/* ]]; then
     # That example never starts MPI.
     cause='some rank did not open and close a Verbline endpoint'
+  elif [[ $stack == openmpi* && $job != */derive_preinit_panic/* ]] && (($(grep -ac 'verbline pml: ' "$log") < ranks)); then
+    cause='some rank did not run on the PML'
   elif (($(counter frames_sent "$log") > 0)) && ! carried_by "$path" "$log"; then
     cause="the counters show traffic that was not on $path"
   fi
@@ -95,15 +106,16 @@ judge() {
 # run_job PATH JOB SECONDS
 run_job() {
   local path=$1 job=$2 limit=$3 suite stack name ranks prefix provider=verbline
-  local result log directory counts status=0 started=$SECONDS passed=0 skipped=0 messages=0 cause='' verdict=passed
+  local result log directory temporary counts status=0 started=$SECONDS passed=0 skipped=0 messages=0 cause='' verdict=passed
   IFS=/ read -r suite stack name ranks <<< "$job"
   prefix=$(stack_prefix "$stack")
   result=$(result_file "$path" "$job")
   log=${result%.result}.log
   [ "$path" != stock ] || provider=$stock_provider
-  directory=$(mktemp -d)
-  (cd "$directory" && TMPDIR=$directory "${suite}_run") < /dev/null > "$log" 2>&1 || status=$?
-  rm -rf "$directory"
+  # Both guests see the first. The launcher's sockets need the second.
+  directory=$(mktemp -d -p "$root/$out") temporary=$(mktemp -d)
+  (cd "$directory" && TMPDIR=$temporary "${suite}_run") < /dev/null > "$log" 2>&1 || status=$?
+  rm -rf "$directory" "$temporary"
   if [ "$status" = 124 ]; then
     cause="stopped after $limit s"
   elif [ "$status" != 0 ]; then

@@ -13,9 +13,9 @@ conda_versions() {
   done | paste -s -d , | sed 's/,/, /g'
 }
 
-# mpi_compile PREFIX SOURCE PROGRAM: the wrappers name conda's own compiler, which is not installed.
+# mpi_compile PREFIX SOURCE PROGRAM [FLAG...]: the wrappers name conda's own compiler, which is not installed.
 mpi_compile() {
-  MPICH_CC=gcc OMPI_CC=gcc "$1/bin/mpicc" -O2 -Wall -Wextra -Wl,-rpath,"$1/lib" "$2" -o "$3"
+  MPICH_CC=gcc OMPI_CC=gcc "$1/bin/mpicc" -O2 -Wall -Wextra -pthread -Wl,-rpath,"$1/lib" "$2" -o "$3" "${@:4}"
 }
 
 # counter NAME FILE: one counter, summed over the lines that VERBLINE_STATS=1 left in the file.
@@ -29,3 +29,6 @@ carried_by() {
   frames=$(counter frames_sent "$2") shared=$(counter shm_frames "$2")
   if [ "$1" = shm ]; then ((frames > 0 && shared == frames)); else ((frames > 0 && shared == 0)); fi
 }
+
+# open_mpi_path_taken FILE: `pml` or `provider`, by what VERBLINE_STATS=1 left in the file.
+open_mpi_path_taken() { if grep -aq 'verbline pml: rank [0-9]* sent [1-9]' "$1"; then echo pml; else echo provider; fi; }

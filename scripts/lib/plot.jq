@@ -1,12 +1,17 @@
 # From the benchmark's summary to an SVG: how many times better Verbline is than its best rival, for
-# each timed row that has a target, and below that for each size of the sweep. Both scales are
+# each timed row that has a target, and below that for each size of each sweep. The scales are
 # logarithmic.
 
 def width: 760;
 def ahead: "#2a78b5";
 def behind: "#d9732b";
-def groups: [["shm", "Shared memory"], ["mpi-shm", "Shared memory, through MPICH"],
-  ["softroce", "SoftRoCE"], ["mpi", "SoftRoCE, through MPICH"]];
+def groups: [["shm", "Shared memory"], ["open-mpi", "Shared memory, through Open MPI"],
+  ["mpi-shm", "Shared memory, through MPICH"], ["softroce", "SoftRoCE"],
+  ["open-mpi-softroce", "SoftRoCE, through Open MPI"], ["mpi", "SoftRoCE, through MPICH"]];
+
+def sweeps: [["open-mpi-sizes", "sweep: latency at ", "Shared memory, through Open MPI: latency at each size"],
+  ["open-mpi-sizes", "sweep: bandwidth at ", "Shared memory, through Open MPI: bandwidth at each size"],
+  ["mpi", "sweep: ", "SoftRoCE, through MPICH: bandwidth at each size"]];
 
 def tenths: . * 10 | round / 10;
 def times: (if . < 10 then . * 100 | round / 100 else tenths end | tostring) + "×";
@@ -40,28 +45,29 @@ def bars($top):
           (.against | text(634; $y + 15; ""))
         end);
 
-def sweep($top):
+def sweep($top; $prefix; $title):
   powers as [$low, $high] | length as $count
   | def y: $top + 190 - (log2 - $low) / ($high - $low) * 160;
   def x: 80 + . * 640 / ([$count - 1, 1] | max);
-  ("SoftRoCE, through MPICH: bandwidth at each size" | text(16; $top + 12; "font-weight='bold'")),
+  ($title | text(16; $top + 12; "font-weight='bold'")),
   (range($low; $high + 1) | (pow(2; .) | y) as $y
     | line(70; $y; 730; $y; grid), (pow(2; .) | times | text(62; $y + 4; "text-anchor='end'"))),
   line(70; .[0].target | y; 730; .[0].target | y; "stroke='#000' stroke-width='1.5' stroke-dasharray='5 4'"),
   "<polyline fill='none' stroke='#999' points='\([to_entries[] | "\(.key | x | tenths),\(.value.ratio | y | tenths)"] | join(" "))'/>",
   (to_entries[] | (.key | x) as $x
     | "<circle cx='\($x | tenths)' cy='\(.value.ratio | y | tenths)' r='4' fill='\(.value.colour)'/>",
-      (select(.key % 2 == 0) | .value.work | ltrimstr("sweep: ") | text($x; $top + 208; "text-anchor='middle'")));
+      (select(.key % 2 == 0) | .value.work | ltrimstr($prefix) | text($x; $top + 208; "text-anchor='middle'")));
 
-map(select(.target and .ratio and .ratio > 0 and (.part | IN(groups[][0]))) | turned)
-| map(select(.work | startswith("sweep: "))) as $sizes
-| (. - $sizes) as $rows
+map(select(.target and .ratio and .ratio > 0) | turned)
+| [sweeps[] as [$part, $prefix, $title]
+  | {$prefix, $title, rows: map(select(.part == $part and (.work | startswith($prefix))))} | select(.rows != [])] as $sweeps
+| map(select((.part | IN(groups[][0])) and (.work | startswith("sweep: ") | not))) as $rows
 | (56 + 22 * ($rows | length + (map(.part) | unique | length)) + 36) as $middle
-| ($middle + if $sizes == [] then 0 else 222 end) as $height
+| ($middle + 222 * ($sweeps | length)) as $height
 | "<svg xmlns='http://www.w3.org/2000/svg' width='\(width)' height='\($height)' viewBox='0 0 \(width) \($height)' font-family='sans-serif' font-size='12' fill='#222'>",
   "<rect width='100%' height='100%' fill='#fff'/>",
   ("Verbline over its best rival: above 1× is better" | text(16; 24; "font-size='15' font-weight='bold'")),
   ("Black marks the target. Blue meets it and orange misses it. Latency ratios are inverted." | text(16; 43; "fill='#555'")),
   ($rows | select(length > 0) | bars(56)),
-  ($sizes | select(length > 0) | sweep($middle)),
+  ($sweeps | to_entries[] | .key as $index | .value | . as {$prefix, $title} | .rows | sweep($middle + 222 * $index; $prefix; $title)),
   "</svg>"

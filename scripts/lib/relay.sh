@@ -17,6 +17,17 @@ END
   chmod +x "$1/shell"
 }
 
+# relay_flags MPI DIRECTORY RANKS: prints the flags, a line each, with which that MPI's launcher
+# starts half of the ranks in each guest.
+relay_flags() {
+  local hosts="192.0.2.1:$(($3 / 2)),192.0.2.2:$(($3 / 2))"
+  case $1 in
+    mpich) printf '%s\n' -launcher rsh -launcher-exec "$2/shell" -localhost 192.0.2.1 -hosts "$hosts" ;;
+    openmpi) printf '%s\n' --prtemca plm_ssh_agent "$2/shell" --host "$hosts" ;;
+    openmpi4) printf '%s\n' --mca plm_rsh_agent "$2/shell" --host "$hosts" ;;
+  esac
+}
+
 # serve_relay DIRECTORY: runs the commands, until `end_relay`. As under ssh they inherit no variable,
 # so ranks have only what their MPI passes on.
 serve_relay() {

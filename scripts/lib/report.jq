@@ -13,6 +13,9 @@ def verdict:
    else empty end]
   | if length > 0 then ": " + join(", ") else "" end;
 
+def states:
+  .states[]? | "  \(.state) state, \(.rounds) of the rounds: \(.ours | figure) and \(.theirs | figure)" + verdict;
+
 def contender:
   if .samples == 0 then [.name, "missing"] | line
   else ([.name, (.median, .min, .max | figure), "\((.spread // 0) * 100 | round)%", (.ratio // empty | places(2))] | line)
@@ -20,15 +23,15 @@ def contender:
   end;
 
 # The sizes of a sweep, and figures that were taken once, get a line each.
-def is_brief: (.work | startswith("sweep: ")) or .part == "counted";
+def is_brief: (.work | startswith("sweep: ")) or (.part | startswith("counted"));
 
 def brief:
   (.verbline.samples > 1) as $repeated
   | "\(.work), \(.unit): "
   + ([.verbline, .rivals[] | .name + " " + if .samples == 0 then "missing"
       else (.median | figure) + if $repeated then " (\((.spread // 0) * 100 | round)%)" else "" end end] | join(", "))
-  + verdict;
+  + verdict + (.states // [] | if length > 1 then map("; \(.state) \(.ratio | places(2))") | add else "" end);
 
 map(select(.part == $part))
-| (.[] | select(is_brief | not) | "", .work + verdict, ([.unit, "median", "min", "max", "spread", "ratio"] | line), (.verbline, .rivals[] | contender)),
+| (.[] | select(is_brief | not) | "", .work + verdict, ([.unit, "median", "min", "max", "spread", "ratio"] | line), (.verbline, .rivals[] | contender), states),
   (map(select(is_brief) | brief) | select(length > 0) | "", .[])

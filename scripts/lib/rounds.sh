@@ -8,10 +8,12 @@
 
 iterations() { echo $(($1 * percent / 100)); }
 
-# work NAME UNIT [BOUND TARGET]: the bound is on Verbline's median over that of the best rival.
+# work NAME UNIT [BOUND TARGET]: the bound is on Verbline's figure over the best rival's.
+# `slow_target` replaces the target in the machine's slow state.
 work() {
   take_samples
   printf -v current_work '"work": "%s", "unit": "%s", "bound": "%s", "target": %s' "$1" "$2" "${3:-}" "${4:-null}"
+  current_work+=", \"slow_target\": ${slow_target:-${4:-null}}"
 }
 
 # limit NAME UNIT BOUND TARGET: the bound is on Verbline's median itself.
@@ -26,15 +28,21 @@ contender() { contenders+=("true ${*@Q}"); }
 # beside NAME COMMAND...: a contender that is reported, but that the target does not refer to.
 beside() { contenders+=("false ${*@Q}"); }
 
+# The machine's state shows in timed parts on shared memory.
+time_a_line() { [[ ${VERBLINE_TRANSPORT:-} != shm || $part == counted ]] || "$out/bin/line" "${cpus[@]:0:2}"; }
+
 # once KEY LINE FIELD COMMAND...: one field of the JSON lines that the command prints, counting lines
 # from 0. The command runs once in a round for each key. This is bash, as jq starts slowly in a guest.
 once() {
   local report=$log.$1.$round lines
   if [ ! -e "$report" ]; then
     : > "$report"
+    time_a_line > "$report.line"
     "${@:4}" > "$log.lines" < /dev/null
+    time_a_line >> "$report.line"
     grep '^{' "$log.lines" > "$report"
   fi
+  echo "$report.line" > "$log.line"
   mapfile -t lines < "$report"
   [[ ${lines[$2]:-} =~ \"$3\":\ *([0-9.e+-]+) ]] || die "the run of $1 gave no $3"
   echo "${BASH_REMATCH[1]}"
@@ -50,7 +58,8 @@ take_samples() {
 }
 
 take_sample() {
-  local counts=$1 name=$2 value status
+  local counts=$1 name=$2 value status line_ns
+  echo /dev/null > "$log.line"
   # Not as a condition, where `set -e` would be off inside the command.
   set +e
   value=$(set -e && "${@:3}" 2> "$log.errors")
@@ -60,8 +69,9 @@ take_sample() {
     say "no figure from $name for ${current_work%%, \"unit\"*}: $(tail -n 20 "$log.errors")"
     value=null
   fi
-  printf '{"part": "%s", "round": %d, %s, "name": "%s", "counts": %s, "value": %s}\n' \
-    "$part" "$round" "$current_work" "$name" "$counts" "$value" >> "$out/$part.samples"
+  line_ns=$(< "$(< "$log.line")")
+  printf '{"part": "%s", "round": %d, %s, "name": "%s", "counts": %s, "value": %s, "line_ns": [%s]}\n' \
+    "$part" "$round" "$current_work" "$name" "$counts" "$value" "${line_ns//$'\n'/, }" >> "$out/$part.samples"
 }
 
 # Prints one CPU of each core that this process may use.

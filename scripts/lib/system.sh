@@ -75,12 +75,16 @@ need_cargo() {
     || die "Rust $found is too old: get $needed or later with \`rustup update stable\`, then try again"
 }
 
-# need_build_tools [PACKAGE...]: all that `cargo build` needs, and these packages too.
+# need_linker [PACKAGE...]: all that the library and the tool need to build and run, and these packages too.
 # shellcheck disable=SC2120 # Its arguments are optional.
-need_build_tools() {
+need_linker() {
   need_cargo
-  need_packages gcc libc6-dev pkg-config libclang-dev libibverbs-dev librdmacm-dev ibverbs-providers "$@"
+  need_packages gcc libc6-dev librdmacm1 ibverbs-providers "$@"
 }
+
+# need_build_tools [PACKAGE...]: all that the whole workspace needs, and these packages too.
+# shellcheck disable=SC2120 # Its arguments are optional.
+need_build_tools() { need_linker pkg-config libclang-dev libibverbs-dev librdmacm-dev "$@"; }
 
 # build_release [CARGO_ARGUMENT...]: builds into target/release, wherever cargo is set to build.
 # shellcheck disable=SC2120 # Its arguments are optional.

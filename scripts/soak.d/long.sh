@@ -3,5 +3,5 @@
 
 run() {
   need_build_tools
-  env -u RDMA_TEST_DEVICE RDMA_TEST_LONG=1 cargo test --locked --test conformance
+  env -u RDMA_TEST_DEVICE RDMA_TEST_LONG=1 cargo test --locked --test conformance --test scale
 }

@@ -13,15 +13,37 @@ each_mutant() {
   "$1" handshake_head_to_head 'both sides keep the same link' $handshake \
     'self.dialing().or(self.active()) == Some(link)' true
   "$1" handshake_head_to_head 'messages come once and in order' $connections/mod.rs \
-    'std::mem::take(&mut peer.waiting)' 'peer.waiting.drain(..).rev().collect()'
+    'self.peers[peer].waiting.push_back(operation)' 'self.peers[peer].waiting.push_front(operation)'
   "$1" handshake_behind_lost_messages 'a loss is reported' $connections/mod.rs \
     'self.peers[peer].failure = Some(error.clone())' '()'
   "$1" handshake_with_a_restart 'a dead process never displaces its successor' $handshake \
     'answered > activated' true
-  "$1" handshake_with_a_restart 'a restarted process is heard' $handshake \
+  "$1" handshake_with_a_restart 'no run goes on for ever' $handshake \
     'answered > activated' false
+  "$1" handshake_with_a_restart 'a restarted process is heard' $connections/missed.rs \
+    'lost.incarnation == asked.incarnation' true
   "$1" closing_one_peer 'the pair can always connect again' $handshake \
     'request.epoch.max(self.epoch)' request.epoch
+
+  local replay=src/protocol/eager/replay.rs resume=$connections/resume.rs
+  "$1" resuming_from_both_sides 'without a fault everything arrives' $replay 'self.frames.push_front(records)' \
+    'self.frames.push_front(Vec::new())'
+  "$1" resuming_from_both_sides 'no peer is accused' src/protocol/eager/channel/links.rs \
+    'self.replay.start_at(taken, self.sent)' 'self.replay.start_at(taken.saturating_sub(1), self.sent)'
+  "$1" resuming_while_links_fail 'no peer is accused' src/protocol/eager/channel/links.rs 'self.sent = taken' '()'
+  "$1" resuming_from_both_sides 'only one connection is made' $vc/outage.rs \
+    'env.timers.clear(Timer::Outage(self.peer))' '()'
+  "$1" resuming_from_both_sides 'every credit has a buffer' $vc/outage.rs 'self.channel.pay_for_cack()' '()'
+  "$1" resuming_with_a_restart 'no connection moves to a restarted process' $connections/dial.rs 'has_restarted || is_missed' is_missed
+  "$1" resuming_a_second_connection 'a side that removes its peer and comes back is heard' $resume \
+    'id.epoch == claim.epoch' true
+  "$1" handshake_with_a_loss 'without a fault everything arrives' $resume 'is_new && claim.is_unheard' false
+  "$1" deep::handshake_with_a_loss 'only one connection is made' $resume 'asked.epoch <= claim.epoch' false
+  "$1" closing_behind_data 'a lone close loses nothing' $resume 'Err(Record::Goodbye)' 'Err(Record::Cnak)'
+  "$1" idle_close_against_a_send 'without a fault everything arrives' $vc/idle.rs \
+    'self.channel.sent() == frame + 1 && is_alone' true
+  "$1" idle_close_against_a_send 'without a fault everything arrives' $vc/idle.rs 'theirs.taken == sent' true
+  "$1" idle_close_with_a_loss 'no peer is accused' src/protocol/eager/replay.rs 'self.doubtful += 1' '()'
 
   "$1" credits_of_the_least_window 'every wait ends' $credits 'self.owed > 2' 'self.owed > 3'
   "$1" credits_of_the_least_window 'without a fault everything arrives' $credits \
@@ -35,7 +57,7 @@ each_mutant() {
 
   "$1" closing_behind_data 'a lone close loses nothing' $vc/transmit.rs \
     'self.closing == Closing::Draining && is_drained()' 'self.closing == Closing::Draining'
-  "$1" closing_behind_data 'a close that succeeds has delivered' src/protocol/peers.rs \
+  "$1" closing_with_a_timeout 'a close that succeeds has delivered' src/protocol/peers.rs \
     'vc.is_undrained()' false
   "$1" closing_behind_data 'nothing panics' $vc/mod.rs 'env.timers.clear(Timer::Close(self.peer))' '()'
   "$1" closing_with_no_receives 'closing needs no deadline' $recv \
@@ -48,7 +70,7 @@ each_mutant() {
   "$1" private_data '' $connections/proof.rs 'mac.verify_truncated_left(proof).is_ok()' true
   "$1" live_handshake '' $connections/proof.rs 'mac.verify_truncated_left(proof).is_ok()' true
   "$1" frame '' src/protocol/wire/reader.rs 'body.0.is_empty()' true
-  "$1" live_frames '' $vc/mod.rs 'self.sends.fail(env, budget, &error)' '()'
+  "$1" live_frames '' $vc/mod.rs 'self.sends.fail(env, &error)' '()'
   "$1" pmi '' src/job/pmi.rs 'value < below' true
   "$1" launcher '' src/job/start.rs 'rank >= size' false
   "$1" shm '' src/device/shm/segment.rs '!sealed' false
@@ -70,7 +92,7 @@ hunt() {
   local test=models::$1 complaint="the rule \"$2\" is broken" log
   [ -n "$2" ] || test=fuzzing::tests::$1 complaint="${1//_/-} fails on"
   number=$((number + 1)) log=$out/$number.log
-  if ! MUTANT=$number MODEL_RULE=$2 timeout 300 "$program" --exact "$test" &> "$log" && grep -qF "$complaint" "$log"; then
+  if ! MUTANT=$number MODEL_RULE=$2 timeout 300 "$program" --include-ignored --exact "$test" &> "$log" && grep -qF "$complaint" "$log"; then
     echo "caught by $1${2:+ ($2)}: \`$4\` as \`$5\`"
   else
     say "missed by $1${2:+ ($2)}: \`$4\` as \`$5\`; see $log"

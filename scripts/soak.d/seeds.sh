@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # shellcheck disable=SC2154 # out comes from scripts/soak.
 # Mixes every operation with every fault on the simulator, for SOAK_SEEDS seeds (1000000), on one core.
-# That takes about 16 minutes. A run that was stopped goes on where it was, unless the code has changed.
+# That takes about 22 minutes. A run that was stopped goes on where it was, unless the code has changed.
 
 # The seeds of one process. Each such range must show every operation and every fault.
 range=10000

@@ -3,7 +3,7 @@
 //! An implementation keeps no accounts. Counting slots and choosing windows happen above it, where
 //! the simulator tests them.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::OwnedFd;
 
 use nix::errno::Errno;
@@ -23,6 +23,35 @@ new_key_type! {
 
 /// One of the host's adapters, numbered from zero.
 pub type NicId = usize;
+
+/// An IP address of this host, and the port that it is on.
+#[derive(Clone, Copy, Debug)]
+pub struct LocalAddress {
+    pub ip: IpAddr,
+    /// The bits of it that name its subnet.
+    pub prefix: u32,
+    pub nic: NicId,
+    pub is_active: bool,
+    /// In Mb/s.
+    pub rate: u32,
+    /// Whether this process may run on the adapter's NUMA node.
+    pub is_near: bool,
+}
+
+/// The reads in flight that a peer allows.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ReadDepth {
+    /// By the connection event. irdma and erdma leave it at 0 on iWARP.
+    pub reported: u8,
+    /// By the peer, in a byte behind the private data. Only iWARP has room for that.
+    pub stated: Option<u8>,
+}
+
+impl ReadDepth {
+    pub fn get(self) -> u8 {
+        self.stated.unwrap_or(self.reported)
+    }
+}
 
 /// What an adapter reports about itself.
 #[derive(Clone, Debug)]
@@ -108,6 +137,11 @@ pub enum Verb {
         from: Segment,
         inline: bool,
     },
+    /// A send whose receive also wakes a peer that is armed for [`Wake::Solicited`].
+    SolicitedSend {
+        from: Segment,
+        inline: bool,
+    },
     Read {
         into: Segment,
         address: u64,
@@ -126,16 +160,17 @@ pub enum Verb {
         key: u32,
         atomic: Atomic,
     },
-    /// A write, or a read, of nothing. It needs no key.
+    /// A write, or a read, of nothing. It opens no memory.
     Probe {
         read: bool,
     },
-    /// Opens `span` for remote reads. `key` is [`next_key`] of the window's present key.
+    /// Opens `span` for remote reads, and if asked for writes. `key` is [`next_key`] of the window's present key.
     Bind {
         window: WindowId,
         region: RegionId,
         span: Span,
         key: u32,
+        write: bool,
     },
     /// Closes a window bound with `key`. A type 1 window's key moves on to [`next_key`].
     Invalidate {
@@ -158,8 +193,18 @@ pub struct Completion {
     pub outcome: Result<u32, &'static str>,
 }
 
+/// Which completions end a sleep. Each kind includes the one before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Wake {
+    /// The receive of a [`Verb::SolicitedSend`], or a failure.
+    Solicited,
+    Any,
+}
+
 /// The failure of work that the peer's adapter refused.
 pub const ACCESS_REFUSED: &str = "remote access error";
+/// How the failure of work begins that the peer's adapter never answered.
+pub const UNANSWERED: &str = "transport retry counter exceeded";
 
 /// News from the connection manager, or from an adapter itself.
 #[derive(Debug)]
@@ -167,10 +212,10 @@ pub enum CmEvent {
     /// The route is known: create the queue pair and connect.
     Resolved { link: LinkId, nic: NicId },
     /// Someone asks to connect and allows `reads` in flight. Accept or destroy the link.
-    Request { link: LinkId, nic: NicId, private_data: PrivateData, reads: u8 },
+    Request { link: LinkId, nic: NicId, private_data: PrivateData, reads: ReadDepth },
     /// Comes on both sides, with the listener's private data and `reads` valid on the connector's.
     /// On the listener's, a receive may complete first.
-    Established { link: LinkId, private_data: PrivateData, reads: u8 },
+    Established { link: LinkId, private_data: PrivateData, reads: ReadDepth },
     /// Our request was refused with these words. It is the link's last event.
     Rejected { link: LinkId, private_data: PrivateData },
     /// Completions from before the loss may still be in the queue.
@@ -189,6 +234,8 @@ pub trait Adapter: Send {
     fn nics(&self) -> Vec<NicId>;
     /// Readies an adapter for the calls below. Called at most once with success.
     fn open(&mut self, nic: NicId) -> Result<Limits, DeviceError>;
+    /// Whether the processor does its work, so that its port's rate says nothing of its speed.
+    fn is_software(&self, nic: NicId) -> bool;
     /// Whether a retransmission runs the binds behind it a second time, and fails on them.
     fn repeats_binds(&self, _: NicId) -> bool {
         false
@@ -206,11 +253,22 @@ pub trait Adapter: Send {
     /// The bytes that this process may pin, if that is limited.
     fn locked_memory_limit(&self) -> Option<usize>;
 
-    /// Listens, and returns where peers can reach us. An unspecified IP address means all of them,
-    /// and port 0 any free port.
-    fn listen(&mut self, on: SocketAddr) -> Result<Vec<SocketAddr>, DeviceError>;
-    /// Starts a link. [`CmEvent::Resolved`] or [`CmEvent::Lost`] follows.
-    fn resolve(&mut self, to: SocketAddr) -> Result<LinkId, Loss>;
+    /// The addresses of the adapters that may be used.
+    fn addresses(&self) -> Vec<LocalAddress>;
+    /// The address of ours that the routing table would send from.
+    fn source_for(&self, _to: IpAddr) -> Option<IpAddr> {
+        None
+    }
+    /// Takes one of an adapter's numbered seats for good, unless another endpoint of this host has it.
+    fn take_seat(&mut self, nic: NicId, seat: usize) -> bool;
+
+    /// Listens in one more family of addresses, and returns the port. An unspecified IP address
+    /// means all of its family, and port 0 any free port.
+    fn listen(&mut self, on: SocketAddr) -> Result<u16, DeviceError>;
+    fn stop_listening(&mut self);
+    /// Starts a link, from that address of ours or the route's. [`CmEvent::Resolved`] or
+    /// [`CmEvent::Lost`] follows.
+    fn resolve(&mut self, to: SocketAddr, from: Option<IpAddr>) -> Result<LinkId, Loss>;
     /// Creates the link's queue pair and returns the inline size granted.
     fn create_queue_pair(
         &mut self,
@@ -223,7 +281,7 @@ pub trait Adapter: Send {
     fn accept(&mut self, link: LinkId, private_data: &PrivateData, reads: u8) -> Result<(), Errno>;
     /// Refuses a request in words, with no queue pair. Destroy the link afterwards.
     fn reject(&mut self, link: LinkId, private_data: &PrivateData);
-    /// Makes a link whose queue pair is ready and connected to itself, for trying a bind or for
+    /// Makes a link whose queue pair is ready and connected to itself, for trying a window or for
     /// atomics on our own memory.
     fn loopback(&mut self, nic: NicId, cq: CqId, sizes: QueueSizes) -> Result<LinkId, Errno>;
     /// Fails the link's queue pair, if it has one: its work is flushed and no more is started.
@@ -242,19 +300,20 @@ pub trait Adapter: Send {
     fn is_cut_off(&self, _link: LinkId) -> bool {
         false
     }
+    /// The address at the link's other end. It stays known after a failure.
+    fn peer_ip(&self, link: LinkId) -> Option<IpAddr>;
     /// What is wrong on this host that would make the link's work fail, if anything is.
     fn explain(&mut self, _link: LinkId) -> Option<Loss> {
         None
     }
 
     fn create_cq(&mut self, nic: NicId, entries: u32) -> Result<CqId, Errno>;
-    /// Not every adapter can.
-    fn resize_cq(&mut self, cq: CqId, entries: u32) -> Result<(), Errno>;
     fn destroy_cq(&mut self, cq: CqId);
     /// Appends at most [`POLL_BATCH`] completions.
     fn poll(&mut self, cq: CqId, into: &mut Vec<Completion>);
-    /// Asks for one wake-up at the next completion added to `cq`.
-    fn arm(&mut self, cq: CqId);
+    /// Asks for one wake-up at the next such completion added to `cq`. Returns false if that, or
+    /// more, was asked already.
+    fn arm(&mut self, cq: CqId, wake: Wake) -> bool;
 
     /// Pins `span`. `ENOMEM` means that the locked-memory limit is reached.
     ///
@@ -272,7 +331,7 @@ pub trait Adapter: Send {
     ///
     /// # Safety
     /// The memory that `work` names stays valid until that work, or later work on the link,
-    /// completes, or the link is destroyed. A bound span stays readable until its window is
+    /// completes, or the link is destroyed. A bound span stays valid for its access until its window is
     /// invalidated or destroyed.
     unsafe fn post(&mut self, link: LinkId, work: &[Work]) -> Result<(), Errno>;
     /// Posts receives as one chain, each with the id of its completion.

@@ -6,29 +6,34 @@ pub mod adapter;
 pub(crate) mod rdma;
 
 mod frame;
+mod lease;
 mod paths;
 mod shm;
 mod verbs;
 
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use nix::sys::socket::SockaddrStorage;
 use slotmap::{Key, new_key_type};
 
 pub use self::frame::Frame;
+pub(crate) use self::lease::Tenure;
 pub(crate) use self::paths::{Listening, Paths};
 use self::rdma::Bounce;
 #[cfg(feature = "__testing")]
 pub use self::shm::internals as shm_internals;
+pub(crate) use self::shm::{RegionFile, Rights};
 #[cfg(feature = "__testing")]
 pub(crate) use self::verbs::hooks;
 use crate::address::Address;
 use crate::counters::Counters;
-use crate::error::DeviceError;
-use crate::key::RailKeys;
-use crate::memory::{Loan, SharedMemory};
+use crate::error::{AccessError, DeviceError};
+use crate::key::{RailKeys, RemoteKey};
+use crate::memory::{Loan, SharedMemory, View};
 use crate::message::Atomic;
 use crate::route::Route;
+use crate::settings::Settings;
 use crate::tables::Id;
 use crate::time::Time;
 
@@ -51,36 +56,70 @@ impl Id for LinkId {
 /// The private data of a request or an accept. 56 bytes is what every transport carries.
 pub type PrivateData = [u8; 56];
 
-/// The largest packet of a fabric. Frames are filled this far, as a byte more costs a second packet.
+/// The largest packet of a fabric. Frames are filled to whole packets, as a byte more costs another.
 pub const PACKET: usize = 4096;
-/// The most that a frame holds: one message of a page, and a cache line for its headers.
-pub const FRAME_SIZE: usize = PACKET + 64;
+/// What a frame's buffer holds beyond those, so that a message of whole pages has room for its headers.
+pub const HEADROOM: usize = 64;
+/// The buffer for a frame of one packet. No link's is smaller.
+pub const FRAME_SIZE: usize = PACKET + HEADROOM;
+
+impl Settings {
+    /// The steps in which a link's silence is measured.
+    pub(crate) fn look_period(&self) -> Duration {
+        (self.peer_timeout / 10).min(Duration::from_secs(1))
+    }
+
+    /// The most that any frame to or from the endpoint holds.
+    pub(crate) fn buffer_size(&self) -> usize {
+        self.frame_size + HEADROOM
+    }
+}
 
 /// The longest read while small messages would wait for reads.
 const SHORT_READ: usize = 64 << 10;
 
 /// The receive buffers that a link starts with.
 pub const FIRST_RECEIVES: u16 = 4;
+/// The most that it can have, and so the most frames that a peer can owe an acknowledgement for.
+pub const MOST_RECEIVES: u16 = 4096;
+/// An acknowledgement counts a link's frames modulo this.
+pub const COUNT_CYCLE: u16 = 1 << 14;
 
 /// One way to try to reach a peer.
 #[derive(Clone, Copy, Debug)]
 pub enum TransportAddress {
     Shm(SocketAddr),
     Verbs(SocketAddr),
+    /// Through the adapter that has this address of ours, whichever the route would take.
+    VerbsFrom(SocketAddr, IpAddr),
 }
 
 pub type TransportAddresses = smallvec::SmallVec<[TransportAddress; 2]>;
 
 impl TransportAddress {
     pub fn socket(self) -> SocketAddr {
-        let (Self::Shm(socket) | Self::Verbs(socket)) = self;
+        let (Self::Shm(socket) | Self::Verbs(socket) | Self::VerbsFrom(socket, _)) = self;
         socket
     }
 }
 
+/// One address at which an endpoint listens.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Port {
+    /// Which of its host's adapters has it.
+    pub rail: u8,
+    /// In Mb/s.
+    pub rate: u32,
+    pub socket: SocketAddr,
+}
+
+fn socket_of(address: &SockaddrStorage) -> Option<SocketAddr> {
+    (address.as_sockaddr_in().map(|&v4| v4.into()))
+        .or_else(|| address.as_sockaddr_in6().map(|&v6| v6.into()))
+}
+
 fn ip_of(address: &SockaddrStorage) -> Option<IpAddr> {
-    (address.as_sockaddr_in().map(|v4| v4.ip().into()))
-        .or_else(|| address.as_sockaddr_in6().map(|v6| v6.ip().into()))
+    socket_of(address).map(|socket| socket.ip())
 }
 
 /// Why a link ended, or never began.
@@ -101,10 +140,20 @@ pub enum Loss {
     AccessRefused,
     /// The peer wrote nonsense into shared memory.
     Corrupt,
+    /// The peer takes frames and does not acknowledge them.
+    Unacknowledged,
     /// Work failed, in the adapter's words.
     Work(&'static str),
     /// The fault is on this host.
     Local(DeviceError),
+}
+
+/// What a link leaves to the one that replaces it, besides its frames.
+pub struct Remains {
+    /// How long the peer's adapter has left work unanswered.
+    pub silence: Duration,
+    /// Where the peer was.
+    pub peer_ip: Option<IpAddr>,
 }
 
 #[derive(Debug)]
@@ -122,6 +171,8 @@ pub enum Event {
     Done { link: LinkId, token: u64 },
     /// The bytes of a fetch or an atomic's earlier value. Hand them to [`RemoteMemory::release`].
     Fetched { token: u64, address: u64, frame: Frame },
+    /// The peer can now read that memory.
+    Bound { link: LinkId, token: u64 },
     /// The peer can no longer read that memory.
     Revoked { link: LinkId, token: u64 },
     /// The link has room again after [`Busy::Link`].
@@ -139,6 +190,7 @@ impl Event {
             | Self::Confirmed { link }
             | Self::Done { link, .. }
             | Self::Fetched { frame: Frame { link, .. }, .. }
+            | Self::Bound { link, .. }
             | Self::Revoked { link, .. }
             | Self::Room { link }
             | Self::Lost { link, .. } => link,
@@ -149,7 +201,8 @@ impl Event {
 /// Which scarce thing has run out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Busy {
-    /// The link's send queue or its reads in flight. [`Event::Room`] will follow.
+    /// The link's send queue, its reads in flight or its share of the send buffers. [`Event::Room`] or
+    /// [`Event::Done`] will follow.
     Link,
     /// Something that all links share: send buffers, windows or pinned memory.
     Shared,
@@ -175,10 +228,10 @@ pub struct Remote {
 pub struct Capabilities {
     /// Which of this host's adapters it is on.
     pub rail: u8,
+    /// The whole packets that its buffers hold, in bytes.
+    pub frame_size: usize,
     /// Credits that take no memory until they are used, and no pinned memory ever.
     pub free_credits: u16,
-    /// Whether the peer can read what is exposed to it.
-    pub readable: bool,
     /// `None` if exposing memory takes nothing scarce.
     pub limits: Option<ExposureLimits>,
     /// Whether puts and gets need no help from the peer's processor.
@@ -215,6 +268,15 @@ pub enum Bounced {
     Atomic(Atomic),
 }
 
+/// What this processor does to a peer's memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Visit {
+    Read,
+    Write,
+    /// One of 64 bits, which the owner may leave to its adapter.
+    Atomic,
+}
+
 /// Making and ending links.
 pub trait Connect {
     /// The ways to reach an endpoint, in the order to try them. There is at least one.
@@ -227,8 +289,40 @@ pub trait Connect {
     fn deny(&mut self, link: LinkId, private_data: &PrivateData);
     /// Ends the link at once, and drops its loans. It has no more events.
     fn close(&mut self, link: LinkId);
+    /// Ask before closing it. `None` for a link that ends only with its peer, and so keeps nothing.
+    fn remains(&self, _link: LinkId) -> Option<Remains> {
+        None
+    }
+    /// Copies of the last frames sent, from the first that the peer has not acknowledged.
+    fn unacknowledged(&self, _link: LinkId) -> Vec<Vec<u8>> {
+        Vec::new()
+    }
     fn route(&self, link: LinkId) -> Option<Route>;
     fn capabilities(&self, link: LinkId) -> Capabilities;
+    /// Messages up to this long are cheaper to copy than to expose, whatever the default limit.
+    fn least_eager_limit(&self, _link: LinkId) -> usize {
+        0
+    }
+    /// The links that all connections may have besides those of their frames. 0 with one adapter.
+    fn most_side_links(&self) -> usize {
+        0
+    }
+    /// Where those can end, the best first.
+    fn ports(&self) -> Vec<Port> {
+        Vec::new()
+    }
+    /// The way to a peer's port from an adapter that we `may_use`, and that adapter.
+    fn way_to(
+        &self,
+        _: SocketAddr,
+        _may_use: &dyn Fn(u8) -> bool,
+    ) -> Option<(TransportAddress, u8)> {
+        None
+    }
+    /// Whether anything has completed on the link since the last call. If not, it is probed.
+    fn take_pulse(&mut self, _link: LinkId) -> bool {
+        true
+    }
 }
 
 /// Frames on a link. What is sent is staged, and starts at [`Frames::flush`].
@@ -249,14 +343,16 @@ pub trait Frames {
         }
         opened
     }
-    /// The frames sent so far need the peer's processor, even if its program is computing.
+    /// The frames sent so far need the peer's processor, even if its program is computing. On a
+    /// device with one-sided operations, the last of them must still be staged.
     fn hurry(&mut self, _link: LinkId) {}
 
     /// Adds up to `count` receive buffers and returns how many. Like one that is reposted, each is
     /// in place before the link's next frame leaves.
     fn add_receives(&mut self, link: LinkId, count: u16) -> u16;
-    fn repost(&mut self, frame: Frame);
-    fn retire(&mut self, frame: Frame);
+    /// The frame has `acknowledged` so many of the link's own, modulo [`COUNT_CYCLE`].
+    fn repost(&mut self, frame: Frame, acknowledged: u16);
+    fn retire(&mut self, frame: Frame, acknowledged: u16);
 }
 
 /// Work on the caller's memory and on a peer's. It is staged like frames.
@@ -267,6 +363,11 @@ pub trait Frames {
 pub trait RemoteMemory {
     /// Lets the peer read the memory, or a first part of it, once it has the open frame.
     fn expose(&mut self, link: LinkId, memory: Loan) -> Result<(ExposureId, Remote), Busy>;
+    /// For an exposure just made that another link will announce. Returns false if the peer can read it
+    /// already, and otherwise [`Event::Bound`] follows.
+    fn confirm_bind(&mut self, _link: LinkId, _token: u64) -> bool {
+        false
+    }
     fn revoke(&mut self, link: LinkId, exposure: ExposureId, token: u64);
     /// Reads a first part of `from` and returns its length. While `small_messages` are passing, a
     /// read that holds up the poll should be short.
@@ -287,8 +388,19 @@ pub trait RemoteMemory {
         Err(Busy::Shared)
     }
     fn release(&mut self, _: Frame) {}
-    /// Opens memory to every peer until [`RemoteMemory::unshare`].
-    fn share(&mut self, _: &SharedMemory) -> Result<Share, DeviceError> {
+    /// Shows `work` the peer's memory that `key` opens, if this process can map that. The owner waits
+    /// for it to revoke the key, so it should be brief.
+    fn visit<T>(
+        &mut self,
+        _: LinkId,
+        _key: &RemoteKey,
+        _: Visit,
+        _work: impl FnOnce(&View) -> Result<T, AccessError>,
+    ) -> Option<Result<T, AccessError>> {
+        None
+    }
+    /// Opens memory to every peer until [`RemoteMemory::unshare`]. That of a grant takes no atomics.
+    fn share(&mut self, _: &SharedMemory, _is_grant: bool) -> Result<Share, DeviceError> {
         Ok(Share::default())
     }
     fn unshare(&mut self, _: ShareId) {}
@@ -306,8 +418,13 @@ pub trait Device: Connect + Frames + RemoteMemory {
     fn poll(&mut self) -> bool;
     /// Turns what the connection manager has to say into events.
     fn service(&mut self);
-    /// The next frame of the batch, unless an event must come first. Repost or retire it.
-    fn next_frame(&mut self) -> Option<Frame>;
+    /// Hands `take` the batch's frames, until an event must come first. It reposts or retires each,
+    /// and so gets the `owner` in which `device` finds this device.
+    fn each_frame<O>(
+        owner: &mut O,
+        device: impl Fn(&mut O) -> &mut Self,
+        take: impl FnMut(&mut O, Frame),
+    );
     /// Leaves the current link's further frames for the next poll, if that holds its sender back.
     fn shorten_batch(&mut self) {}
     /// If so, take the frames and then an event, until this is false.
@@ -315,4 +432,9 @@ pub trait Device: Connect + Frames + RemoteMemory {
     fn next_event(&mut self) -> Option<Event>;
     /// Asks for one wake-up at the next completion. Poll once more before sleeping.
     fn arm(&mut self);
+    /// Asks for one wake-up at the next frame that a peer [hurries](Frames::hurry), and at no other.
+    /// If this returns true it was not asked yet, so poll once more.
+    fn arm_for_hurried(&mut self) -> bool {
+        false
+    }
 }

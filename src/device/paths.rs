@@ -2,9 +2,8 @@
 
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
 
-use memmap2::MmapRaw;
+use nix::errno::Errno;
 use slotmap::{Key, KeyData};
 
 use super::rdma::Rdma;
@@ -12,12 +11,14 @@ use super::shm::Shm;
 use super::verbs::Verbs;
 use super::{
     Bounced, Busy, Capabilities, Connect, Device, Event, ExposureId, Frame, Frames, Lane, LinkId,
-    Loss, PrivateData, Remote, RemoteMemory, Share, ShareId, TransportAddress, TransportAddresses,
+    Loss, Port, PrivateData, Remains, Remote, RemoteMemory, Share, ShareId, Tenure,
+    TransportAddress, TransportAddresses, Visit,
 };
-use crate::address::{Address, Local};
+use crate::address::{Address, Local, Socket};
 use crate::counters::Counters;
-use crate::error::DeviceError;
-use crate::memory::{Loan, SharedMemory};
+use crate::error::{AccessError, DeviceError};
+use crate::key::RemoteKey;
+use crate::memory::{Loan, SharedMemory, View};
 use crate::message::Atomic;
 use crate::route::Route;
 use crate::settings::{Settings, Transport};
@@ -36,7 +37,7 @@ pub(crate) struct Paths {
 
 /// Where peers find an endpoint.
 pub(crate) struct Listening {
-    pub sockets: Vec<SocketAddr>,
+    pub sockets: Vec<Socket>,
     pub local: Option<Local>,
 }
 
@@ -44,7 +45,7 @@ pub(crate) struct Listening {
 #[inline(always)]
 fn outer(link: LinkId, local: bool) -> LinkId {
     let key = link.data().as_ffi();
-    KeyData::from_ffi(key + u64::from(key as u32) + u64::from(local)).into()
+    KeyData::from_ffi(key >> 32 << 32 | u64::from((key as u32) << 1 | u32::from(local))).into()
 }
 
 #[inline(always)]
@@ -71,7 +72,10 @@ fn is_callers_choice(error: &DeviceError) -> bool {
 
 impl Paths {
     /// Opens what the settings allow and the host has, and listens.
-    pub fn open(listen: SocketAddr, settings: &Settings) -> Result<(Self, Listening), DeviceError> {
+    pub fn open(
+        listen: SocketAddr,
+        settings: &mut Settings,
+    ) -> Result<(Self, Listening), DeviceError> {
         let (mut paths, mut sockets) = (Self::default(), Vec::new());
         let optional = settings.transport == Transport::Auto && settings.device.is_empty();
         if settings.transport != Transport::Shm && !(optional && listen.ip().is_loopback()) {
@@ -92,13 +96,13 @@ impl Paths {
         }
         let mut local = None;
         if settings.transport != Transport::Verbs {
-            let shm = Shm::open(listen, sockets.first().map(SocketAddr::port), settings)?;
+            let shm = Shm::open(listen, sockets.first().map(|it| it.address.port()), settings)?;
             let (place, socket) = shm.place();
             if sockets.is_empty() {
-                sockets.push(socket);
+                sockets.push(Socket { address: socket, is_slow: false });
             }
             (paths.shm, local) = (Some(shm.into()), Some(place));
-        } else if !sockets.iter().any(|socket| socket.ip().is_loopback()) {
+        } else if !sockets.iter().any(|socket| socket.address.ip().is_loopback()) {
             // A domain that nobody is in tells peers on this host not to try shared memory.
             local = Some(Local { domain: 0, port: 0 });
         }
@@ -133,9 +137,10 @@ macro_rules! by_link {
         #[inline(always)]
         #[allow(clippy::needless_arbitrary_self_type)]
         fn $name($this: $receiver, link: LinkId $(, $argument: $type)*) $(-> $output)? {
-            match inner(link) {
-                (link, true) => present($this.shm.$borrow()).$name(link $(, $argument)*),
-                (link, false) => present($this.fabric.$borrow()).$name(link $(, $argument)*),
+            // Taken apart before the branch, the id would be saved for a path that seldom needs it.
+            match inner(link).1 {
+                true => present($this.shm.$borrow()).$name(inner(link).0 $(, $argument)*),
+                false => present($this.fabric.$borrow()).$name(inner(link).0 $(, $argument)*),
             }
         }
     )*};
@@ -144,10 +149,30 @@ macro_rules! by_link {
 impl Connect for Paths {
     by_link! {
         fn route(self: &Self as as_ref) -> Option<Route>;
+        fn remains(self: &Self as as_ref) -> Option<Remains>;
+        fn unacknowledged(self: &Self as as_ref) -> Vec<Vec<u8>>;
         fn capabilities(self: &Self as as_ref) -> Capabilities;
+        fn least_eager_limit(self: &Self as as_ref) -> usize;
         fn accept(self: &mut Self as as_mut, private_data: &PrivateData) -> Result<(), Loss>;
         fn deny(self: &mut Self as as_mut, private_data: &PrivateData);
         fn close(self: &mut Self as as_mut);
+        fn take_pulse(self: &mut Self as as_mut) -> bool;
+    }
+
+    fn most_side_links(&self) -> usize {
+        self.fabric.as_deref().map_or(0, Rdma::most_side_links)
+    }
+
+    fn ports(&self) -> Vec<Port> {
+        self.fabric.as_deref().map(Rdma::ports).unwrap_or_default()
+    }
+
+    fn way_to(
+        &self,
+        to: SocketAddr,
+        may_use: &dyn Fn(u8) -> bool,
+    ) -> Option<(TransportAddress, u8)> {
+        self.fabric.as_deref()?.way_to(to, may_use)
     }
 
     fn addresses(&self, to: &Address) -> Result<TransportAddresses, Loss> {
@@ -177,7 +202,7 @@ impl Connect for Paths {
             (TransportAddress::Shm(_), Some(shm), _) => {
                 Ok(outer(shm.connect(to, private_data)?, true))
             }
-            (TransportAddress::Verbs(_), _, Some(fabric)) => {
+            (TransportAddress::Verbs(_) | TransportAddress::VerbsFrom(..), _, Some(fabric)) => {
                 Ok(outer(fabric.connect(to, private_data)?, false))
             }
             _ => Err(Loss::NoPath),
@@ -213,17 +238,22 @@ impl Frames for Paths {
     }
 
     #[inline(always)]
-    fn repost(&mut self, frame: Frame) {
+    fn repost(&mut self, frame: Frame, count: u16) {
         match inner(frame.link) {
-            (link, true) => present(self.shm.as_deref_mut()).repost(Frame { link, ..frame }),
-            (link, false) => present(self.fabric.as_deref_mut()).repost(Frame { link, ..frame }),
+            (link, true) => present(self.shm.as_deref_mut()).repost(Frame { link, ..frame }, count),
+            (link, false) => {
+                present(self.fabric.as_deref_mut()).repost(Frame { link, ..frame }, count)
+            }
         }
     }
 
-    fn retire(&mut self, frame: Frame) {
+    #[inline(always)]
+    fn retire(&mut self, frame: Frame, count: u16) {
         match inner(frame.link) {
-            (link, true) => present(self.shm.as_deref_mut()).retire(Frame { link, ..frame }),
-            (link, false) => present(self.fabric.as_deref_mut()).retire(Frame { link, ..frame }),
+            (link, true) => present(self.shm.as_deref_mut()).retire(Frame { link, ..frame }, count),
+            (link, false) => {
+                present(self.fabric.as_deref_mut()).retire(Frame { link, ..frame }, count)
+            }
         }
     }
 }
@@ -231,6 +261,7 @@ impl Frames for Paths {
 impl RemoteMemory for Paths {
     by_link! {
         fn expose(self: &mut Self as as_mut, memory: Loan) -> Result<(ExposureId, Remote), Busy>;
+        fn confirm_bind(self: &mut Self as as_mut, token: u64) -> bool;
         fn revoke(self: &mut Self as as_mut, exposure: ExposureId, token: u64);
         fn read(self: &mut Self as as_mut, into: Loan, from: Remote, token: u64, short: bool) -> Result<usize, Busy>;
         fn write(self: &mut Self as as_mut, from: Loan, to: Remote, token: u64) -> Result<usize, Busy>;
@@ -244,8 +275,20 @@ impl RemoteMemory for Paths {
         }
     }
 
-    fn share(&mut self, memory: &SharedMemory) -> Result<Share, DeviceError> {
-        match self.fabric.as_deref_mut().map(|fabric| fabric.share(memory)) {
+    #[inline(always)]
+    fn visit<T>(
+        &mut self,
+        link: LinkId,
+        key: &RemoteKey,
+        visit: Visit,
+        work: impl FnOnce(&View) -> Result<T, AccessError>,
+    ) -> Option<Result<T, AccessError>> {
+        let (link, local) = inner(link);
+        self.shm.as_deref_mut().filter(|_| local)?.visit(link, key, visit, work)
+    }
+
+    fn share(&mut self, memory: &SharedMemory, is_grant: bool) -> Result<Share, DeviceError> {
+        match self.fabric.as_deref_mut().map(|fabric| fabric.share(memory, is_grant)) {
             // Shared memory pins nothing. A key with no rail tells other peers why they fail.
             Some(Err(error)) if self.shm.is_some() => {
                 note!(Warn, "only peers on this host can put to a region or get from it: {error}");
@@ -280,8 +323,8 @@ impl Device for Paths {
 
     #[inline(always)]
     fn poll(&mut self) -> bool {
-        self.shm.as_deref_mut().is_some_and(Shm::poll)
-            | self.fabric.as_deref_mut().is_some_and(Rdma::poll)
+        let is_busy = self.shm.as_deref_mut().is_some_and(Shm::poll);
+        self.fabric.as_deref_mut().is_some_and(Rdma::poll) || is_busy
     }
 
     fn service(&mut self) {
@@ -289,15 +332,29 @@ impl Device for Paths {
         self.fabric.as_deref_mut().into_iter().for_each(Rdma::service);
     }
 
+    /// A loop for each device, so that neither asks whose a frame is.
     #[inline(always)]
-    fn next_frame(&mut self) -> Option<Frame> {
-        if let Some(frame) = self.shm.as_deref_mut().and_then(Shm::next_frame) {
-            return Some(Frame { link: outer(frame.link, true), ..frame });
+    fn each_frame<O>(
+        owner: &mut O,
+        paths: impl Fn(&mut O) -> &mut Self,
+        mut take: impl FnMut(&mut O, Frame),
+    ) {
+        if paths(owner).shm.is_some() {
+            Shm::each_frame(
+                owner,
+                |owner| present(paths(owner).shm.as_deref_mut()),
+                #[inline(always)]
+                |owner, frame| take(owner, Frame { link: outer(frame.link, true), ..frame }),
+            );
         }
-        self.fabric
-            .as_deref_mut()?
-            .next_frame()
-            .map(|frame| Frame { link: outer(frame.link, false), ..frame })
+        if paths(owner).fabric.is_some() {
+            Rdma::each_frame(
+                owner,
+                |owner| present(paths(owner).fabric.as_deref_mut()),
+                #[inline(always)]
+                |owner, frame| take(owner, Frame { link: outer(frame.link, false), ..frame }),
+            );
+        }
     }
 
     #[inline(always)]
@@ -325,14 +382,27 @@ impl Device for Paths {
         self.shm.as_deref_mut().into_iter().for_each(Shm::arm);
         self.fabric.as_deref_mut().into_iter().for_each(Rdma::arm);
     }
+
+    fn arm_for_hurried(&mut self) -> bool {
+        self.fabric.as_deref_mut().is_some_and(Rdma::arm_for_hurried)
+    }
 }
 
 impl Paths {
-    /// Keeps memory registered for as long as anyone else holds it.
-    pub fn keep_registered(&mut self, memory: Arc<MmapRaw>) -> Result<(), DeviceError> {
-        match self.fabric.as_deref_mut().map(|fabric| fabric.keep_registered(memory)) {
+    /// Keeps memory registered until its tenure is dropped.
+    pub fn keep_registered(&mut self, Tenure(lease): &Tenure) -> Result<(), DeviceError> {
+        match self.fabric.as_deref_mut().map(|fabric| fabric.keep_registered(lease)) {
+            Some(Err(error @ DeviceError::System { errno, .. }))
+                if errno == Errno::EFAULT as i32 =>
+            {
+                Err(error)
+            }
             Some(Err(error)) if self.shm.is_some() => {
-                note!(Warn, "a pool is pinned for each transfer, like other memory: {error}");
+                note!(
+                    Warn,
+                    "{} is pinned for each transfer, like other memory: {error}",
+                    lease.describe()
+                );
                 Ok(())
             }
             outcome => outcome.unwrap_or(Ok(())),

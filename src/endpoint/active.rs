@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 use super::buffer::SendBuffer;
 use super::shared::{Locked, Shared, State};
 use super::wait::Interest;
+use super::waiters::Wish;
 use super::{Endpoint, Request};
 use crate::error::Result;
 use crate::memory::Layout;
@@ -36,6 +37,8 @@ pub struct ActiveMessage<'a> {
 #[derive(Default)]
 pub(super) struct Inbox {
     handlers: FxHashMap<u64, Handler>,
+    /// Those of an endpoint that is closing. They may own regions, which peers use until it has closed.
+    retired: Vec<Handler>,
     /// Messages that have their handler, in arrival order.
     queue: VecDeque<(ArrivalId, Status)>,
     /// Messages whose id has no handler yet.
@@ -57,9 +60,14 @@ impl Inbox {
         !self.handlers.is_empty()
     }
 
-    /// Forgets the handlers. Drop them outside the lock.
-    pub fn take_handlers(&mut self) -> impl Sized + use<> {
-        std::mem::take(&mut self.handlers)
+    /// No handler runs from now on.
+    pub fn retire_handlers(&mut self) {
+        self.retired.extend(self.handlers.drain().map(|(_, handler)| handler));
+    }
+
+    /// Drop them outside the lock.
+    pub fn take_retired(&mut self) -> impl Sized + use<> {
+        std::mem::take(&mut self.retired)
     }
 }
 
@@ -88,6 +96,12 @@ impl State {
         has_messages && self.inbox.has_handlers() && !running
     }
 
+    /// A test for whether any handlers have run since this call, and how many.
+    fn handlers_from_now(&mut self) -> impl Fn(&mut Self) -> Option<usize> + use<> {
+        let before = *self.core.handled();
+        move |state| Some((*state.core.handled() - before) as usize).filter(|&count| count > 0)
+    }
+
     /// Starts an active message whose two parts are laid out by `header` and `payload`.
     pub(super) fn start_active(
         &mut self,
@@ -112,13 +126,11 @@ impl State {
             if self.inbox.handlers.contains_key(&tag) {
                 self.inbox.queue.push_back(message);
             } else {
-                let warn =
-                    || note!(Warn, "an active message waits for handler {tag}: call `set_handler`");
-                self.inbox
-                    .parked
-                    .entry(tag)
-                    .or_insert_with(|| (warn(), Vec::new()).1)
-                    .push(message);
+                let parked = self.inbox.parked.entry(tag).or_default();
+                if parked.is_empty() {
+                    note!(Warn, "an active message waits for handler {tag}: call `set_handler`");
+                }
+                parked.push(message);
             }
         }
     }
@@ -235,7 +247,7 @@ impl Endpoint {
     ///
     /// Handlers run one at a time, in each sender's order, on a thread that is inside
     /// [`run_handlers`](Endpoint::run_handlers), [`progress`](Endpoint::progress) or any call that
-    /// waits, or that awaits a [`Request`]. No other active message is received while one runs, so it must not block: it sends
+    /// waits, or that awaits one of the endpoint's futures. No other active message is received while one runs, so it must not block: it sends
     /// with [`ActiveMessage::reply`] or a non-blocking call. If one panics inside a blocking call on
     /// borrowed memory, the endpoint drops its connections before the panic goes on.
     pub fn set_handler(
@@ -257,10 +269,18 @@ impl Endpoint {
     /// Waits until some handlers have run or `timeout` has passed, and returns how many ran.
     pub fn run_handlers(&self, timeout: Option<Duration>) -> usize {
         let mut state = self.shared.lock();
-        let before = *state.core.handled();
-        let ran =
-            |state: &mut State| Some(*state.core.handled() - before).filter(|&count| count > 0);
-        self.shared.wait(state, timeout, Interest::Anything, ran).unwrap_or(0) as usize
+        let ran = state.handlers_from_now();
+        self.shared.wait(state, timeout, Interest::Anything, ran).unwrap_or(0)
+    }
+
+    /// [`Endpoint::run_handlers`] as a future. The handlers run in its polls.
+    ///
+    /// # Cancel safety
+    ///
+    /// If it is dropped, messages that were not handled stay for the next call that waits.
+    pub async fn run_handlers_async(&self) -> usize {
+        let ran = self.shared.lock().handlers_from_now();
+        self.shared.until(Wish::Anything, ran).await
     }
 
     /// Sends `header` and `payload`, each of any size, to the peer's handler with this id.

@@ -1,27 +1,110 @@
 //! The buffers that a non-blocking call can own. Each keeps its bytes in place when it is moved.
 
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use self::sealed::{Contiguous, ContiguousMut, Sink, Source};
-use super::PoolBuffer;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use self::sealed::{Contiguous, ContiguousMut, Plain, Sink, Source};
 use crate::error::{Error, Result};
 use crate::memory::Layout;
 
 /// A buffer that [`Endpoint::isend`](super::Endpoint::isend) can take.
 ///
-/// These are `Vec<u8>`, `Box<[u8]>`, `Arc<[u8]>`, `&'static [u8]`, [`PoolBuffer`],
-/// `Arc<PoolBuffer>`, a [`Strided`] one of those, and a `Vec` of send buffers, which is sent as
-/// one message.
+/// These are a [`StableBuffer`] of bytes, such as `Vec<u8>` or [`PoolBuffer`](super::PoolBuffer), a
+/// [`Typed`] buffer, an `Arc` of either, a [`Strided`](super::Strided) or [`Paged`](super::Paged) one of
+/// those, and a `Vec` of send buffers, which is sent as one message.
 pub trait SendBuffer: Source + Send + 'static {}
 
 /// A buffer that [`Endpoint::irecv`](super::Endpoint::irecv) can take.
 ///
-/// These are `Vec<u8>`, `Box<[u8]>`, `&'static mut [u8]`, [`PoolBuffer`], a [`Strided`] one of
-/// those, and a `Vec` of receive buffers, which are filled in turn.
+/// These are a [`StableBuffer`] of bytes that has `DerefMut`, a [`Typed`] buffer that has, a
+/// [`Strided`](super::Strided) or [`Paged`](super::Paged) one of those, and a `Vec` of receive buffers,
+/// which are filled in turn.
 pub trait RecvBuffer: Sink + Send + 'static {}
 
 impl<B: Source + Send + 'static> SendBuffer for B {}
 impl<B: Sink + Send + 'static> RecvBuffer for B {}
+
+/// The owner of a slice that stays where it is when the owner moves.
+///
+/// One of `[u8]` is a [`SendBuffer`], and with `DerefMut` a [`RecvBuffer`]. One of another slice
+/// becomes so inside [`Typed`]. The `bytes` feature adds `Bytes` and `BytesMut`.
+///
+/// The endpoint may be locked while it dereferences a buffer, and while it drops one whose request
+/// was given up, which it does on any thread. If either calls the endpoint, it never returns.
+///
+/// # Safety
+/// Every call of `deref` and `deref_mut` gives the same slice. That stays valid while the value is
+/// moved or leaked, and changes only through `deref_mut`. All this ends when the value is dropped,
+/// or borrowed mutably for anything else.
+///
+/// ```
+/// use std::ops::{Deref, DerefMut};
+///
+/// struct Frame(Box<[u8; 4096]>);
+///
+/// impl Deref for Frame {
+///     type Target = [u8];
+///
+///     fn deref(&self) -> &[u8] {
+///         &*self.0
+///     }
+/// }
+///
+/// impl DerefMut for Frame {
+///     fn deref_mut(&mut self) -> &mut [u8] {
+///         &mut *self.0
+///     }
+/// }
+///
+/// // SAFETY: the bytes are on the heap, and the frame alone owns them.
+/// unsafe impl verbline::StableBuffer for Frame {}
+///
+/// # fn f(endpoint: &verbline::Endpoint) {
+/// let receive = endpoint.irecv(0, Frame(Box::new([0; 4096])));
+/// # }
+/// ```
+pub unsafe trait StableBuffer<T: ?Sized = [u8]>: Deref<Target = T> {}
+
+// SAFETY: the elements are on the heap, and only the owner changes them.
+unsafe impl<T> StableBuffer<[T]> for Vec<T> {}
+// SAFETY: likewise.
+unsafe impl<T> StableBuffer<[T]> for Box<[T]> {}
+// SAFETY: the value is on the heap, and nobody can borrow it mutably while this exists.
+unsafe impl<T: ?Sized> StableBuffer<T> for Arc<T> {}
+// SAFETY: the elements are borrowed for ever.
+unsafe impl<T> StableBuffer<[T]> for &'static [T] {}
+// SAFETY: likewise.
+unsafe impl<T> StableBuffer<[T]> for &'static mut [T] {}
+#[cfg(feature = "bytes")]
+// SAFETY: it points to bytes that lie elsewhere, and that never change.
+unsafe impl StableBuffer for bytes::Bytes {}
+#[cfg(feature = "bytes")]
+// SAFETY: it points to bytes on the heap, and no other handle has its range.
+unsafe impl StableBuffer for bytes::BytesMut {}
+
+/// A buffer of plain data, which is sent and received as its bytes, with no copy.
+///
+/// It holds a `Vec<T>`, `Box<[T]>`, `Arc<[T]>`, `Arc<Vec<T>>` or any other [`StableBuffer<[T]>`](StableBuffer).
+/// `T` is a number, an array, or a type that derives [`zerocopy`]'s `IntoBytes` and `Immutable` to be
+/// sent, and `IntoBytes` and `FromBytes` to be received.
+///
+/// [`Status::len`](crate::Status::len) is still in bytes. A message that ends inside an element
+/// gives [`Error::PartialElement`]. Nothing converts the byte order.
+///
+/// ```
+/// use verbline::{Endpoint, Typed};
+///
+/// let endpoint = Endpoint::open()?;
+/// let send = endpoint.isend(endpoint.this(), 0, Typed(vec![1.5f32, 2.5]));
+/// let (status, Typed(tensor)) = endpoint.irecv(0, Typed(vec![0f32; 8])).wait();
+/// assert_eq!(tensor[..status?.len / size_of::<f32>()], [1.5, 2.5]);
+/// send.wait().0?;
+/// # Ok::<(), verbline::Error>(())
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Typed<B>(pub B);
 
 /// Nobody else may implement these, since soundness rests on the bytes staying put.
 #[doc(hidden)]
@@ -44,10 +127,15 @@ pub(super) mod sealed {
         /// The buffer is kept, and not otherwise used, for as long as `layout` is.
         unsafe fn describe_mut(&mut self, layout: &mut Layout) -> Result<()>;
 
-        /// The room for the message, if it is one piece.
+        /// The room for the message, if it is one piece that takes any length.
         fn whole_mut(&mut self) -> Option<&mut [u8]> {
             None
         }
+    }
+
+    /// Elements that may be read as bytes.
+    pub trait Plain {
+        fn as_bytes(&self) -> &[u8];
     }
 
     pub trait Contiguous {
@@ -55,59 +143,97 @@ pub(super) mod sealed {
     }
 
     pub trait ContiguousMut {
+        /// The size of an element, inside which no message may end.
+        const ELEMENT: usize;
+
         fn bytes_mut(&mut self) -> &mut [u8];
     }
 }
 
-macro_rules! readable {
-    ($($type:ty),*) => {$(
-        impl Contiguous for $type {
-            fn bytes(&self) -> &[u8] {
-                self
-            }
-        }
-
-        impl Source for $type {
-            #[inline]
-            unsafe fn describe(&self, layout: &mut Layout) -> Result<()> {
-                // SAFETY: the bytes stay put and unchanged while the caller keeps the buffer.
-                unsafe { layout.push(self.as_ptr(), self.len()) }
-            }
-
-            #[inline(always)]
-            fn whole(&self) -> Option<&[u8]> {
-                Some(self)
-            }
-        }
-    )*};
+impl<B: StableBuffer> Contiguous for B {
+    #[inline(always)]
+    fn bytes(&self) -> &[u8] {
+        self
+    }
 }
 
-macro_rules! writable {
-    ($($type:ty),*) => {$(
-        impl ContiguousMut for $type {
-            fn bytes_mut(&mut self) -> &mut [u8] {
-                self
-            }
-        }
+impl<B: StableBuffer + DerefMut> ContiguousMut for B {
+    const ELEMENT: usize = 1;
 
-        impl Sink for $type {
-            #[inline]
-            unsafe fn describe_mut(&mut self, layout: &mut Layout) -> Result<()> {
-                let bytes = self.bytes_mut();
-                // SAFETY: the buffer alone owns the bytes, which stay put while the caller keeps it.
-                unsafe { layout.push(bytes.as_mut_ptr(), bytes.len()) }
-            }
-
-            #[inline(always)]
-            fn whole_mut(&mut self) -> Option<&mut [u8]> {
-                Some(self)
-            }
-        }
-    )*};
+    #[inline(always)]
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        self
+    }
 }
 
-readable!(Vec<u8>, Box<[u8]>, Arc<[u8]>, &'static [u8], PoolBuffer, Arc<PoolBuffer>);
-writable!(Vec<u8>, Box<[u8]>, &'static mut [u8], PoolBuffer);
+impl<B: Contiguous> Contiguous for Arc<B> {
+    #[inline(always)]
+    fn bytes(&self) -> &[u8] {
+        B::bytes(self)
+    }
+}
+
+impl<T: IntoBytes + Immutable> Plain for [T] {
+    fn as_bytes(&self) -> &[u8] {
+        IntoBytes::as_bytes(self)
+    }
+}
+
+impl<T: IntoBytes + Immutable> Plain for Vec<T> {
+    fn as_bytes(&self) -> &[u8] {
+        IntoBytes::as_bytes(self.as_slice())
+    }
+}
+
+impl<T, B> Contiguous for Typed<B>
+where
+    T: Plain + ?Sized + 'static,
+    B: StableBuffer<T> + Deref<Target = T>,
+{
+    fn bytes(&self) -> &[u8] {
+        T::as_bytes(&self.0)
+    }
+}
+
+impl<T, B> ContiguousMut for Typed<B>
+where
+    T: IntoBytes + FromBytes + 'static,
+    B: StableBuffer<[T]> + DerefMut<Target = [T]>,
+{
+    const ELEMENT: usize = size_of::<T>();
+
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        <[T]>::as_mut_bytes(&mut self.0)
+    }
+}
+
+impl<B: Contiguous> Source for B {
+    #[inline]
+    unsafe fn describe(&self, layout: &mut Layout) -> Result<()> {
+        let bytes = self.bytes();
+        // SAFETY: the bytes stay put and unchanged while the caller keeps the buffer.
+        unsafe { layout.push(bytes.as_ptr(), bytes.len()) }
+    }
+
+    #[inline(always)]
+    fn whole(&self) -> Option<&[u8]> {
+        Some(self.bytes())
+    }
+}
+
+impl<B: ContiguousMut> Sink for B {
+    #[inline]
+    unsafe fn describe_mut(&mut self, layout: &mut Layout) -> Result<()> {
+        let bytes = &raw mut *self.bytes_mut();
+        // SAFETY: the buffer alone owns the bytes, which stay put while the caller keeps it.
+        layout.push_elements(B::ELEMENT, |layout| unsafe { layout.push(bytes.cast(), bytes.len()) })
+    }
+
+    #[inline(always)]
+    fn whole_mut(&mut self) -> Option<&mut [u8]> {
+        (B::ELEMENT == 1).then(|| self.bytes_mut())
+    }
+}
 
 impl<B: Source> Source for Vec<B> {
     unsafe fn describe(&self, layout: &mut Layout) -> Result<()> {
@@ -123,87 +249,8 @@ impl<B: Sink> Sink for Vec<B> {
     }
 }
 
-/// Equal blocks at equal distances, such as one column of a matrix. All figures are in bytes.
-///
-/// ```
-/// // Column 3 of a 100 × 50 matrix of `f64` that is stored row by row.
-/// let column = verbline::Stride::new(8, 50 * 8, 100).offset(3 * 8);
-/// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[must_use]
-pub struct Stride {
-    offset: usize,
-    block: usize,
-    stride: usize,
-    count: usize,
-}
-
-impl Stride {
-    /// `count` blocks of `block` bytes, whose starts are `stride` bytes apart.
-    pub fn new(block: usize, stride: usize, count: usize) -> Self {
-        Self { offset: 0, block, stride, count }
-    }
-
-    /// Starts the first block this far into the buffer.
-    pub fn offset(mut self, offset: usize) -> Self {
-        self.offset = offset;
-        self
-    }
-
-    /// # Safety
-    /// As for [`Layout::push`], for all of `buffer`.
-    pub(super) unsafe fn describe(self, buffer: *const [u8], layout: &mut Layout) -> Result<()> {
-        let Self { offset, block, stride, count } = self;
-        if block == 0 || count == 0 {
-            return Ok(());
-        }
-        if count > 1 && stride < block {
-            return Err(Error::Argument(
-                "the blocks of this stride overlap: make the stride at least as long as a block",
-            ));
-        }
-        let end = stride
-            .checked_mul(count - 1)
-            .and_then(|last| last.checked_add(block)?.checked_add(offset));
-        if end.is_none_or(|end| end > buffer.len()) {
-            return Err(Error::Argument(
-                "this stride reaches past the end of its buffer: lower its count or offset",
-            ));
-        }
-        // SAFETY: the blocks lie inside `buffer`.
-        unsafe { layout.push_strided(buffer.cast::<u8>().add(offset), block, stride, count) }
-    }
-}
-
-/// An owned buffer of which only the blocks of a [`Stride`] are sent or received.
-#[derive(Debug)]
-pub struct Strided<B> {
-    buffer: B,
-    stride: Stride,
-}
-
-impl<B> Strided<B> {
-    /// An operation fails with [`Error::Argument`] if `stride` does not fit `buffer`.
-    pub fn new(buffer: B, stride: Stride) -> Self {
-        Self { buffer, stride }
-    }
-
-    /// Gives the whole buffer back.
-    pub fn into_inner(self) -> B {
-        self.buffer
-    }
-}
-
-impl<B: Contiguous> Source for Strided<B> {
-    unsafe fn describe(&self, layout: &mut Layout) -> Result<()> {
-        // SAFETY: the bytes stay put and unchanged while the caller keeps the buffer.
-        unsafe { self.stride.describe(self.buffer.bytes(), layout) }
-    }
-}
-
-impl<B: ContiguousMut> Sink for Strided<B> {
-    unsafe fn describe_mut(&mut self, layout: &mut Layout) -> Result<()> {
-        // SAFETY: the buffer alone owns the bytes, which stay put while the caller keeps it.
-        unsafe { self.stride.describe(&raw mut *self.buffer.bytes_mut(), layout) }
-    }
+/// `len`, if a buffer of this capacity can be set to it.
+pub(super) fn fitting(len: usize, capacity: usize) -> Result<usize> {
+    const TOO_LONG: &str = "this length is above the buffer's capacity: use a larger buffer";
+    if len <= capacity { Ok(len) } else { Err(Error::Argument(TOO_LONG)) }
 }

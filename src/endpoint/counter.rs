@@ -6,8 +6,9 @@ use std::time::Duration;
 use slotmap::new_key_type;
 
 use super::Endpoint;
-use super::shared::Shared;
+use super::shared::{Shared, State};
 use super::wait::Interest;
+use super::waiters::Wish;
 use crate::error::{Error, Result};
 use crate::status::Status;
 
@@ -31,6 +32,11 @@ pub(super) struct Tally {
 }
 
 impl Tally {
+    /// Whether a wait for `total` is over, which a failure also makes it.
+    pub fn has_reached(&self, total: u64) -> bool {
+        self.unreported.is_some() || self.succeeded + self.failed >= total
+    }
+
     pub fn add(&mut self, result: Result<Status>) {
         match result {
             Ok(_) => self.succeeded += 1,
@@ -66,15 +72,26 @@ impl Counter {
     /// Waits until `total` have ended, either way, or `timeout` has passed, and says whether they
     /// have. It returns early with the first failure since it last did so.
     pub fn wait(&self, total: u64, timeout: Option<Duration>) -> Result<bool> {
-        let reached = self.shared.wait(self.shared.lock(), timeout, Interest::Anything, |state| {
-            let tally = &mut state.tallies[self.id];
-            match tally.unreported.take() {
-                Some(error) => Some(Err(error)),
-                None if tally.succeeded + tally.failed >= total => Some(Ok(())),
-                None => state.stopped.then_some(Err(Error::Closed)),
-            }
-        });
+        let outcome = |state: &mut State| self.outcome(state, total);
+        let reached = self.shared.wait(self.shared.lock(), timeout, Interest::Anything, outcome);
         Ok(reached.transpose()?.is_some())
+    }
+
+    /// [`Counter::wait`] as a future.
+    ///
+    /// # Cancel safety
+    ///
+    /// If it is dropped, a failure stays for the next wait to report.
+    pub async fn wait_async(&self, total: u64) -> Result<()> {
+        self.shared.until(Wish::Count(self.id, total), |state| self.outcome(state, total)).await
+    }
+
+    fn outcome(&self, state: &mut State, total: u64) -> Option<Result<()>> {
+        let tally = &mut state.tallies[self.id];
+        match tally.has_reached(total) {
+            true => Some(tally.unreported.take().map_or(Ok(()), Err)),
+            false => state.stopped.then_some(Err(Error::Closed)),
+        }
     }
 }
 

@@ -2,7 +2,8 @@
 
 use std::io::{IoSlice, IoSliceMut};
 
-use super::buffer::{RecvBuffer, SendBuffer, Stride};
+use super::blocks::Stride;
+use super::buffer::{RecvBuffer, SendBuffer};
 use super::shared::{Shared, State, Watcher};
 use super::{Endpoint, Request};
 use crate::error::Result;

@@ -2,33 +2,50 @@
 
 mod active;
 mod alarm;
+mod blocks;
 mod buffer;
+mod claims;
+mod closing;
 mod counter;
+mod grant;
 mod lock;
+mod lookup;
 mod messages;
 mod one_sided;
+mod part;
+mod peer_events;
 mod peers;
 mod pool;
 mod probe;
 pub mod raw;
 mod region;
+mod registered;
 mod request;
 mod service;
 mod shared;
 #[cfg(feature = "__testing")]
 mod simulated;
+mod store;
+mod takers;
 mod wait;
+mod wait_set;
+mod waiters;
 mod yield_policy;
 
-use std::sync::{Arc, mpsc};
-use std::thread::{self, JoinHandle};
+use std::sync::Arc;
+use std::thread::JoinHandle;
 
 pub use self::active::ActiveMessage;
-pub use self::buffer::{RecvBuffer, SendBuffer, Stride, Strided};
+pub use self::blocks::{Paged, Stride, Strided};
+pub use self::buffer::{RecvBuffer, SendBuffer, StableBuffer, Typed};
 pub use self::counter::Counter;
+pub use self::grant::Grant;
+pub use self::part::{Part, PartMut};
+pub use self::peer_events::PeerEvents;
 pub use self::pool::{Pool, PoolBuffer};
 pub use self::probe::Claim;
 pub use self::region::Region;
+pub use self::registered::{Registered, Registration};
 pub use self::request::Request;
 use self::service::Runner;
 #[cfg(feature = "__testing")]
@@ -36,7 +53,7 @@ pub use self::service::Scheduler;
 pub(crate) use self::shared::Shared;
 #[cfg(feature = "__testing")]
 pub use self::simulated::{Service, open_simulated};
-use self::wait::Interest;
+pub use self::wait_set::WaitSet;
 use crate::address::{Address, Secret};
 use crate::counters::Counters;
 use crate::device::{Listening, Paths};
@@ -65,8 +82,8 @@ struct Misuse;
 impl Builder {
     /// Checks the settings, finds the devices and starts to listen.
     pub fn open(self) -> Result<Endpoint> {
-        let settings = self.settings()?;
-        let opened = Paths::open(self.listen, &settings);
+        let mut settings = self.settings()?;
+        let opened = Paths::open(self.listen, &mut settings);
         crate::notes::flush();
         let (device, listening) = opened?;
         let wake_fds = device.wake_fds()?;
@@ -130,75 +147,6 @@ impl Endpoint {
     /// The name and value of each setting in force.
     pub fn settings(&self) -> Vec<(&'static str, String)> {
         self.shared.lock().core.settings().describe()
-    }
-
-    /// Delivers the sends that are under way, says goodbye to every peer, and frees everything.
-    ///
-    /// A send that was reported complete is waited for as long as its receiver lives, unless
-    /// [`close_timeout`](Builder::close_timeout) is set. The result is an error if some peer could
-    /// not be given all that was sent to it.
-    ///
-    /// Receives that have no message yet fail with [`Error::Closed`](crate::Error::Closed).
-    /// Messages that were never received are dropped, and a warning in the log counts them.
-    pub fn close(mut self) -> Result<()> {
-        self.shut_down()
-    }
-
-    fn shut_down(&mut self) -> Result<()> {
-        if std::mem::replace(&mut self.closed, true) {
-            return Ok(());
-        }
-        if self.shared.origin.is_inherited() {
-            std::mem::forget(self.service.take());
-            return Ok(());
-        }
-        // A waker can drop the endpoint on the service thread, which must go on while it closes.
-        if let Some(service) =
-            self.service.take_if(|service| service.thread().id() == thread::current().id())
-        {
-            let (sender, heir) = mpsc::sync_channel(1);
-            if thread::Builder::new().spawn(move || drop(heir.recv())).is_ok() {
-                drop(sender.send(Self {
-                    shared: self.shared.clone(),
-                    service: Some(service),
-                    closed: false,
-                }));
-                return Ok(());
-            }
-            self.shared.lock().core.abort();
-        }
-        let mut state = self.shared.lock();
-        if thread::panicking() && matches!(self.shared.runner, Runner::Simulated(_)) {
-            state.core.abort();
-        }
-        let _handlers = state.inbox.take_handlers();
-        state.core.start_close();
-        let outcome =
-            self.shared.wait_for(state, Interest::Anything, |state| state.core.finish_close());
-
-        let mut state = self.shared.lock();
-        state.stopped = true;
-        state.core.ops_mut().signal();
-        let stats = state.core.settings().stats.then(|| state.core.counters());
-        // Requests may keep the rest alive, but not the port or the pinned memory.
-        state.core.release();
-        drop(state);
-        if let Some(counters) = stats {
-            crate::say(format_args!("verbline stats: {counters}"));
-        }
-        self.shared.runner.kick();
-        if let Some(thread) = self.service.take() {
-            let _ = thread.join();
-        }
-        outcome
-    }
-}
-
-impl Drop for Endpoint {
-    fn drop(&mut self) {
-        if let Err(error) = self.shut_down() {
-            log::warn!("closing: {error}");
-        }
     }
 }
 

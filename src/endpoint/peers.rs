@@ -1,15 +1,12 @@
-//! Adding, finding and removing peers.
-
-use std::net::{SocketAddr, ToSocketAddrs};
+//! Adding and removing peers.
 
 use super::Endpoint;
+use super::shared::State;
 use super::wait::Interest;
 use crate::address::Address;
-use crate::device::{Connect, Device, TransportAddress};
 use crate::error::{Error, Result};
 use crate::peer::{Name, Peer};
-use crate::protocol::{Unreached, back_off};
-use crate::route::Route;
+use crate::route::{Rail, Route};
 
 impl Endpoint {
     /// The handle for sending to this endpoint itself.
@@ -29,53 +26,10 @@ impl Endpoint {
         self.shared.lock().core.add_peer(address)
     }
 
-    /// Asks who listens at `host` and `port`, and adds that peer.
-    ///
-    /// This blocks, and keeps trying for [`connect_timeout`](crate::Builder::connect_timeout), so
-    /// the peer may start later.
-    pub fn lookup(&self, host: &str, port: u16) -> Result<Peer> {
-        let sockets = resolve(host, port)?;
-        let state = self.shared.lock();
-        let (started, timeout) = (state.core.device().now(), state.core.settings().connect_timeout);
-        let (mut addresses, mut last) = (Vec::new(), None);
-        for &socket in &sockets {
-            match state.core.device().addresses(&Address::new(Name::new(0, 0), socket)) {
-                Ok(found) => addresses.extend(found),
-                Err(loss) => last = Some(Unreached::Lost(loss)),
-            }
-        }
-        drop(state);
-        // Of a host's several addresses, one that leads to shared memory is the best.
-        addresses.sort_by_key(|address| matches!(address, TransportAddress::Verbs(_)));
-        last = last.filter(|_| addresses.is_empty());
-        let mut random = fastrand::Rng::with_seed(started.0);
-        for round in 0.. {
-            for &address in &addresses {
-                let mut state = self.shared.lock();
-                let left = (started + timeout).since(state.core.device().now());
-                let lookup =
-                    state.core.start_lookup(address, left.min(timeout / addresses.len() as u32));
-                match self
-                    .shared
-                    .wait_for(state, Interest::Anything, |state| state.core.collect_lookup(lookup))
-                {
-                    Ok(name) => return self.add_peer(&Address::new(name, address.socket())),
-                    Err(why) => last = Some(why.or(last)),
-                }
-            }
-            let state = self.shared.lock();
-            let left = (started + timeout).since(state.core.device().now());
-            if left.is_zero() || last.as_ref().is_some_and(Unreached::is_final) {
-                break;
-            }
-            self.shared.wait(
-                state,
-                Some(left.min(back_off(round, &mut random))),
-                Interest::Ops(&|_| ()),
-                |_| None::<()>,
-            );
-        }
-        Err(last.expect("there is a socket to try").into_error(None, sockets[0], timeout))
+    /// The handle of the peer with this name, if that has been added or has connected. Unlike
+    /// [`Endpoint::add_peer`], this lifts no failure.
+    pub fn find_peer(&self, name: Name) -> Option<Peer> {
+        self.shared.lock().core.find_peer(name)
     }
 
     /// Delivers the sends to `peer` that are under way, says goodbye, and forgets it.
@@ -90,6 +44,33 @@ impl Endpoint {
         let mut state = self.shared.lock();
         state.core.start_removal(peer)?;
         self.shared.wait_for(state, Interest::Anything, |state| state.core.finish_removal(peer))
+    }
+
+    /// [`Endpoint::remove_peer`] as a future.
+    ///
+    /// # Cancel safety
+    ///
+    /// Once it has been polled, the removal goes on even if it is dropped. An error then goes to the log.
+    pub async fn remove_peer_async(&self, peer: Peer) -> Result<()> {
+        self.shared.lock().core.start_removal(peer)?;
+        let has_parted = move |state: &mut State| state.core.finish_removal(peer);
+        let log = |outcome: Result<()>| {
+            outcome.err().into_iter().for_each(|error| note!(Warn, "removing: {error}"))
+        };
+        self.shared.see_through(has_parted, log).await
+    }
+
+    /// Removes `peer` at once, with no goodbye, or cuts short a removal that is under way. It never blocks.
+    ///
+    /// Every operation on the peer has ended when this returns, so each request gives its buffer back.
+    /// Those that were unfinished fail with [`Error::UnknownPeer`]. The peer may lack sends that were
+    /// reported complete, and takes this endpoint for dead. Its own messages are kept as
+    /// [`Endpoint::remove_peer`] keeps them.
+    ///
+    /// A peer on this host may finish the MiB of a put that it is copying. To use memory again that it
+    /// could write, give it a [`Grant`](super::Grant) and drop that.
+    pub fn abort_peer(&self, peer: Peer) -> Result<()> {
+        self.shared.lock().core.abort_peer(peer)
     }
 
     /// The peers that have failed or closed, each with the error that its operations give. A peer
@@ -107,16 +88,10 @@ impl Endpoint {
     pub fn route(&self, peer: Peer) -> Option<Route> {
         self.shared.lock().core.route(peer)
     }
-}
 
-/// At least one socket address for `host`, which may be an IPv6 address in brackets.
-fn resolve(host: &str, port: u16) -> Result<Vec<SocketAddr>> {
-    let unknown = |reason: &str| Error::UnknownHost {
-        host: host.into(),
-        reason: reason.trim_start_matches("failed to lookup address information: ").into(),
-    };
-    let bare = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
-    let sockets: Vec<SocketAddr> =
-        (bare, port).to_socket_addrs().map_err(|error| unknown(&error.to_string()))?.collect();
-    if sockets.is_empty() { Err(unknown("it has no address")) } else { Ok(sockets) }
+    /// The adapters that the connection to `peer` has used, from the first on. It is empty where there is
+    /// no choice: on shared memory, and for an endpoint that has one adapter.
+    pub fn rails(&self, peer: Peer) -> Vec<Rail> {
+        self.shared.lock().core.rails(peer)
+    }
 }

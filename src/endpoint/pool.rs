@@ -1,13 +1,19 @@
 //! Buffers that are registered once, ahead of the transfers that use them.
 
+use std::future::poll_fn;
 use std::ops::{Deref, DerefMut};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
+use std::task::Poll;
 
 use memmap2::{Advice, MmapMut, MmapRaw};
 
-use super::{Endpoint, Shared};
+use super::buffer::{StableBuffer, fitting};
+use super::takers::FreeList;
+use super::waiters::{Waiting, Wish};
+use super::{Endpoint, Registration, Shared};
+use crate::device::Tenure;
 use crate::error::{DeviceError, Error, Result};
-use crate::sync::hold;
+use crate::memory::Span;
 
 const CACHE_LINE: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
@@ -21,24 +27,12 @@ pub struct Pool(Arc<Slots>);
 
 #[derive(Debug)]
 struct Slots {
-    memory: Arc<MmapRaw>,
+    /// It ends before the memory does.
+    _registration: Registration,
+    memory: MmapRaw,
     size: usize,
-    /// The offsets of the buffers that nobody has.
-    free: Mutex<Vec<usize>>,
-    /// It is dropped after `memory`, so that the service finds the device to be its last holder.
-    _unpinning: Unpinning,
-}
-
-/// Wakes the service when dropped, since that ticks seldom while there is no connection.
-#[derive(Debug)]
-struct Unpinning(Weak<Shared>);
-
-impl Drop for Unpinning {
-    fn drop(&mut self) {
-        if let Some(shared) = self.0.upgrade().filter(|shared| !shared.origin.is_inherited()) {
-            shared.runner.kick();
-        }
-    }
+    free: FreeList,
+    endpoint: Weak<Shared>,
 }
 
 impl Endpoint {
@@ -59,19 +53,44 @@ impl Endpoint {
             MmapMut::map_anon(mapped).map_err(|error| DeviceError::io("map a pool", &error))?;
         // Huge pages are quicker to pin, for an adapter and for a peer on this host alike.
         let _ = memory.advise(Advice::HugePage);
-        let memory = Arc::new(MmapRaw::from(memory));
-        self.shared.lock().core.device_mut().keep_registered(memory.clone())?;
-        let free = Mutex::new((0..len).step_by(pitch).rev().collect());
-        let _unpinning = Unpinning(Arc::downgrade(&self.shared));
-        Ok(Pool(Arc::new(Slots { memory, size, free, _unpinning })))
+        let memory = MmapRaw::from(memory);
+        // SAFETY: the pool keeps the mapping as it is, and drops the registration first.
+        let tenure = unsafe { Tenure::new(Span::new(memory.as_ptr(), memory.len()), true) };
+        let _registration = self.shared.keep_registered(tenure)?;
+        let free = FreeList::new((0..len).step_by(pitch).rev().collect());
+        let endpoint = Arc::downgrade(&self.shared);
+        Ok(Pool(Arc::new(Slots { _registration, memory, size, free, endpoint })))
     }
 }
 
 impl Pool {
     /// A buffer of the pool's size, or `None` if all are taken. It holds what its last user left.
     pub fn take(&self) -> Option<PoolBuffer> {
-        let offset = hold(&self.0.free).pop()?;
-        Some(PoolBuffer { slots: self.0.clone(), offset, len: self.0.size })
+        self.0.free.take().map(|offset| self.buffer_at(offset))
+    }
+
+    /// Waits until a buffer is free, and takes it. Futures that wait are woken in the order of their
+    /// first polls, but a newcomer may take the buffer first.
+    ///
+    /// # Cancel safety
+    ///
+    /// If it is dropped, it has taken no buffer, and its turn goes to the next.
+    pub async fn take_async(&self) -> PoolBuffer {
+        if let Some(buffer) = self.take() {
+            return buffer;
+        }
+        let (taker, endpoint) = (self.0.free.join_line(), self.0.endpoint.upgrade());
+        // A request that was given up returns its buffer only if data moves.
+        let mut waiting = endpoint.as_deref().map(|shared| Waiting::new(shared, Wish::Nothing));
+        let turn = poll_fn(|context| match taker.take(context.waker()) {
+            Some(offset) => Poll::Ready(offset),
+            None => waiting.as_mut().map_or(Poll::Pending, |it| it.poll(context, |_| None)),
+        });
+        self.buffer_at(turn.await)
+    }
+
+    fn buffer_at(&self, offset: usize) -> PoolBuffer {
+        PoolBuffer { slots: self.0.clone(), offset, len: self.0.size }
     }
 }
 
@@ -90,15 +109,13 @@ impl PoolBuffer {
 
     /// Sets how many bytes are sent, or may be received. It starts as the capacity.
     pub fn set_len(&mut self, len: usize) -> Result<()> {
-        if len > self.capacity() {
-            return Err(Error::Argument(
-                "this length is above the buffer's capacity: take a buffer from a pool of larger ones",
-            ));
-        }
-        self.len = len;
+        self.len = fitting(len, self.capacity())?;
         Ok(())
     }
 }
+
+// SAFETY: the bytes lie in the pool's mapping, which it keeps, and no other buffer has them.
+unsafe impl StableBuffer for PoolBuffer {}
 
 impl Deref for PoolBuffer {
     type Target = [u8];
@@ -125,7 +142,7 @@ impl DerefMut for PoolBuffer {
 
 impl Drop for PoolBuffer {
     fn drop(&mut self) {
-        hold(&self.slots.free).push(self.offset);
+        self.slots.free.give(self.offset);
     }
 }
 

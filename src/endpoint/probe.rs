@@ -4,13 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::buffer::RecvBuffer;
+use super::buffer::sealed::Sink;
 use super::shared::{Shared, State, Watcher};
 use super::wait::Interest;
+use super::waiters::Wish;
 use super::{Endpoint, Request};
 use crate::error::{Error, Result};
 use crate::memory::Layout;
 use crate::message::Filter;
 use crate::operations::{OpId, Reports};
+use crate::peer::Peer;
 use crate::protocol::ArrivalId;
 use crate::status::Status;
 
@@ -28,6 +31,16 @@ impl Endpoint {
         self.look(&filter, timeout, |state| state.core.probe(&filter))
     }
 
+    /// [`Endpoint::probe`] as a future.
+    ///
+    /// # Cancel safety
+    ///
+    /// It takes nothing, so it can be dropped at any time.
+    pub async fn probe_async(&self, filter: impl Into<Filter>) -> Result<Status> {
+        let filter = filter.into();
+        self.look_async(filter, |state| state.core.probe(&filter)).await
+    }
+
     /// Like [`Endpoint::probe`], but takes the message, so that no other receive or thread can.
     /// MPI calls this a matched probe.
     pub fn claim(
@@ -36,23 +49,54 @@ impl Endpoint {
         timeout: Option<Duration>,
     ) -> Result<Option<Claim>> {
         let filter = filter.into();
-        let found = self.look(&filter, timeout, |state| state.core.claim(&filter));
-        Ok(found?.map(|(id, status)| Claim { shared: self.shared.clone(), id: Some(id), status }))
+        let found = self.look(&filter, timeout, |state| state.core.claim(&filter))?;
+        Ok(found.map(|found| self.claimed(found)))
+    }
+
+    /// [`Endpoint::claim`] as a future.
+    ///
+    /// # Cancel safety
+    ///
+    /// If it is dropped, it has claimed nothing.
+    pub async fn claim_async(&self, filter: impl Into<Filter>) -> Result<Claim> {
+        let filter = filter.into();
+        Ok(self.claimed(self.look_async(filter, |state| state.core.claim(&filter)).await?))
     }
 
     /// Waits for a message of any size and returns it in a new buffer.
     pub fn recv_vec(&self, filter: impl Into<Filter>) -> Result<(Status, Vec<u8>)> {
         let filter = filter.into();
-        // The message is claimed only once it has a buffer, so a failure leaves it to be received.
-        let found = self.look(&filter, None, |state| {
-            let Some(status) = state.core.probe(&filter)? else { return Ok(None) };
-            Ok(Some((
-                allocate(status.len)?,
-                state.core.claim(&filter)?.expect("the probe found it"),
-            )))
-        });
-        let (buffer, (id, status)) = found?.expect("only a timeout ends a wait early");
-        Claim { shared: self.shared.clone(), id: Some(id), status }.fill(buffer)
+        let found = self.look(&filter, None, |state| state.claim_with_room(&filter))?;
+        let (room, found) = found.expect("only a timeout ends a wait early");
+        Unfilled::filled(self.claimed(found).irecv(room).wait())
+    }
+
+    /// [`Endpoint::recv_vec`] as a future. It is no posted receive, so any that is posted while it
+    /// waits gets a message first.
+    ///
+    /// # Cancel safety
+    ///
+    /// If it is dropped, a message that it has begun to receive goes back to its place, as for a
+    /// [`Request`](Request#cancel-safety).
+    pub async fn recv_vec_async(&self, filter: impl Into<Filter>) -> Result<(Status, Vec<u8>)> {
+        let filter = filter.into();
+        let (room, found) = self.look_async(filter, |state| state.claim_with_room(&filter)).await?;
+        Unfilled::filled(self.claimed(found).irecv(room).await)
+    }
+
+    /// Drops the message that a receive with `filter` would get, now or when it comes, such as the
+    /// reply to a request that has timed out. Its send succeeds, and a large one's bytes never move.
+    ///
+    /// It waits as a posted receive does, until a message comes or a peer that `filter` names goes.
+    pub fn discard(&self, filter: impl Into<Filter>) {
+        let filter = filter.into();
+        let mut state = self.shared.lock();
+        let op = state.start_receive(filter, Reports::Nobody, |_| Ok(()));
+        state.watch(op, Watcher::Abandoned { buffer: Box::new(()), counter: None });
+    }
+
+    fn claimed(&self, (id, status): (ArrivalId, Status)) -> Claim {
+        Claim { shared: self.shared.clone(), id: Some(id), status }
     }
 
     /// Waits until `find` has a message for `filter`, or an error.
@@ -63,19 +107,69 @@ impl Endpoint {
         mut find: impl FnMut(&mut State) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
         let awaited = filter.source.filter(|_| timeout != Some(Duration::ZERO));
-        let mut state = self.shared.lock();
-        awaited.into_iter().for_each(|source| state.core.start_probing(source));
+        let (_probing, state) = (Probing::new(&self.shared, awaited), self.shared.lock());
         let found =
             self.shared.wait(state, timeout, Interest::Anything, |state| find(state).transpose());
-        awaited.into_iter().for_each(|source| self.shared.lock().core.stop_probing(source));
         found.transpose()
+    }
+
+    async fn look_async<T>(
+        &self,
+        filter: Filter,
+        mut find: impl FnMut(&mut State) -> Result<Option<T>>,
+    ) -> Result<T> {
+        let _probing = Probing::new(&self.shared, filter.source);
+        self.shared.until(Wish::Message(filter), |state| find(state).transpose()).await
     }
 }
 
-fn allocate(len: usize) -> Result<Vec<u8>> {
-    let mut buffer = Vec::new();
-    buffer.try_reserve_exact(len).map_err(|_| Error::Argument("the message is too long to allocate: receive it into a shorter buffer to drop the rest"))?;
-    Ok(buffer)
+/// Has a peer watched while a probe waits for it, so that its death is noticed.
+struct Probing<'a>(&'a Shared, Peer);
+
+impl<'a> Probing<'a> {
+    fn new(shared: &'a Shared, source: Option<Peer>) -> Option<Self> {
+        let source = source?;
+        shared.lock().core.start_probing(source);
+        Some(Self(shared, source))
+    }
+}
+
+impl Drop for Probing<'_> {
+    fn drop(&mut self) {
+        if !self.0.origin.is_inherited() {
+            self.0.lock().core.stop_probing(self.1);
+        }
+    }
+}
+
+/// An empty vector with the capacity for a message of `len` bytes.
+struct Unfilled {
+    bytes: Vec<u8>,
+    len: usize,
+}
+
+impl Unfilled {
+    fn new(len: usize) -> Result<Self> {
+        const TOO_LONG: &str = "the message is too long to allocate: receive it into a shorter buffer to drop the rest";
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(len).map_err(|_| Error::Argument(TOO_LONG))?;
+        Ok(Self { bytes, len })
+    }
+
+    /// Takes the end of a receive into it.
+    fn filled((outcome, mut room): (Result<Status>, Self)) -> Result<(Status, Vec<u8>)> {
+        let status = outcome?;
+        // SAFETY: a receive that succeeds has written every byte of its message, which has fitted.
+        unsafe { room.bytes.set_len(status.len) };
+        Ok((status, room.bytes))
+    }
+}
+
+impl Sink for Unfilled {
+    unsafe fn describe_mut(&mut self, layout: &mut Layout) -> Result<()> {
+        // SAFETY: the vector has that capacity, which stays put while the caller keeps it.
+        unsafe { layout.push(self.bytes.as_mut_ptr(), self.len) }
+    }
 }
 
 /// A message that [`Endpoint::claim`] has taken. Dropping it discards the message.
@@ -88,6 +182,16 @@ pub struct Claim {
 }
 
 impl State {
+    /// The message is claimed only once it has a buffer, so a failure leaves it to be received.
+    fn claim_with_room(
+        &mut self,
+        filter: &Filter,
+    ) -> Result<Option<(Unfilled, (ArrivalId, Status))>> {
+        let Some(status) = self.core.probe(filter)? else { return Ok(None) };
+        let room = Unfilled::new(status.len)?;
+        Ok(self.core.claim(filter)?.map(|found| (room, found)))
+    }
+
     /// Leaves `id` if the buffer is refused, so that dropping the claim still answers the sender.
     pub(super) fn start_claimed(
         &mut self,
@@ -129,22 +233,8 @@ impl Claim {
 
     /// Receives the message into a new buffer.
     pub fn recv_vec(self) -> Result<(Status, Vec<u8>)> {
-        let buffer = allocate(self.status.len)?;
-        self.fill(buffer)
-    }
-
-    /// `buffer` is empty, with the capacity for the message.
-    fn fill(mut self, mut buffer: Vec<u8>) -> Result<(Status, Vec<u8>)> {
-        let room = &mut buffer.spare_capacity_mut()[..self.status.len];
-        // SAFETY: `room` is borrowed exclusively until `complete` returns, which ends the operation.
-        let describe =
-            |layout: &mut Layout| unsafe { layout.push(room.as_mut_ptr().cast(), room.len()) };
-        let status = self
-            .shared
-            .complete(|state| state.start_claimed(&mut self.id, Reports::Nobody, describe))?;
-        // SAFETY: a receive that succeeds has written every byte of the message.
-        unsafe { buffer.set_len(self.status.len) };
-        Ok((status, buffer))
+        let room = Unfilled::new(self.status.len)?;
+        Unfilled::filled(self.irecv(room).wait())
     }
 }
 
@@ -154,7 +244,7 @@ impl Drop for Claim {
             // An empty receive lets the sender complete.
             let mut state = self.shared.lock();
             let op = state.start_claimed(&mut self.id, Reports::Nobody, |_| Ok(()));
-            state.watch(op, Watcher::Abandoned { _buffer: Box::new(()), counter: None });
+            state.watch(op, Watcher::Abandoned { buffer: Box::new(()), counter: None });
         }
     }
 }

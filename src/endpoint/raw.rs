@@ -3,15 +3,16 @@
 
 use std::time::Duration;
 
-use super::shared::{Held, Shared};
+use super::shared::{Held, Shared, State};
 use super::wait::Interest;
 use super::{Claim, Endpoint};
 use crate::error::{Error, Result};
 use crate::key::Target;
+pub use crate::memory::Packer;
 use crate::memory::{Layout, Room};
 pub use crate::message::Completion;
 use crate::message::{Atomic, Envelope, Filter};
-use crate::operations::{Completions, Receive, Reports, UserData};
+use crate::operations::{Completions, Copied, Receive, Reports, UserData};
 use crate::peer::Peer;
 use crate::protocol::{Action, Injection};
 use crate::settings::Protocol;
@@ -127,6 +128,28 @@ impl Endpoint {
         if sent { Ok(true) } else { self.shared.inject(to, envelope, data) }
     }
 
+    /// Copies a small message into a frame if that takes no more than a copy, and says whether it
+    /// did. It then has no completion. Otherwise nothing has happened: use [`Endpoint::post_send`].
+    ///
+    /// If it `may_share`, it may wait to share a frame as a posted send does, until the next poll or
+    /// for a few milliseconds. If it is lost, the peer has failed, and the next operation on it says so.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[must_use]
+    pub fn try_send(
+        &self,
+        to: Peer,
+        envelope: impl Into<Envelope>,
+        data: &[u8],
+        may_share: bool,
+    ) -> bool {
+        let envelope = envelope.into();
+        let is_copied = self.shared.quietly(
+            #[inline(always)]
+            |state| state.try_send(to, &envelope, data, may_share),
+        );
+        is_copied || may_share && self.shared.try_send_in_new_batch(to, envelope, data)
+    }
+
     /// Starts an active message, like [`Endpoint::isend_active`]. Its end, or any error, comes from
     /// [`Endpoint::poll`].
     ///
@@ -176,6 +199,38 @@ impl Endpoint {
                     .start_receive(filter, completion(user), |layout| describe(iovs, layout));
             },
         }
+    }
+
+    /// Like [`Endpoint::post_send`], for a message that `packer` gives piece by piece.
+    ///
+    /// # Safety
+    /// `packer` may be called, and gives the same bytes, until `poll` has returned the completion,
+    /// or the endpoint has been closed or dropped.
+    pub unsafe fn post_send_packed(
+        &self,
+        to: Peer,
+        envelope: impl Into<Envelope>,
+        packer: Packer,
+        user: u64,
+    ) {
+        let message = (to, envelope.into());
+        // SAFETY: the caller keeps the packer until the send has ended.
+        self.shared.with(|state| unsafe {
+            state.start_send(message, true, completion(user), |layout| layout.pack_with(packer));
+        })
+    }
+
+    /// Like [`Endpoint::post_recv`], for a message that `packer` takes piece by piece.
+    ///
+    /// # Safety
+    /// `packer` writes no piece. It may be called until `poll` has returned the completion, or the
+    /// endpoint has been closed or dropped.
+    pub unsafe fn post_recv_packed(&self, filter: impl Into<Filter>, packer: Packer, user: u64) {
+        let filter = filter.into();
+        // SAFETY: the caller keeps the packer until the receive has ended.
+        self.shared.with(|state| unsafe {
+            state.start_receive(filter, completion(user), |layout| layout.pack_with(packer));
+        })
     }
 
     /// Starts a put, like [`Endpoint::iput`]. Its end, or any error, comes from [`Endpoint::poll`].
@@ -302,9 +357,42 @@ impl Claim {
             };
         })
     }
+
+    /// Like [`Claim::post_recv`], for a message that `packer` takes piece by piece.
+    ///
+    /// # Safety
+    /// As for [`Endpoint::post_recv_packed`].
+    pub unsafe fn post_recv_packed(mut self, packer: Packer, user: u64) {
+        // SAFETY: the caller keeps the packer until the receive has ended.
+        self.shared.with(|state| unsafe {
+            state.start_claimed(&mut self.id, completion(user), |layout| layout.pack_with(packer));
+        })
+    }
+}
+
+impl State {
+    #[inline(always)]
+    fn try_send(&mut self, to: Peer, envelope: &Envelope, data: &[u8], may_share: bool) -> bool {
+        self.core.is_short(envelope, data.len())
+            && self
+                .core
+                .try_eager(to, envelope.label, data, may_share)
+                .map(Copied::forget)
+                .is_some()
+    }
 }
 
 impl Shared {
+    #[inline(never)]
+    fn try_send_in_new_batch(&self, to: Peer, envelope: Envelope, data: &[u8]) -> bool {
+        self.with(|state| {
+            if state.core.is_short(&envelope, data.len()) {
+                state.core.open_batch(to);
+            }
+            state.try_send(to, &envelope, data, true)
+        })
+    }
+
     /// The general way of [`Endpoint::post_send`].
     ///
     /// # Safety

@@ -104,14 +104,22 @@ impl<B: Send + 'static> Request<B> {
         let mut buffer = MaybeUninit::new(buffer);
         let quickly = shared.try_with(
             #[inline(always)]
-            // SAFETY: it is always initialised.
-            |state| quick(state, unsafe { buffer.assume_init_mut() }),
+            |state| {
+                // SAFETY: it is always initialised.
+                let op = quick(state, unsafe { buffer.assume_init_mut() })?;
+                let Some(left) = state.spare_references.checked_sub(1) else {
+                    return Some((op, shared.clone()));
+                };
+                state.spare_references = left;
+                // SAFETY: the copy takes over the count that was spare.
+                Some((op, unsafe { std::ptr::read(shared) }))
+            },
         );
-        let (op, buffer) = match quickly {
-            Ok(op) => (op, buffer),
-            Err(state) => slowly((shared, state), buffer, start),
+        let ((op, buffer), shared) = match quickly {
+            Ok((op, shared)) => ((op, buffer), shared),
+            Err(state) => (slowly((shared, state), buffer, start), shared.clone()),
         };
-        Self { shared: shared.clone(), op, buffer: Some(Lent(buffer)), describe: None }
+        Self { shared, op, buffer: Some(Lent(buffer)), describe: None }
     }
 
     /// Whether it has ended. This does not poll.
@@ -141,19 +149,33 @@ impl<B: Send + 'static> Request<B> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn wait(mut self) -> (Result<Status>, B) {
         assert!(self.buffer.is_some(), "the request has already been awaited");
-        let status = self.shared.quietly(|state| state.core.ops_mut().collect_success(self.op));
-        let result = status.map_or_else(|| self.shared.await_outcome(self.op), Ok);
+        let status = self.shared.quietly(|state| {
+            let status =
+                (!state.stopped).then(|| state.core.ops_mut().collect_success(self.op))??;
+            state.spare_references += 1;
+            Some(status)
+        });
+        let Some(status) = status else {
+            return (self.shared.await_outcome(self.op), self.take_buffer());
+        };
         let buffer = self.take_buffer();
-        let this = ManuallyDrop::new(self);
-        // SAFETY: `this` is not used or dropped again. Its other fields own nothing.
-        drop(unsafe { std::ptr::read(&this.shared) });
-        (result, buffer)
+        // Its count is the endpoint's now, and its other fields own nothing.
+        std::mem::forget(self);
+        (Ok(status), buffer)
     }
 
-    /// Cancels a receive that no message has matched, which then ends with
-    /// [`Error::Cancelled`](crate::Error::Cancelled). Returns false for anything else.
+    /// Cancels a receive or a send that has not been matched. Returns false if it is too late, or
+    /// the request is neither.
+    ///
+    /// A receive then ends with [`Error::Cancelled`](crate::Error::Cancelled), and so does a send that
+    /// has not left. For one that has, the peer's endpoint is asked, which needs no call there. It then
+    /// either ends with that error and is never received, or was matched first and ends as usual.
+    /// To get the buffer back from a peer that does not answer, use [`Endpoint::abort_peer`].
+    ///
+    /// Cancelling a send searches those that wait for the same peer.
     pub fn cancel(&self) -> bool {
-        self.shared.lock().core.cancel(self.op)
+        let core = &mut self.shared.lock().core;
+        core.cancel(self.op) || self.describe.is_none() && core.cancel_send(self.op)
     }
 
     /// Lets it finish unobserved, and has `counter` count its end. Its buffer is dropped then.
@@ -188,7 +210,7 @@ impl<B: Send + 'static> Request<B> {
         let collected = counter.is_none() && state.core.ops_mut().collect(self.op).is_some();
         let buffer = ManuallyDrop::into_inner(buffer);
         if !collected {
-            state.watch(self.op, Watcher::Abandoned { _buffer: Box::new(buffer), counter });
+            state.watch(self.op, Watcher::Abandoned { buffer: Box::new(buffer), counter });
         }
         drop((state, waker));
     }

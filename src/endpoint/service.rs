@@ -61,16 +61,22 @@ impl State {
         if self.paused {
             return Some(self.core.device().now() + std::time::Duration::from_millis(1));
         }
-        let next = self.core.service(unprompted);
+        let mut next = self.core.service(unprompted);
         if self.needs_wake_ups() {
             self.core.watch_device();
+        } else {
+            next = next.into_iter().chain(self.core.watch_for_hurried()).min();
         }
         // The future that was woken to run them may not be polled for a long time.
         if self.futures > 0 {
             self.signal_handlers();
         }
+        let deadline = self.waiters.next_deadline();
+        if deadline.is_some_and(|due| due <= self.core.device().now()) {
+            self.core.ops_mut().signal();
+        }
         shrink!(self.watchers);
-        next
+        next.into_iter().chain(deadline).min()
     }
 }
 

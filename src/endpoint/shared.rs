@@ -2,7 +2,7 @@
 
 use std::ops::{Deref, DerefMut};
 use std::panic::catch_unwind;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex, Weak};
 use std::task::Waker;
 
 use nix::sys::eventfd::EventFd;
@@ -12,15 +12,17 @@ use slotmap::SlotMap;
 use super::active::Inbox;
 use super::alarm::Alarm;
 use super::counter::{CounterId, Tally};
-use super::lock::{Load, Lock};
+use super::lock::{Guard, Load, Lock};
 use super::service::Runner;
+use super::takers::drop_under_lock;
+use super::waiters::Waiters;
 use super::yield_policy::YieldPolicy;
 use crate::device::Paths;
 use crate::error::Result;
 use crate::fork::Origin;
 use crate::operations::OpId;
 use crate::protocol::Core;
-use crate::sync::{FutexGuard, event_fd, hold};
+use crate::sync::{event_fd, hold};
 
 /// Operations for each poll that make a stream, and how many of both it takes to tell.
 const STREAM: u64 = 4;
@@ -35,10 +37,10 @@ pub(crate) struct Shared {
     pub(super) yield_policy: YieldPolicy,
     pub(super) origin: Origin,
     /// For the caller's own event loop.
-    pub(super) event_fd: EventFd,
+    pub(super) event_fd: Arc<EventFd>,
 }
 
-type StateGuard<'a> = FutexGuard<'a, State>;
+type StateGuard<'a> = Guard<'a, State>;
 
 pub(crate) struct State {
     pub core: Core<Paths>,
@@ -48,15 +50,18 @@ pub(crate) struct State {
     /// Threads asleep in a wait, and those of them that any change should wake.
     pub(super) sleepers: usize,
     curious_sleepers: usize,
-    /// Pending futures.
+    pub(super) waiters: Waiters,
+    /// Pending futures, among the watchers and the waiters.
     pub(super) futures: usize,
-    /// Whether the next change must make the event descriptor readable.
-    fd_armed: bool,
+    listeners: Listeners,
     /// The count of changes that they have been told of.
     told: u64,
     /// The operations that had ended, and the polls made, when the lock last judged the load.
     at_verdict: (u64, u64),
     pub(super) stopped: bool,
+    /// Counts of the `Arc` that requests have left for later ones, which saves each two atomic
+    /// instructions. None is left once it has stopped.
+    pub(super) spare_references: usize,
     /// Whether a test holds the service back. Only the service reads it.
     pub paused: bool,
 }
@@ -66,11 +71,30 @@ pub(super) enum Watcher {
     Future(Waker),
     /// Its request was given up. The buffer must last until now.
     Abandoned {
-        _buffer: Box<dyn Send>,
+        buffer: Box<dyn Send>,
         counter: Option<CounterId>,
     },
     /// A handler's reply or an injected message, with its bytes.
     Copy(Vec<u8>),
+}
+
+/// Descriptors that the next change must make readable.
+#[derive(Default)]
+pub(super) struct Listeners(Vec<Weak<EventFd>>);
+
+impl Listeners {
+    pub fn add(&mut self, fd: &Arc<EventFd>) {
+        self.0.retain(|known| known.strong_count() > 0 && known.as_ptr() != Arc::as_ptr(fd));
+        self.0.push(Arc::downgrade(fd));
+    }
+
+    fn any(&self) -> bool {
+        !self.0.is_empty()
+    }
+
+    pub fn ring(&mut self) {
+        self.0.drain(..).filter_map(|fd| fd.upgrade()).for_each(|fd| _ = fd.write(1));
+    }
 }
 
 impl Load for State {
@@ -94,11 +118,13 @@ impl Shared {
             inbox: Inbox::default(),
             sleepers: 0,
             curious_sleepers: 0,
+            waiters: Waiters::default(),
             futures: 0,
-            fd_armed: false,
+            listeners: Listeners::default(),
             told: 0,
             at_verdict: (0, 0),
             stopped: false,
+            spare_references: 0,
             paused: false,
         };
         Ok(Self {
@@ -108,7 +134,7 @@ impl Shared {
             yield_policy: runner.yield_policy(),
             runner,
             origin: Origin::here(),
-            event_fd: event_fd()?,
+            event_fd: event_fd()?.into(),
         })
     }
 
@@ -134,7 +160,10 @@ impl Shared {
     ) -> Result<T, Held<'_>> {
         let mut state = self.state.acquire();
         match action(&mut state) {
-            Some(value) => Ok((self.release(state), value).1),
+            Some(value) => {
+                self.release(state);
+                Ok(value)
+            }
             None => Err(Held(state)),
         }
     }
@@ -191,7 +220,10 @@ impl State {
 
     /// Hot paths test one flag, which must be up while anyone listens or handlers have work.
     pub(super) fn stay_alert(&mut self) {
-        if self.curious_sleepers + self.futures > 0 || self.fd_armed || self.has_active_work() {
+        if self.curious_sleepers + self.futures > 0
+            || self.listeners.any()
+            || self.has_active_work()
+        {
             self.core.ops_mut().alert();
         }
     }
@@ -209,9 +241,10 @@ impl State {
             (self.sleepers - 1, self.curious_sleepers - usize::from(curious));
     }
 
-    /// Has the next change make the event descriptor readable.
-    pub(super) fn arm_fd(&mut self) {
-        (self.fd_armed, self.told) = (true, self.core.ops().changes());
+    /// Has the next change make `fd` readable.
+    pub(super) fn arm_fd(&mut self, fd: &Arc<EventFd>) {
+        self.listeners.add(fd);
+        self.told = self.core.ops().changes();
         self.stay_alert();
     }
 
@@ -226,7 +259,7 @@ impl State {
     pub(super) fn needs_wake_ups(&self) -> bool {
         self.sleepers > 0
             || self.futures > 0
-            || self.fd_armed
+            || self.listeners.any()
             || self.core.settings().progress_thread
             || self.core.is_unsettled()
     }
@@ -286,15 +319,20 @@ impl State {
             return false;
         }
         let (mut wake_threads, mut has_wakers) = (self.curious_sleepers > 0, false);
+        let mut wake = |waker| {
+            hold(&shared.wakers).push(waker);
+            has_wakers = true;
+        };
         while let Some(op) = self.core.ops_mut().next_finished() {
             match self.watchers.remove(&op) {
-                Some(Watcher::Abandoned { counter, .. }) => {
+                Some(Watcher::Abandoned { buffer, counter }) => {
                     if let (Some(result), Some(tally)) = (
                         self.core.ops_mut().collect(op),
                         counter.and_then(|id| self.tallies.get_mut(id)),
                     ) {
                         tally.add(result);
                     }
+                    drop_under_lock(buffer).into_iter().for_each(&mut wake);
                 }
                 Some(Watcher::Copy(buffer)) => {
                     if let Some(Err(error)) = self.core.ops_mut().collect(op) {
@@ -304,27 +342,29 @@ impl State {
                 }
                 Some(Watcher::Future(waker)) => {
                     self.futures -= 1;
-                    hold(&shared.wakers).push(waker);
-                    (wake_threads, has_wakers) = (true, true);
+                    wake(waker);
+                    wake_threads = true;
                 }
                 None => wake_threads = true,
             }
         }
         // Awaiting is waiting, so one of the futures runs the handlers.
-        if self.futures > 0 && self.has_handlers_to_run() {
+        let mut needs_runner = self.futures > 0 && self.has_handlers_to_run();
+        if needs_runner {
             let future = self.watchers.extract_if(|_, it| matches!(it, Watcher::Future(_))).next();
             if let Some((_, Watcher::Future(waker))) = future {
                 self.futures -= 1;
-                hold(&shared.wakers).push(waker);
-                has_wakers = true;
+                wake(waker);
+                needs_runner = false;
             }
+        }
+        if self.has_waiters() {
+            self.wake_waiters(needs_runner, wake);
         }
         if wake_threads && self.sleepers > 0 {
             shared.alarm.wake_sleepers();
         }
-        if std::mem::take(&mut self.fd_armed) {
-            let _ = shared.event_fd.write(1);
-        }
+        self.listeners.ring();
         has_wakers
     }
 }

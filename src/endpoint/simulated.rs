@@ -31,9 +31,9 @@ pub fn open_simulated(
     builder: Builder,
     equip: impl FnOnce(&str) -> Result<(Box<dyn Adapter>, u64, Arc<dyn Scheduler>)>,
 ) -> Result<(Endpoint, Service)> {
-    let settings = builder.simulated_settings()?;
+    let mut settings = builder.simulated_settings()?;
     let (adapter, seed, scheduler) = equip(&settings.device)?;
-    let (device, sockets) = Rdma::open(adapter, builder.listen, &settings)?;
+    let (device, sockets) = Rdma::open(adapter, builder.listen, &mut settings)?;
     let (device, listening) = (Paths::simulated(device), Listening { sockets, local: None });
     let endpoint =
         builder.assemble(device, listening, settings, seed, Runner::Simulated(scheduler))?;

@@ -1,7 +1,10 @@
 //! Waiting: spin briefly, then yield, then sleep while the service thread watches the device.
 
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 use std::time::Duration;
+
+use nix::sys::eventfd::EventFd;
 
 use super::Endpoint;
 use super::service::Runner;
@@ -208,6 +211,15 @@ impl Shared {
         )?
     }
 
+    /// Has the next change make `fd` readable, and the service thread move data until then.
+    pub(super) fn arm(&self, fd: &Arc<EventFd>) {
+        let mut state = self.lock();
+        if !state.stopped {
+            state.arm_fd(fd);
+            state.core.watch_device();
+        }
+    }
+
     /// Sleeps until something may have changed. Returns at once if it has already.
     #[cold]
     fn sleep<'a>(
@@ -275,9 +287,7 @@ impl Endpoint {
     /// Call this, then test what you wait for, and only then sleep on the descriptor. The service
     /// thread moves the data meanwhile.
     pub fn arm(&self) {
-        let mut state = self.shared.lock();
         let _ = self.shared.event_fd.read();
-        state.arm_fd();
-        state.core.watch_device();
+        self.shared.arm(&self.shared.event_fd);
     }
 }

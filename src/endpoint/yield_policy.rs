@@ -12,7 +12,7 @@ use nix::sys::resource::{UsageWho, getrusage};
 
 /// Polls between two looks at the clock, and between two early yields.
 const POLLS: u32 = 64;
-const CROWDED_POLLS: u32 = 16;
+pub(super) const CROWDED_POLLS: u32 = 16;
 /// Empty polls before any other yield. They outlast a round trip on a fabric several times.
 const LONELY_POLLS: u32 = 1024;
 /// Where polls are slow, a wait would be asleep or over by then, and would never find out.

@@ -16,8 +16,11 @@ use nix::sys::socket::{getsockopt, sockopt};
 use nix::sys::stat::fstat;
 
 use super::LauncherError;
-use super::pmi::{PATIENCE, Pmi, write_line};
+use super::pmi::{Pmi, write_line};
+use super::pmix::Pmix;
 use super::start::Start;
+use super::wait::PATIENCE;
+use crate::Endpoint;
 use crate::error::{DeviceError, Result};
 use crate::fork::Origin;
 
@@ -26,7 +29,7 @@ const GRACE: Duration = Duration::from_secs(2);
 
 /// What the exit hook needs. A process has one launcher, so this is set once.
 struct Duty {
-    socket: OwnedFd,
+    abort: Box<dyn Fn() + Send + Sync>,
     origin: Origin,
     rank: u32,
     done: AtomicBool,
@@ -34,8 +37,13 @@ struct Duty {
 
 static DUTY: OnceLock<Duty> = OnceLock::new();
 
+enum Client {
+    Pmi(Pmi),
+    Pmix(Box<Pmix>),
+}
+
 pub(super) struct Launcher {
-    pub pmi: Pmi,
+    client: Client,
     pub rank: u32,
     pub size: u32,
     duty: &'static Duty,
@@ -47,27 +55,74 @@ impl Launcher {
         if JOINED.swap(true, Ordering::Relaxed) {
             return Err(LauncherError::AlreadyJoined.into());
         }
-        let socket = match &start {
-            Start::Descriptor { fd, .. } => inherit(*fd)?,
-            Start::Port { address, .. } => dial(address)?,
-        };
+        match start {
+            Start::Descriptor { fd, rank, size } => {
+                Self::on_pmi(inherit(fd)?, |_| Ok((rank, size)))
+            }
+            Start::Port { address, id } => Self::on_pmi(dial(&address)?, |pmi| pmi.introduce(id)),
+            Start::Pmix => {
+                let (pmix, rank, size) = Pmix::connect()?;
+                Ok(Self::new(Client::Pmix(pmix.into()), rank, size, move || drop(pmix.abort())))
+            }
+        }
+    }
+
+    /// `place` gives the rank and the job's size.
+    fn on_pmi(
+        socket: OwnedFd,
+        place: impl FnOnce(&mut Pmi) -> Result<(u32, u32), LauncherError>,
+    ) -> Result<Self> {
         let copy = socket.try_clone().map_err(|error| DeviceError::io("copy a socket", &error))?;
         let mut pmi = Pmi::new(copy, PATIENCE);
-        let (rank, size) = match start {
-            Start::Descriptor { rank, size, .. } => (rank, size),
-            Start::Port { id, .. } => pmi.introduce(id)?,
-        };
+        let (rank, size) = place(&mut pmi)?;
         pmi.init()?;
-        let duty =
-            DUTY.get_or_init(|| Duty { socket, origin: Origin::here(), rank, done: false.into() });
-        // SAFETY: the hook is a function of this library that takes no lock but standard error's.
+        let abort = move || drop(write_line(socket.as_fd(), "cmd=abort exitcode=1\n"));
+        Ok(Self::new(Client::Pmi(pmi), rank, size, abort))
+    }
+
+    fn new(client: Client, rank: u32, size: u32, abort: impl Fn() + Send + Sync + 'static) -> Self {
+        let (abort, origin) = (Box::new(abort), Origin::here());
+        let duty = DUTY.get_or_init(|| Duty { abort, origin, rank, done: false.into() });
+        // SAFETY: the hook is a function of this library, and none of its waits is endless.
         unsafe { libc::atexit(at_exit) };
-        Ok(Self { pmi, rank, size, duty })
+        Self { client, rank, size, duty }
+    }
+
+    /// Publishes `value`. Any rank can get it after the next fence.
+    pub fn put(&mut self, key: &str, value: &[u8]) -> Result<()> {
+        match &mut self.client {
+            Client::Pmi(pmi) => Ok(pmi.put(key, value)?),
+            Client::Pmix(pmix) => pmix.put(key, value),
+        }
+    }
+
+    /// Fetches a value that `rank` has published, and that `decode` must accept.
+    pub fn get<T>(
+        &mut self,
+        rank: u32,
+        key: &str,
+        decode: impl FnOnce(&[u8]) -> Option<T>,
+    ) -> Result<T> {
+        match &mut self.client {
+            Client::Pmi(pmi) => Ok(pmi.get(key, decode)?),
+            Client::Pmix(pmix) => pmix.get(rank, key, decode),
+        }
+    }
+
+    /// Waits until every rank has called this, and keeps `endpoint` going meanwhile.
+    pub fn fence(&mut self, endpoint: Option<&Endpoint>) -> Result<()> {
+        match &mut self.client {
+            Client::Pmi(pmi) => Ok(pmi.fence(endpoint)?),
+            Client::Pmix(pmix) => pmix.fence(endpoint),
+        }
     }
 
     /// Leaves the job in good order.
     pub fn finalize(mut self) -> Result<()> {
-        self.pmi.finalize()?;
+        match &mut self.client {
+            Client::Pmi(pmi) => pmi.finalize()?,
+            Client::Pmix(pmix) => pmix.finalize()?,
+        }
         self.duty.done.store(true, Ordering::Relaxed);
         Ok(())
     }
@@ -109,7 +164,7 @@ impl Duty {
         while (is_unread(io::stdout()) || is_unread(io::stderr())) && Instant::now() < deadline {
             thread::sleep(Duration::from_millis(1));
         }
-        let _ = write_line(self.socket.as_fd(), "cmd=abort exitcode=1\n");
+        (self.abort)();
     }
 }
 

@@ -4,19 +4,23 @@
 
 mod barrier;
 mod launcher;
+mod libpmix;
 #[cfg_attr(feature = "__testing", allow(missing_docs))]
 mod pmi;
+mod pmix;
 #[cfg_attr(feature = "__testing", allow(missing_docs))]
 mod reply;
 #[cfg_attr(feature = "__testing", allow(missing_docs))]
 mod start;
+mod wait;
 
 /// What the kit's harnesses need to play a launcher.
 #[cfg(feature = "__testing")]
 pub mod internals {
-    pub use super::pmi::{PATIENCE, Pmi};
+    pub use super::pmi::Pmi;
     pub use super::reply::to_hex;
     pub use super::start::Start;
+    pub use super::wait::PATIENCE;
 }
 
 use std::sync::{Mutex, PoisonError, RwLock};
@@ -31,8 +35,9 @@ use crate::{Address, Builder, Endpoint, Name, Peer};
 
 /// This process's place among those that a launcher started together.
 ///
-/// It works under MPICH's `mpiexec` and Slurm's `srun --mpi=pmi2`. A program that is started alone
-/// is a job of one.
+/// It works under a launcher that serves PMIx, as Open MPI's `mpirun` and `srun --mpi=pmix` do, or
+/// PMI-1, as MPICH's `mpiexec` and `srun --mpi=pmi2` do. For PMIx it loads `libpmix.so.2`. A program
+/// that is started alone is a job of one.
 ///
 /// ```no_run
 /// let job = verbline::Job::join()?;
@@ -89,8 +94,8 @@ impl Job {
         let name = Name::new(group, launcher.rank);
         let builder = if builder.has_key() { builder } else { builder.key(&format!("{key:032x}")) };
         let endpoint = builder.name(name).open()?;
-        launcher.pmi.put(&address_key(name.rank()), &endpoint.address().to_bytes())?;
-        launcher.pmi.fence(Some(&endpoint))?;
+        launcher.put(&address_key(name.rank()), &endpoint.address().to_bytes())?;
+        launcher.fence(Some(&endpoint))?;
         Ok(Self::new(endpoint, launcher.size, Some(launcher)))
     }
 
@@ -134,7 +139,7 @@ impl Job {
             return Ok(peer);
         }
         let name = Name::new(self.name.group(), rank);
-        let address = launcher.pmi.get(&address_key(rank), |bytes| {
+        let address = launcher.get(rank, &address_key(rank), |bytes| {
             Address::from_bytes(bytes).ok().filter(|address| address.name() == name)
         })?;
         let peer = self.endpoint().add_peer(&address)?;
@@ -156,7 +161,7 @@ impl Job {
     pub fn close(mut self) -> Result<()> {
         if let Some(launcher) = &mut self.launcher {
             let launcher = launcher.get_mut().unwrap_or_else(PoisonError::into_inner);
-            launcher.pmi.fence(self.endpoint.as_ref())?;
+            launcher.fence(self.endpoint.as_ref())?;
         }
         let drained = self.endpoint.take().map_or(Ok(()), Endpoint::close);
         // Nobody waits for this rank any more, so even a failed drain need not end the others.
@@ -171,13 +176,13 @@ impl Job {
 fn agree_on_group(launcher: &mut Launcher) -> Result<(u64, u128)> {
     if launcher.rank == 0 {
         let drawn = [crate::random()?, crate::random()?, crate::random()?].map(u64::to_le_bytes);
-        launcher.pmi.put(GROUP_KEY, drawn.as_flattened())?;
+        launcher.put(GROUP_KEY, drawn.as_flattened())?;
     }
-    launcher.pmi.fence(None)?;
-    Ok(launcher.pmi.get(GROUP_KEY, |bytes| {
+    launcher.fence(None)?;
+    launcher.get(0, GROUP_KEY, |bytes| {
         let (group, key) = bytes.split_first_chunk()?;
         Some((u64::from_le_bytes(*group), u128::from_le_bytes(key.try_into().ok()?)))
-    })?)
+    })
 }
 
 impl Drop for Job {

@@ -7,17 +7,15 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::socket::{MsgFlags, recv, send};
 
 use super::LauncherError;
 use super::reply::{Reply, from_hex, to_hex};
+use super::wait::Wait;
 use crate::Endpoint;
 
 type Result<T> = std::result::Result<T, LauncherError>;
 
-/// How long a launcher may take over a request that waits for no other rank.
-pub const PATIENCE: Duration = Duration::from_secs(60);
 /// Both launchers keep a value below 1024 bytes.
 const LONGEST_LINE: usize = 4096;
 /// As much of a bad answer as an error quotes.
@@ -31,14 +29,6 @@ pub struct Pmi {
     unread: Vec<u8>,
     /// Once an answer is missed, a later one could be taken for the answer to another request.
     broken: Option<LauncherError>,
-}
-
-/// How long to wait for a reply.
-#[derive(Clone, Copy)]
-enum Wait<'a> {
-    Briefly,
-    /// For as long as the other ranks take, serving this endpoint meanwhile.
-    ForOthers(Option<&'a Endpoint>),
 }
 
 /// Sends one line. A launcher that has gone raises no `SIGPIPE`.
@@ -150,7 +140,7 @@ impl Pmi {
     }
 
     fn read_line(&mut self, request: &'static str, wait: Wait<'_>) -> Result<Vec<u8>> {
-        let mut deadline = matches!(wait, Wait::Briefly).then(|| Instant::now() + self.patience);
+        let mut deadline = wait.deadline(self.patience);
         loop {
             if let Some(end) = self.unread.iter().position(|&byte| byte == b'\n') {
                 let mut line: Vec<u8> = self.unread.drain(..=end).collect();
@@ -168,29 +158,11 @@ impl Pmi {
             match recv(self.socket.as_raw_fd(), &mut bytes, MsgFlags::MSG_DONTWAIT) {
                 Ok(0) => return Err(LauncherError::Gone("it closed the connection".into())),
                 Ok(len) => self.unread.extend(&bytes[..len]),
-                Err(Errno::EAGAIN | Errno::EINTR) => self.sleep(wait, deadline)?,
+                Err(Errno::EAGAIN | Errno::EINTR) => {
+                    wait.sleep(self.socket.as_fd(), deadline, self.patience)?
+                }
                 Err(errno) => return Err(gone(errno)),
             }
-        }
-    }
-
-    /// Returns once the launcher or the endpoint may have news.
-    fn sleep(&self, wait: Wait<'_>, deadline: Option<Instant>) -> Result<()> {
-        let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        if left == Some(Duration::ZERO) {
-            return Err(LauncherError::Silent(self.patience));
-        }
-        let mut fds = vec![PollFd::new(self.socket.as_fd(), PollFlags::POLLIN)];
-        if let Wait::ForOthers(Some(endpoint)) = wait {
-            endpoint.arm();
-            if endpoint.progress() {
-                return Ok(());
-            }
-            fds.push(PollFd::new(endpoint.event_fd(), PollFlags::POLLIN));
-        }
-        match ppoll(&mut fds, left.map(Into::into), None) {
-            Ok(_) | Err(Errno::EINTR) => Ok(()),
-            Err(errno) => Err(gone(errno)),
         }
     }
 }

@@ -12,17 +12,17 @@ pub enum Start {
     Descriptor { fd: RawFd, rank: u32, size: u32 },
     /// Through a TCP port, as under `mpiexec -pmi-port`. The launcher tells the rank and the size.
     Port { address: String, id: u32 },
+    /// Through the PMIx library, which reads the environment itself.
+    Pmix,
 }
-
-const PMIX: &str = "a PMIx launcher";
 
 /// Where other launchers put the job's size. The first that is set decides, since `mpirun` starts
 /// its daemons with `srun`. `SLURM_NTASKS` is absent because a batch script has it too, and a
 /// program that the script runs itself is alone.
 const SIZES: [(&str, &str); 3] = [
-    ("OMPI_COMM_WORLD_SIZE", "Open MPI's `mpirun`"),
+    ("OMPI_COMM_WORLD_SIZE", "an `mpirun` that offers no PMIx"),
     ("PMI_SIZE", "a launcher that sets PMI_SIZE and no PMI_FD"),
-    ("SLURM_STEP_NUM_TASKS", "`srun` without `--mpi=pmi2`"),
+    ("SLURM_STEP_NUM_TASKS", "`srun` with no PMI plugin"),
 ];
 
 impl Start {
@@ -43,12 +43,17 @@ impl Start {
         if let Some(address) = variable("PMI_PORT") {
             return Ok(Some(Self::Port { address, id: number("PMI_ID")? }));
         }
-        let size = SIZES.iter().find_map(|&(name, launcher)| Some((variable(name)?, launcher)));
-        // PMIx puts the rank in the environment, and not the size.
-        match (size, variable("PMIX_RANK").as_deref()) {
-            (Some((size, launcher)), _) if size != "1" => Err(LauncherError::Unsupported(launcher)),
-            (_, None) | (Some(_), Some("0")) => Ok(None),
-            (_, Some(_)) => Err(LauncherError::Unsupported(PMIX)),
+        if variable("PMIX_RANK").is_some() {
+            // A job of one needs no library. Slurm's count is the job's only if Slurm named the job.
+            let by_slurm =
+                variable("PMIX_NAMESPACE").is_some_and(|name| name.starts_with("slurm."));
+            let size =
+                variable(if by_slurm { "SLURM_STEP_NUM_TASKS" } else { "OMPI_COMM_WORLD_SIZE" });
+            return Ok(size.is_none_or(|size| size != "1").then_some(Self::Pmix));
+        }
+        match SIZES.iter().find_map(|&(name, launcher)| Some((variable(name)?, launcher))) {
+            Some((size, launcher)) if size != "1" => Err(LauncherError::Unsupported(launcher)),
+            _ => Ok(None),
         }
     }
 }
@@ -86,7 +91,7 @@ mod tests {
             "",
             "PMI_FD= PMI_PORT=",
             "SLURM_NTASKS=8",
-            "SLURM_STEP_NUM_TASKS=1 PMIX_RANK=0",
+            "SLURM_STEP_NUM_TASKS=1 PMIX_RANK=0 PMIX_NAMESPACE=slurm.pmix.7.0",
             "OMPI_COMM_WORLD_SIZE=1 PMIX_RANK=0 SLURM_STEP_NUM_TASKS=4",
         ] {
             assert_eq!(detect(environment), Ok(None), "{environment}");
@@ -94,13 +99,23 @@ mod tests {
     }
 
     #[test]
+    fn pmix_is_asked_unless_its_own_launcher_says_that_the_job_is_of_one() {
+        for environment in [
+            "PMIX_RANK=0",
+            "PMIX_RANK=0 OMPI_COMM_WORLD_SIZE=2 SLURM_STEP_NUM_TASKS=1",
+            "PMIX_RANK=0 PMIX_NAMESPACE=prterun-node-7@1 SLURM_STEP_NUM_TASKS=1",
+            "PMIX_RANK=1 PMIX_NAMESPACE=slurm.pmix.7.0 SLURM_STEP_NUM_TASKS=2",
+        ] {
+            assert_eq!(detect(environment), Ok(Some(Start::Pmix)), "{environment}");
+        }
+    }
+
+    #[test]
     fn one_of_several_under_another_launcher_is_refused() {
         for (environment, launcher) in [
-            ("OMPI_COMM_WORLD_SIZE=2 PMIX_RANK=0 SLURM_STEP_NUM_TASKS=1", "Open MPI's `mpirun`"),
-            ("SLURM_STEP_NUM_TASKS=2", "`srun` without `--mpi=pmi2`"),
+            ("OMPI_COMM_WORLD_SIZE=2 SLURM_STEP_NUM_TASKS=1", "an `mpirun` that offers no PMIx"),
+            ("SLURM_STEP_NUM_TASKS=2", "`srun` with no PMI plugin"),
             ("PMI_SIZE=2 PMI_RANK=0", "a launcher that sets PMI_SIZE and no PMI_FD"),
-            ("PMIX_RANK=0", PMIX),
-            ("PMIX_RANK=1 SLURM_STEP_NUM_TASKS=1", PMIX),
         ] {
             assert_eq!(detect(environment), Err(LauncherError::Unsupported(launcher)));
         }

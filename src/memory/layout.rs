@@ -3,9 +3,12 @@
 use std::cell::{Cell, OnceCell};
 use std::ptr;
 
-use super::Span;
 use super::loan::{Lender, Loan};
+use super::{Packer, Span};
 use crate::error::{Error, Result};
+
+/// A layout that is used again keeps the room for so many runs, and gives back that of a longer list.
+const KEPT_RUNS: usize = 4096;
 
 /// `count` blocks of `block` bytes, `stride` bytes apart. Neither `count` nor `block` is zero.
 #[derive(Clone, Copy, Debug)]
@@ -14,14 +17,18 @@ struct Run {
     block: usize,
     stride: usize,
     count: usize,
+    /// The size of the elements in its blocks.
+    element: usize,
 }
 
-/// Where a message's bytes lie: one buffer, an IOV list, or strided blocks.
+/// Where a message's bytes lie: one buffer, an IOV list, strided blocks, or behind a packer.
 #[derive(Debug)]
 pub struct Layout {
     /// The first byte, if there are no `runs`. One buffer is the usual case, and needs no list.
     start: *mut u8,
     runs: Vec<Run>,
+    /// If there is one, the only run has a block for each byte, and no address.
+    packer: Option<Box<Packer>>,
     len: usize,
     writable: bool,
     /// Made for the first loan, and kept like the list's allocation.
@@ -33,7 +40,15 @@ pub struct Layout {
 impl Default for Layout {
     fn default() -> Self {
         let (runs, lender, is_intricate) = Default::default();
-        Self { start: ptr::null_mut(), runs, len: 0, writable: false, lender, is_intricate }
+        Self {
+            start: ptr::null_mut(),
+            runs,
+            packer: None,
+            len: 0,
+            writable: false,
+            lender,
+            is_intricate,
+        }
     }
 }
 
@@ -106,6 +121,8 @@ impl Layout {
     fn simplify(&mut self) {
         self.lender.get_mut().into_iter().for_each(Lender::insist_on_return);
         self.runs.clear();
+        self.runs.shrink_to(KEPT_RUNS);
+        self.packer = None;
         self.is_intricate.set(false);
     }
 
@@ -163,13 +180,59 @@ impl Layout {
                 "the pieces add up to more than a message can hold: check their lengths",
             ));
         }
+        self.list_runs();
+        self.len += len;
+        let (block, count) = if stride == block { (len, 1) } else { (block, count) };
+        self.runs.push(Run { start, block, stride, count, element: 1 });
+        Ok(())
+    }
+
+    fn list_runs(&mut self) {
         if self.runs.is_empty() {
             self.runs.extend(self.run(0));
             self.is_intricate.set(true);
         }
-        self.len += len;
-        let (block, count) = if stride == block { (len, 1) } else { (block, count) };
-        self.runs.push(Run { start, block, stride, count });
+    }
+
+    /// Has `push` append memory that holds elements of `size` bytes.
+    #[inline(always)]
+    pub fn push_elements(
+        &mut self,
+        size: usize,
+        push: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        if size <= 1 {
+            return push(self);
+        }
+        self.list_runs();
+        let first = self.runs.len();
+        push(self)?;
+        self.list_runs();
+        self.runs[first..].iter_mut().for_each(|run| run.element = size);
+        Ok(())
+    }
+
+    /// The size of the element inside which a message of `len` bytes ends, if there is one.
+    #[inline(always)]
+    pub(crate) fn element_cut_at(&self, len: usize) -> Option<usize> {
+        #[cold]
+        fn search(layout: &Layout, len: usize) -> Option<usize> {
+            let at = layout.cursor_at(len);
+            let element = layout.run(at.run)?.element;
+            (!at.offset.is_multiple_of(element)).then_some(element)
+        }
+        (!self.runs.is_empty() && len < self.len).then(|| search(self, len))?
+    }
+
+    /// Stands for `packer`'s message. Nothing else may be appended, before or after.
+    ///
+    /// # Safety
+    /// Until the layout is reset or dropped, `packer` may be called on any thread: to take pieces
+    /// if the layout is writable, and otherwise to fill them.
+    pub(crate) unsafe fn pack_with(&mut self, packer: Packer) -> Result<()> {
+        // SAFETY: the packer keeps anything from going to these addresses.
+        unsafe { self.push_strided(ptr::null(), 1, 0, packer.len) }?;
+        self.packer = (packer.len > 0).then(|| packer.into());
         Ok(())
     }
 
@@ -179,12 +242,23 @@ impl Layout {
     }
 
     #[inline(always)]
+    pub(super) fn is_writable(&self) -> bool {
+        self.writable
+    }
+
+    #[inline(always)]
+    pub(super) fn has_packer(&self) -> bool {
+        self.packer.is_some()
+    }
+
+    #[inline(always)]
     fn run(&self, index: usize) -> Option<Run> {
         if !self.runs.is_empty() {
             return self.runs.get(index).copied();
         }
         let Self { start, len, .. } = *self;
-        (index == 0 && len > 0).then_some(Run { start, block: len, stride: len, count: 1 })
+        let run = Run { start, block: len, stride: len, count: 1, element: 1 };
+        (index == 0 && len > 0).then_some(run)
     }
 
     fn runs_from(&self, index: usize) -> impl Iterator<Item = Run> {
@@ -209,9 +283,12 @@ impl Layout {
 
     /// Lends those bytes to a device.
     pub(crate) fn lend(&self, at: &Cursor) -> Loan {
+        assert!(self.packer.is_none(), "a packer's bytes have no address");
         let (start, len) = self.rest_of_block(at);
         self.is_intricate.set(true);
-        Loan::new(Span::new(start, len), self.writable, self.lender.get_or_init(Lender::default))
+        let (before, lender) =
+            (if len > 0 { at.offset } else { 0 }, self.lender.get_or_init(Lender::default));
+        Loan::new(Span::new(start, len), before, self.writable, lender)
     }
 
     /// Moves `at` on by `len` bytes, or to the end.
@@ -246,6 +323,9 @@ impl Layout {
     /// The bytes and the number of the blocks from `at` on that are all shorter than `limit`.
     /// It looks no further once it has `enough` bytes.
     pub(crate) fn short_blocks(&self, at: &Cursor, limit: usize, enough: usize) -> (usize, usize) {
+        if self.packer.is_some() && at.position < self.len {
+            return (self.len - at.position, usize::MAX);
+        }
         let (mut bytes, mut blocks, mut from) = (0, 0, *at);
         for run in self.runs_from(at.run).take_while(|run| run.block < limit) {
             blocks += run.count - from.block;
@@ -260,7 +340,12 @@ impl Layout {
 
     /// Calls `copy(block, done, len)` for each block in the next `len` bytes, and moves `at` on.
     #[inline(always)]
-    fn walk(&self, at: &mut Cursor, len: usize, mut copy: impl FnMut(*mut u8, usize, usize)) {
+    pub(super) fn walk(
+        &self,
+        at: &mut Cursor,
+        len: usize,
+        mut copy: impl FnMut(*mut u8, usize, usize),
+    ) {
         let mut done = 0;
         while done < len {
             let (block, room) = self.rest_of_block(at);
@@ -284,6 +369,11 @@ impl Layout {
     /// Packs the bytes from `at` on into `into`.
     #[inline(never)]
     pub(crate) fn gather(&self, at: &mut Cursor, into: &mut [u8]) {
+        if let Some(packer) = &self.packer {
+            assert!(!self.writable);
+            // SAFETY: `pack_with` was promised that it fills pieces.
+            return self.skip(at, unsafe { packer.copy_piece(at.position, into) });
+        }
         let target = into.as_mut_ptr();
         // SAFETY: `walk` stays inside `into` and inside blocks that `push` promised are readable.
         // `into` is exclusive, so it is none of them.
@@ -296,6 +386,11 @@ impl Layout {
     #[inline(never)]
     pub(crate) fn scatter(&self, at: &mut Cursor, from: &[u8]) {
         assert!(self.writable);
+        if let Some(packer) = &self.packer {
+            let piece = ptr::from_ref(from).cast_mut();
+            // SAFETY: `pack_with` was promised that it only reads pieces.
+            return self.skip(at, unsafe { packer.copy_piece(at.position, piece) });
+        }
         // SAFETY: `walk` stays inside `from` and inside blocks that `push` promised are writable
         // and read by nobody else, so `from` is none of them.
         self.walk(at, from.len(), |block, done, len| unsafe {
@@ -316,21 +411,21 @@ impl Layout {
     /// [`Layout::scatter`] at the start.
     #[inline(always)]
     pub(crate) fn scatter_all(&self, from: &[u8]) {
-        if !self.fill(from) {
+        if !self.room().is_some_and(|room| room.fill(from)) {
             self.scatter(&mut Cursor::default(), from);
         }
     }
 
-    /// Whether the layout is one buffer with room for `from`.
     #[inline(always)]
-    pub(crate) fn fits(&self, from: &[u8]) -> bool {
-        self.writable && !self.is_intricate.get() && from.len() <= self.len
+    fn room(&self) -> Option<Room> {
+        let Self { start, len, writable, .. } = *self;
+        (writable && !self.is_intricate.get()).then_some(Room { start, len })
     }
 
-    /// Copies `from` to the start, if it [fits](Layout::fits).
+    /// Gives up the memory, if it is one buffer with room for `from`.
     #[inline(always)]
-    pub(crate) fn fill(&self, from: &[u8]) -> bool {
-        self.fits(from) && Room { start: self.start, len: self.len }.fill(from)
+    pub(crate) fn give_room_for(&mut self, from: &[u8]) -> Option<Room> {
+        self.room().filter(|room| room.fits(from)).inspect(|_| self.len = 0)
     }
 
     /// `copy_from_slice`, quicker for a few bytes.
@@ -345,6 +440,15 @@ impl Layout {
     pub(crate) fn copy_from(&self, source: &Layout) {
         assert!(self.writable);
         let mut to = Cursor::default();
+        if self.packer.is_some() || source.packer.is_some() {
+            let (mut from, mut room) = (Cursor::default(), [0; 4096]);
+            while let left @ 1.. = self.len.min(source.len) - to.position {
+                let piece = &mut room[..left.min(4096)];
+                source.gather(&mut from, piece);
+                self.scatter(&mut to, piece);
+            }
+            return;
+        }
         source.walk(&mut Cursor::default(), self.len, |from, _, len| {
             // SAFETY: each `walk` stays inside its own layout's blocks, and ours are writable.
             self.walk(&mut to, len, |block, done, len| unsafe {

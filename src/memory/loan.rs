@@ -24,14 +24,26 @@ impl Lender {
 #[derive(Clone, Debug)]
 pub struct Loan {
     span: Span,
+    /// The contiguous memory of the same operation that it is part of.
+    block: Span,
     writable: bool,
     _lender: Lender,
 }
 
 impl Loan {
-    /// `lender` must insist on its return before the memory stops being so.
-    pub(super) fn new(span: Span, writable: bool, lender: &Lender) -> Self {
-        Self { span, writable, _lender: lender.clone() }
+    /// `lender` must insist on its return before the memory stops being so. Its block starts so
+    /// many bytes `before` it.
+    pub(super) fn new(span: Span, before: usize, writable: bool, lender: &Lender) -> Self {
+        let block = Span { start: span.start - before, len: before + span.len };
+        Self { span, block, writable, _lender: lender.clone() }
+    }
+
+    /// The parts of its block that it touches, if that is cut into `unit`s. They may be pinned, and no more.
+    pub fn surroundings(&self, unit: usize) -> Span {
+        let Span { start, len } = self.block;
+        let from = (self.span.start - start) / unit * unit;
+        let to = (self.span.end() - start).next_multiple_of(unit).min(len);
+        Span { start: start + from, len: to - from }
     }
 
     pub fn span(&self) -> Span {

@@ -6,13 +6,15 @@
 
 mod layout;
 mod loan;
+mod packer;
 mod shared;
 
 pub use self::layout::Layout;
 pub(crate) use self::layout::{Cursor, Room};
 pub use self::loan::Loan;
-pub use self::shared::SharedMemory;
+pub use self::packer::Packer;
 pub(crate) use self::shared::check_access;
+pub use self::shared::{SharedMemory, View};
 
 /// A range of addresses to hand to a device. It cannot be dereferenced without `unsafe`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,33 +1,107 @@
-//! Memory that peers may write at any moment. No reference ever points into it.
+//! Memory that peers may read and write at any moment.
 
+use std::ffi::c_void;
+use std::ops::{Deref, Range};
 use std::ptr;
-use std::sync::atomic::{AtomicU64, Ordering, fence};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
 
-use super::Span;
 use super::loan::Lender;
+use super::{Cursor, Layout, Span};
 use crate::error::AccessError;
 use crate::message::Atomic;
 
-/// This process's own accesses are serialised by the endpoint's lock. An adapter's are outside the
-/// language, like a device's registers, so every copy is volatile.
-#[derive(Clone, Debug)]
-pub struct SharedMemory {
+/// Such memory, for as long as this is borrowed. This process writes it under the endpoint's lock.
+#[derive(Debug)]
+pub struct View {
     span: Span,
     writable: bool,
+}
+
+/// A [`View`] that a device can keep.
+#[derive(Debug)]
+pub struct SharedMemory {
+    view: View,
     lender: Lender,
 }
 
 impl SharedMemory {
     /// # Safety
-    /// The memory stays readable, and writable if `writable`, for as long as this value is used,
-    /// and until [`SharedMemory::insist_on_return`] if it has been cloned. No reference points into it while anyone may write it.
+    /// As for [`View::new`], and until [`SharedMemory::insist_on_return`] if it has been cloned.
     pub unsafe fn new(start: *mut u8, len: usize, writable: bool) -> Self {
-        Self { span: Span::new(start, len), writable, lender: Lender::default() }
+        // SAFETY: the caller's promise is the same one.
+        Self { view: unsafe { View::new(start, len, writable) }, lender: Lender::default() }
     }
 
     /// Ends the process unless every clone is gone.
     pub fn insist_on_return(&mut self) {
         self.lender.insist_on_return();
+    }
+
+    /// A clone that has only these bytes, and writes them only if it is `writable`.
+    pub fn narrow(&self, range: Range<usize>, writable: bool) -> Result<Self, AccessError> {
+        let span = Span::new(self.locate(range.start, range.len(), writable)?, range.len());
+        Ok(Self { view: View { span, writable }, lender: self.lender.clone() })
+    }
+}
+
+impl Clone for SharedMemory {
+    fn clone(&self) -> Self {
+        Self { view: View { ..self.view }, lender: self.lender.clone() }
+    }
+}
+
+impl Deref for SharedMemory {
+    type Target = View;
+
+    fn deref(&self) -> &View {
+        &self.view
+    }
+}
+
+/// To the compiler this copy is outside the language, as an adapter's is. So one that races with a
+/// writer has any mix of old and new bytes, and is not undefined.
+///
+/// # Safety
+/// As for [`ptr::copy`], but for races.
+#[inline(always)]
+unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    type Move = unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void;
+    unsafe extern "C" {
+        fn memmove(to: *mut c_void, from: *const c_void, len: usize) -> *mut c_void;
+    }
+    static OPAQUE: Move = memmove;
+    // SAFETY: the caller's promise is the same one. Miri lacks the function, and its tests have no race.
+    unsafe {
+        match cfg!(miri) {
+            true => ptr::copy(from, to, len),
+            false => _ = ptr::read_volatile(&OPAQUE)(to.cast(), from.cast(), len),
+        }
+    }
+}
+
+/// `memmove` stores a lone word twice, which could undo the owner's answer to a flag.
+///
+/// # Safety
+/// As for [`copy`].
+#[inline(always)]
+unsafe fn copy_in(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: the caller's promise is the same one, and the word is aligned.
+    unsafe {
+        if len == 8 && to.addr().is_multiple_of(8) {
+            to.cast::<u64>().write_volatile(from.cast::<u64>().read_unaligned());
+        } else {
+            copy(from, to, len);
+        }
+    }
+}
+
+impl View {
+    /// # Safety
+    /// The memory stays readable, and writable if `writable`, for as long as this value is used. No
+    /// reference points to bytes while they are written through it.
+    #[inline(always)]
+    pub unsafe fn new(start: *mut u8, len: usize, writable: bool) -> Self {
+        Self { span: Span::new(start, len), writable }
     }
 
     pub fn span(&self) -> Span {
@@ -38,82 +112,86 @@ impl SharedMemory {
         self.writable
     }
 
-    pub fn read_only(self) -> Self {
-        Self { writable: false, ..self }
-    }
-
     /// The address of `len` bytes at `offset`, if they may be used.
+    #[inline(always)]
     pub fn locate(&self, offset: usize, len: usize, writes: bool) -> Result<*mut u8, AccessError> {
         check_access(self.span.len, self.writable, offset, len, writes)?;
         Ok(ptr::with_exposed_provenance_mut(self.span.start + offset))
     }
 
+    #[inline(always)]
     pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<(), AccessError> {
         let start = self.locate(offset, into.len(), false)?;
-        let (head, rest) = into.split_at_mut(start.align_offset(8).min(into.len()));
-        let (words, tail) = rest.as_chunks_mut::<8>();
-        // SAFETY: each access lies in the range just checked, and each word is aligned.
-        unsafe {
-            let (first_word, after_words) =
-                (start.add(head.len()).cast::<u64>(), start.add(head.len() + 8 * words.len()));
-            head.iter_mut()
-                .enumerate()
-                .for_each(|(index, byte)| *byte = start.add(index).read_volatile());
-            words.iter_mut().enumerate().for_each(|(index, word)| {
-                *word = first_word.add(index).read_volatile().to_ne_bytes()
-            });
-            tail.iter_mut()
-                .enumerate()
-                .for_each(|(index, byte)| *byte = after_words.add(index).read_volatile());
-        }
+        // SAFETY: the range has just been checked.
+        unsafe { copy(start, into.as_mut_ptr(), into.len()) };
         // What is read after a flag must be no older than the flag.
         fence(Ordering::Acquire);
         Ok(())
     }
 
+    #[inline(always)]
     pub fn write(&self, offset: usize, from: &[u8]) -> Result<(), AccessError> {
         let start = self.locate(offset, from.len(), true)?;
-        let (head, rest) = from.split_at(start.align_offset(8).min(from.len()));
-        let (words, tail) = rest.as_chunks::<8>();
         fence(Ordering::Release);
-        // SAFETY: each access lies in the range just checked, and each word is aligned.
-        unsafe {
-            let (first_word, after_words) =
-                (start.add(head.len()).cast::<u64>(), start.add(head.len() + 8 * words.len()));
-            head.iter()
-                .enumerate()
-                .for_each(|(index, &byte)| start.add(index).write_volatile(byte));
-            words.iter().enumerate().for_each(|(index, &word)| {
-                first_word.add(index).write_volatile(u64::from_ne_bytes(word))
-            });
-            tail.iter()
-                .enumerate()
-                .for_each(|(index, &byte)| after_words.add(index).write_volatile(byte));
-        }
+        // SAFETY: the range has just been checked.
+        unsafe { copy_in(from.as_ptr(), start, from.len()) };
         Ok(())
     }
 
-    /// The address of the word at `offset`, if an atomic may change it.
-    pub fn word(&self, offset: usize) -> Result<*mut u64, AccessError> {
-        let word = self.locate(offset, 8, true)?.cast::<u64>();
-        if word.is_aligned() { Ok(word) } else { Err(AccessError::Misaligned) }
+    /// Copies between the `len` bytes at `offset` and those at `at` in `layout`, and moves `at` on. A
+    /// writable layout is filled, and any other is stored.
+    #[inline]
+    pub(crate) fn exchange(
+        &self,
+        (offset, len): (usize, usize),
+        layout: &Layout,
+        at: &mut Cursor,
+    ) -> Result<(), AccessError> {
+        let start = self.locate(offset, len, !layout.is_writable())?;
+        assert!(!layout.has_packer(), "a packer's bytes have no address");
+        fence(Ordering::Release);
+        // SAFETY: the range has just been checked, and `walk` stays inside it and the layout's blocks.
+        layout.walk(at, len, |block, done, len| unsafe {
+            match layout.is_writable() {
+                true => copy(start.add(done), block, len),
+                false => copy_in(block, start.add(done), len),
+            }
+        });
+        fence(Ordering::Acquire);
+        Ok(())
+    }
+
+    /// The address of the word of `size` bytes at `offset`, if an atomic may change it.
+    #[inline(always)]
+    pub fn word(&self, offset: usize, size: usize) -> Result<*mut u8, AccessError> {
+        let word = self.locate(offset, size, true)?;
+        if word.addr() & (size - 1) == 0 { Ok(word) } else { Err(AccessError::Misaligned) }
     }
 
     /// Returns the word's earlier value.
+    #[inline(always)]
     pub fn atomic(&self, offset: usize, atomic: Atomic) -> Result<u64, AccessError> {
-        let word = self.word(offset)?;
+        let (word, order) = (self.word(offset, atomic.size())?, Ordering::SeqCst);
         // SAFETY: the word is in range, writable and aligned, and an atomic tolerates other writers.
-        let word = unsafe { AtomicU64::from_ptr(word) };
-        Ok(match atomic {
-            Atomic::FetchAdd(value) => word.fetch_add(value, Ordering::SeqCst),
-            Atomic::CompareSwap { expected, new } => word
-                .compare_exchange(expected, new, Ordering::SeqCst, Ordering::SeqCst)
-                .unwrap_or_else(|found| found),
-        })
+        let (Ok(earlier) | Err(earlier)) = unsafe {
+            match (atomic, atomic.size()) {
+                (Atomic::FetchAdd(value), _) => {
+                    Ok(AtomicU64::from_ptr(word.cast()).fetch_add(value, order))
+                }
+                (_, 4) => AtomicU32::from_ptr(word.cast())
+                    .fetch_update(order, order, |old| Some(atomic.apply(old.into()) as u32))
+                    .map(u64::from)
+                    .map_err(u64::from),
+                _ => AtomicU64::from_ptr(word.cast())
+                    .fetch_update(order, order, |old| Some(atomic.apply(old))),
+            }
+        };
+        Ok(earlier)
     }
 }
 
 /// Checks an access against a region of `size` bytes.
+#[inline(always)]
 pub(crate) fn check_access(
     size: usize,
     writable: bool,

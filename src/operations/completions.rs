@@ -1,6 +1,7 @@
 //! The ends of raw operations, until a poll takes them.
 
 use crate::message::Completion;
+use crate::tables::is_oversized;
 
 pub struct Completions {
     list: Vec<Completion>,
@@ -21,12 +22,20 @@ impl Completions {
     }
 
     #[inline(always)]
+    pub(super) fn has_room(&self) -> bool {
+        self.list.len() != self.list.capacity()
+    }
+
+    #[inline(always)]
     pub(super) fn push(&mut self, make: impl FnOnce() -> Completion) {
         push_with(&mut self.list, make);
     }
 
     pub(super) fn append(&mut self, completions: &mut Vec<Completion>) {
-        if !completions.is_empty() {
+        // A batch must not be left with a burst's vector, where no trim would find it.
+        if is_oversized(0, self.list.capacity()) {
+            self.list.append(completions);
+        } else if !completions.is_empty() {
             move_all(completions, &mut self.list);
         }
     }
@@ -60,11 +69,13 @@ impl Completions {
 
     /// Shows `visit` the oldest, at most `max` of them, forgets those, and returns how many.
     #[inline(always)]
-    pub fn visit(&mut self, max: usize, visit: impl FnMut(&Completion)) -> usize {
+    pub fn visit(&mut self, max: usize, mut visit: impl FnMut(&Completion)) -> usize {
         let left = &self.list[self.taken..];
         let count = left.len().min(max);
         self.taken += count;
-        left[..count].iter().for_each(visit);
+        for completion in &left[..count] {
+            visit(completion);
+        }
         if self.taken == self.list.len() {
             self.taken = 0;
             self.list.clear();

@@ -4,6 +4,7 @@
 //! device's reach, whatever the protocol has done.
 
 mod completions;
+mod peer_events;
 mod slots;
 
 use std::collections::VecDeque;
@@ -12,6 +13,8 @@ use rustc_hash::FxHashMap;
 
 pub(crate) use self::completions::Completions;
 use self::completions::push_with;
+use self::peer_events::Subscriptions;
+pub use self::peer_events::{PeerEvent, Subscription};
 pub use self::slots::OpId;
 use self::slots::Slots;
 use crate::error::{Error, Result};
@@ -104,16 +107,18 @@ impl Receive {
 pub struct Deferred {
     ops: Vec<OpId>,
     completions: Vec<Completion>,
+    /// Those that report nothing.
+    silent: usize,
 }
 
 impl Deferred {
     pub fn len(&self) -> usize {
-        self.ops.len() + self.completions.len()
+        self.ops.len() + self.raw_len()
     }
 
     /// How many of them have no operation.
     pub fn raw_len(&self) -> usize {
-        self.completions.len()
+        self.completions.len() + self.silent
     }
 }
 
@@ -132,6 +137,11 @@ impl Copied<'_> {
             Some(deferred) => push_with(&mut deferred.completions, completion),
             None => self.ops.complete(completion),
         }
+    }
+
+    #[inline(always)]
+    pub fn forget(self) {
+        self.deferred.into_iter().for_each(|deferred| deferred.silent += 1);
     }
 
     #[inline(always)]
@@ -169,6 +179,9 @@ pub struct Operations {
     finished: VecDeque<OpId>,
     /// For each peer, why a promised send to it has failed.
     broken_promises: FxHashMap<Peer, Error>,
+    /// The bytes of the promised sends that have no caller to keep them.
+    kept: FxHashMap<OpId, Vec<u8>>,
+    peer_events: Subscriptions,
     ended: u64,
     /// Other things that have happened, and that a waiter may be waiting for.
     signals: u64,
@@ -196,12 +209,36 @@ impl Operations {
     ) -> Result<OpId, OpId> {
         let (id, op) = self.take(State::Busy, reports);
         let described = op.layout.describe(writable, describe);
-        described.map(|()| id).map_err(|error| (self.fail(id, error), id).1)
+        described.map(|()| id).map_err(|error| {
+            self.fail(id, error);
+            id
+        })
+    }
+
+    /// A send of `bytes` to `peer` that counts as complete already. Nobody collects it.
+    pub fn begin_promised(&mut self, peer: Peer, bytes: Vec<u8>) -> OpId {
+        let (id, op) = self.take(State::Busy, Reports::Promised(peer));
+        // SAFETY: `kept` has the bytes, untouched, until the operation has ended.
+        let pushed =
+            op.layout.describe(false, |it| unsafe { it.push(bytes.as_ptr(), bytes.len()) });
+        pushed.expect("one buffer is a message");
+        self.kept.insert(id, bytes);
+        id
     }
 
     #[inline]
     pub fn layout(&self, id: OpId) -> &Layout {
         &self.slots[id].layout
+    }
+
+    /// Notes where a send goes that has to wait, so that it can be found again.
+    pub fn set_destination(&mut self, id: OpId, to: Peer) {
+        self.slots[id].status.source = to;
+    }
+
+    /// That, if the operation is under way. For one that is no such send it may be any peer.
+    pub fn destination(&self, id: OpId) -> Option<Peer> {
+        self.slots.get(id).filter(|op| op.state == State::Busy).map(|op| op.status.source)
     }
 
     #[inline(always)]
@@ -210,10 +247,15 @@ impl Operations {
         self.ended += 1;
     }
 
+    /// A receive fails all the same if its message ends inside an element of its buffer.
     #[inline]
     pub fn succeed(&mut self, id: OpId, status: Status) {
-        self.slots[id].status = status;
-        self.end(id);
+        let op = &mut self.slots[id];
+        op.status = status;
+        match op.layout.element_cut_at(status.len) {
+            Some(element) => self.fail(id, Error::PartialElement { status, element }),
+            None => self.end(id),
+        }
     }
 
     #[cold]
@@ -228,7 +270,11 @@ impl Operations {
     #[inline(always)]
     fn end(&mut self, id: OpId) {
         self.ended += 1;
-        if self.slots[id].end() {
+        let op = &mut self.slots[id];
+        debug_assert!(op.state != State::Done);
+        op.layout.reset();
+        op.state = State::Done;
+        if !matches!(op.reports, Reports::Nobody) {
             self.report(id);
         }
     }
@@ -238,6 +284,8 @@ impl Operations {
         if let Reports::Completion(UserData(user)) = self.slots[id].reports {
             let result = self.slots.release(id).take_outcome();
             self.completions.push(|| Completion { user, result });
+        } else if self.is_promised(id) && self.kept.remove(&id).is_some() {
+            self.slots.release(id).error = None;
         } else {
             self.finished.push_back(id);
             self.is_urgent = true;
@@ -252,21 +300,13 @@ impl Operations {
         }
         deferred.ops.iter().for_each(|&id| self.end(id));
         deferred.ops.clear();
-        self.ended += deferred.completions.len() as u64;
+        self.ended += deferred.raw_len() as u64;
+        deferred.silent = 0;
         self.completions.append(&mut deferred.completions);
     }
 }
 
 impl Op {
-    /// Returns whether someone must be told.
-    #[inline(always)]
-    fn end(&mut self) -> bool {
-        debug_assert!(self.state != State::Done);
-        self.layout.reset();
-        self.state = State::Done;
-        !matches!(self.reports, Reports::Nobody)
-    }
-
     #[inline]
     fn take_outcome(&mut self) -> Result<Status> {
         self.error.take().map_or(Ok(self.status), |error| Err(*error))
@@ -287,27 +327,29 @@ impl Operations {
         Receive(Target::Op(id))
     }
 
-    /// Ends a receive with a message, if that fits in one piece. It is then [`Receive::NONE`].
+    /// Ends a receive with a message, if that fits in one piece and no table must grow or be
+    /// searched: a call before the copy would cost every message its registers. The receive is then
+    /// [`Receive::NONE`].
     #[inline(always)]
     pub fn fill(&mut self, receive: &mut Receive, status: Status, payload: &[u8]) -> bool {
         match receive.0 {
-            Target::Raw(ref room, UserData(user)) if room.fits(payload) => {
-                let Target::Raw(room, _) = std::mem::replace(&mut receive.0, Target::Taken) else {
-                    return false;
-                };
+            Target::Raw(ref room, UserData(user))
+                if room.fits(payload) && self.completions.has_room() =>
+            {
                 self.complete(|| Completion { user, result: Ok(status) });
-                room.fill(payload);
+                if let Target::Raw(room, _) = std::mem::replace(&mut receive.0, Target::Taken) {
+                    room.fill(payload);
+                }
             }
             Target::Op(id) => {
-                let op = &mut self.slots[id];
-                if !op.layout.fits(payload) {
-                    return false;
-                }
+                let Some(op) = self.slots.in_place(id) else { return false };
+                let Some(room) = op.layout.give_room_for(payload) else { return false };
                 self.ended += 1;
                 (op.status, op.arrival) = (status, self.ended + self.signals);
-                receive.0 = Target::Taken;
-                op.layout.fill(payload);
-                if op.end() {
+                (op.state, receive.0) = (State::Done, Target::Taken);
+                let reports = !matches!(op.reports, Reports::Nobody);
+                room.fill(payload);
+                if reports {
                     self.report(id);
                 }
             }
@@ -453,6 +495,18 @@ impl Operations {
         self.changes()
     }
 
+    pub fn announce(&mut self, event: PeerEvent) {
+        self.signals += u64::from(self.peer_events.push(&event));
+    }
+
+    pub fn peer_events(&self) -> &Subscriptions {
+        &self.peer_events
+    }
+
+    pub fn peer_events_mut(&mut self) -> &mut Subscriptions {
+        &mut self.peer_events
+    }
+
     /// Has the lock's holder look for log lines, finished operations and a wish to wake the service.
     pub fn alert(&mut self) {
         self.is_urgent = true;
@@ -479,6 +533,6 @@ impl Operations {
     pub fn trim(&mut self) {
         self.slots.trim();
         self.completions.trim();
-        shrink!(self.finished);
+        shrink!(self.finished, self.kept);
     }
 }

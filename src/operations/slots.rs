@@ -102,6 +102,12 @@ impl<T: Default> Slots<T> {
         (slot.id == id).then_some(&slot.value)
     }
 
+    /// The value of an operation that is under way, unless it is a stray.
+    #[inline(always)]
+    pub fn in_place(&mut self, id: OpId) -> Option<&mut T> {
+        self.slots.get_mut(id.place()).map(|slot| &mut slot.value)
+    }
+
     /// The values of all slots, free ones too.
     pub fn iter(&self) -> impl Iterator<Item = &T> {
         self.slots.iter().chain(self.strays.values()).map(|slot| &slot.value)

@@ -7,7 +7,7 @@ use crate::counters::Counters;
 use crate::device::Device;
 use crate::operations::{OpId, Operations};
 use crate::peer::Peer;
-use crate::settings::Settings;
+use crate::settings::{PEER_TIMEOUT, Settings};
 use crate::status::{Label, Status};
 
 pub(super) struct Env<D> {
@@ -38,6 +38,12 @@ impl<D: Device> Env<D> {
     pub fn set_timer(&mut self, timer: Timer, after: Duration) {
         self.timers.set(timer, self.device.now() + after);
         self.ops.wake_service();
+    }
+
+    /// How long an outage may last. Its start is known only to a step, and the error must not be late.
+    pub fn longest_outage(&self) -> Duration {
+        let timeout = self.settings.peer_timeout;
+        if timeout.is_zero() { PEER_TIMEOUT } else { timeout - self.settings.look_period() * 3 / 2 }
     }
 
     /// Whether a peer that may be only stopped or busy has no deadline, since its death would end us.

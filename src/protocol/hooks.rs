@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::{Core, Recording};
-use crate::device::{Device, PrivateData};
+use crate::device::{Device, Loss, PrivateData};
 use crate::key::RemoteKey;
 use crate::peer::Peer;
 
@@ -28,7 +28,8 @@ impl<D: Device> Core<D> {
             ("exposures", self.cx.budget.exposed()),
             ("unexpected messages", self.cx.matcher.held_messages()),
             ("unexpected bytes", self.cx.matcher.held_bytes()),
-            ("closing connections", self.closing),
+            ("closing connections", self.cx.turns.closing),
+            ("agreed closes", self.vcs.iter().filter(|(_, vc)| vc.expects_close()).count()),
             ("timers", usize::from(self.cx.env.timers.next().is_some())),
         ];
         let of_vcs = self.vcs.iter().flat_map(|(_, vc)| vc.under_way());
@@ -60,11 +61,20 @@ impl<D: Device> Core<D> {
         let (vc, fill) = (self.vcs.get(peer).filter(|vc| vc.is_open()), |room: &mut [u8]| {
             room.copy_from_slice(frame)
         });
-        vc.is_some_and(|vc| self.cx.env.device.send_at_once(vc.link(), frame.len(), fill))
+        let link = vc.and_then(|vc| vc.link());
+        link.is_some_and(|link| self.cx.env.device.send_at_once(link, frame.len(), fill))
     }
 
     pub fn send_raw_request(&mut self, to: SocketAddr, private_data: &PrivateData) {
         self.connections.send_raw_request(&mut self.cx.env, to, private_data);
+    }
+
+    /// Gives up the link to `peer`, as if the adapter had. Returns false if there is none.
+    pub fn break_link(&mut self, peer: Peer) -> bool {
+        let Some(link) = self.vcs.get(peer).and_then(|vc| vc.link()) else { return false };
+        self.on_link_lost(peer, link, Loss::Work("a test broke the link"));
+        self.apply_changes();
+        true
     }
 
     pub fn repeat_request(&mut self, peer: Peer) {

@@ -4,7 +4,6 @@ use std::hash::{Hash, Hasher};
 
 use super::Core;
 use super::timers::Timer;
-use super::wire::Header;
 use crate::device::{Device, LinkId};
 use crate::peer::Name;
 use crate::time::Time;
@@ -16,12 +15,8 @@ pub enum Alarm<Port> {
     Awaited,
     GiveUp,
     Handshake(Port),
-    Close(Port),
-}
-
-/// A frame without its header.
-pub fn records_of(frame: &[u8]) -> &[u8] {
-    &frame[Header::SIZE..]
+    Close,
+    Outage,
 }
 
 impl<D: Device> Core<D> {
@@ -31,12 +26,15 @@ impl<D: Device> Core<D> {
         ports: &[(P, LinkId)],
     ) -> impl Iterator<Item = (Alarm<P>, Timer)> {
         let of_peer = self.connections.named(peer).into_iter().flat_map(|key| {
-            [(Alarm::Redial, Timer::Redial(key)), (Alarm::GiveUp, Timer::GiveUp(key))]
+            [
+                (Alarm::Redial, Timer::Redial(key)),
+                (Alarm::GiveUp, Timer::GiveUp(key)),
+                (Alarm::Close, Timer::Close(key)),
+                (Alarm::Outage, Timer::Outage(key)),
+            ]
         });
-        let of_links = ports.iter().flat_map(|&(port, link)| {
-            let close = self.links.get(link).map(|&peer| (Alarm::Close(port), Timer::Close(peer)));
-            [(Alarm::Handshake(port), Timer::Handshake(link))].into_iter().chain(close)
-        });
+        let of_links =
+            ports.iter().map(|&(port, link)| (Alarm::Handshake(port), Timer::Handshake(link)));
         (of_peer.chain(of_links).chain([(Alarm::Awaited, Timer::Awaited)])).filter(|&(_, timer)| {
             self.cx.env.timers.get(timer).is_some_and(|due| due != Time::NEVER)
         })
@@ -73,6 +71,16 @@ impl<D: Device> Core<D> {
         ports.iter().find(|(_, link)| *link == active).map(|&(port, _)| port)
     }
 
+    /// Whether there is a connection to `peer`, with a link or without.
+    pub fn has_connection(&self, peer: Name) -> bool {
+        self.connections.named(peer).is_some_and(|peer| self.vcs.contains(peer))
+    }
+
+    pub fn credits_held(&self, peer: Name) -> u16 {
+        let vc = self.connections.named(peer).and_then(|peer| self.vcs.get(peer));
+        vc.map_or(0, |vc| vc.credits_held())
+    }
+
     pub fn has_missed_messages(&self) -> bool {
         self.connections.has_missed_messages()
     }
@@ -95,7 +103,7 @@ impl<D: Device> Core<D> {
         let links = || ports.iter().map(|&(_, link)| link);
         self.cx.env.is_closed.hash(into);
         self.connections.hash_state((peer, has_heard), links(), incarnations, into);
-        links()
-            .for_each(|link| self.links.get(link).map(|&peer| self.vcs[peer].state()).hash(into));
+        peer.and_then(|peer| self.vcs.get(peer)).map(|vc| vc.state()).hash(into);
+        links().for_each(|link| self.links.contains(link).hash(into));
     }
 }

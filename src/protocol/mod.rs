@@ -9,22 +9,28 @@ mod connections;
 mod eager;
 mod env;
 mod matching;
+mod rails;
 mod rendezvous;
 mod rma;
 mod timers;
 mod vc;
 pub mod wire;
 
+mod cap;
 #[cfg(feature = "__testing")]
 mod hooks;
 #[cfg(feature = "__testing")]
 pub mod inspection;
+mod one_sided;
+mod outages;
 mod peers;
 mod progress;
 mod receive;
 mod report;
 mod send;
+mod sides;
 
+use self::cap::Cap;
 use self::connections::Connections;
 #[cfg(feature = "__testing")]
 pub use self::connections::{Recording, proof};
@@ -54,11 +60,11 @@ pub struct Core<D> {
     cx: Context<D>,
     connections: Connections<Waiting>,
     vcs: Table<Peer, Box<Vc>>,
-    /// Whose connection each link carries, and how many of those are closing.
+    /// Whose connection each link carries.
     links: Table<LinkId, Peer>,
-    closing: usize,
     /// The longest message that may take the short way.
     short_limit: usize,
+    cap: Cap,
     ticks: Ticks,
     stall: Stall,
 }
@@ -67,9 +73,11 @@ impl<D: Device> Core<D> {
     pub fn new(device: D, settings: Settings, address: Address, mut random: fastrand::Rng) -> Self {
         let incarnation = random.u64(..);
         let mut connections =
-            Connections::new(address.clone(), settings.key.bytes(), incarnation, random.fork());
-        let (matcher, short_limit) =
-            (Matcher::new(settings.unexpected_budget), send::short_limit(&settings));
+            Connections::new(address.clone(), &settings, incarnation, random.fork());
+        let (matcher, short_limit) = (
+            Matcher::new(settings.unexpected_budget, settings.buffer_size()),
+            send::short_limit(&settings, settings.protocol),
+        );
         let (ops, timers, counters, eager, pool, budget, rma, turns) = Default::default();
         let this = connections.find_or_add(&address);
         let env = Env { device, settings, ops, timers, this, is_closed: false, counters, eager };
@@ -81,9 +89,11 @@ impl<D: Device> Core<D> {
             rma,
             regions: Regions::new(incarnation, random),
             turns,
+            sides: Table::default(),
+            side_count: 0,
         };
-        let (vcs, links, ticks, stall) = Default::default();
-        Self { cx, connections, vcs, links, closing: 0, short_limit, ticks, stall }
+        let (vcs, links, cap, ticks, stall) = Default::default();
+        Self { cx, connections, vcs, links, short_limit, cap, ticks, stall }
     }
 
     pub fn address(&self) -> &Address {

@@ -1,16 +1,19 @@
 //! Adding and removing peers, and the start and the end of their connections.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::connections::{Change, LookupId, Opening, Unreached};
+use super::connections::{Beginning, Change, LookupId, Opening, Unreached};
 use super::eager::Channel;
 use super::rma::Initiator;
 use super::timers::Timer;
 use super::vc::Vc;
+use super::wire::Record;
 use super::{Core, Waiting};
 use crate::address::Address;
-use crate::device::{Device, TransportAddress};
+use crate::device::{Device, LinkId, TransportAddress};
 use crate::error::{Error, PeerError, Result};
+use crate::operations::PeerEvent;
 use crate::peer::{Name, Peer};
 use crate::route::Route;
 
@@ -24,6 +27,10 @@ impl<D: Device> Core<D> {
         Ok(peer)
     }
 
+    pub fn find_peer(&self, name: Name) -> Option<Peer> {
+        self.connections.find(name)
+    }
+
     pub fn peer_address(&self, peer: Peer) -> Result<Address> {
         self.connections.known_address(peer).cloned()
     }
@@ -33,7 +40,8 @@ impl<D: Device> Core<D> {
     }
 
     pub fn route(&self, peer: Peer) -> Option<Route> {
-        self.device().route(self.vcs.get(peer).filter(|vc| vc.is_open())?.link())
+        let route = self.device().route(self.vcs.get(peer).filter(|vc| vc.is_open())?.link()?)?;
+        Some(Route { eager_limit: route.eager_limit.max(self.settings().eager_limit), ..route })
     }
 
     /// Asks once who listens at `address`.
@@ -72,6 +80,26 @@ impl<D: Device> Core<D> {
         Some(unreceived.or(undrained).map_or(Ok(()), Err))
     }
 
+    /// Removes a peer with no goodbye. If its removal has begun, whoever began that finishes it.
+    pub fn abort_peer(&mut self, peer: Peer) -> Result<()> {
+        let has_begun = !self.connections.is_removed(peer) && self.connections.is_leaving(peer);
+        if !has_begun {
+            self.start_removal(peer)?;
+        }
+        if self.vcs.contains(peer) {
+            self.end_vc(peer, Error::UnknownPeer);
+        }
+        if !self.has_parted(peer) {
+            self.fail_peer(peer, &Error::UnknownPeer);
+        }
+        // Other peers may wait for what this one held.
+        self.cx.env.ops.wake_service();
+        match (!has_begun).then(|| self.finish_removal(peer)).flatten() {
+            Some(Err(error @ Error::Peer { cause: PeerError::Unreceived(_), .. })) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
     fn has_parted(&self, peer: Peer) -> bool {
         !self.vcs.contains(peer) && self.connections.waiting(peer).is_empty()
     }
@@ -84,7 +112,7 @@ impl<D: Device> Core<D> {
     }
 
     pub fn finish_close(&mut self) -> Option<Result<()>> {
-        let peers = (self.closing == 0).then(|| self.connections.peers())?;
+        let peers = (self.cx.turns.closing == 0).then(|| self.connections.peers())?;
         peers.iter().all(|&peer| self.has_parted(peer)).then_some(())?;
         self.connections.drop_attempts(&mut self.cx.env);
         self.apply_changes();
@@ -129,7 +157,6 @@ impl<D: Device> Core<D> {
         let outwaits = self.cx.env.outwaits(sends, has_promised);
         self.connections.leave(&mut self.cx.env, peer, outwaits);
         if let Some(vc) = self.vcs.get_mut(peer) {
-            self.closing += usize::from(vc.is_open());
             vc.drain(&mut self.cx);
         }
     }
@@ -140,7 +167,19 @@ impl<D: Device> Core<D> {
     pub(super) fn apply_changes(&mut self) {
         while let Some(change) = self.connections.next_change() {
             match change {
-                Change::Opened(opening) => self.open_vc(opening),
+                Change::Opened(opening) => match opening.beginning {
+                    Beginning::Resumed { taken, has_dialed } => {
+                        self.resume_vc(opening, taken, has_dialed)
+                    }
+                    _ => self.open_vc(opening),
+                },
+                Change::Joined { peer, link, rail } => self.on_joined(peer, link, rail),
+                Change::Abandoned { peer, has_parted } => {
+                    if has_parted {
+                        self.vcs[peer].on_parted(&mut self.cx);
+                    }
+                    self.abandon_vc(peer);
+                }
                 Change::Unreachable { peer, error, matters } => {
                     if matters
                         || self.cx.matcher.receives().any(|(filter, _)| filter.source == Some(peer))
@@ -158,40 +197,58 @@ impl<D: Device> Core<D> {
         let Opening { peer, link, rail, .. } = opening;
         if self.vcs.contains(peer) {
             self.fail_vc(peer, PeerError::Replaced);
+        } else if self.connections.relies_on_idle(peer) {
+            self.fail_peer(peer, &self.connections.address_of(peer).error(PeerError::Replaced));
         }
-        let (cx, initiator) = (&mut self.cx, Initiator::new(opening.incarnation(), rail));
-        let waiting = self.connections.establish(&mut cx.env, &opening);
-        let channel = Channel::open(&mut cx.env, &mut cx.pool, link, opening.cack);
-        cx.matcher.reserve(cx.pool.credits());
-        self.links.insert(link, peer);
-        let vc = self.vcs.insert(
+        let waiting = self.connections.establish(&mut self.cx.env, &opening);
+        self.add_vc(&opening);
+        let has_dialed = matches!(opening.beginning, Beginning::Dialed { .. });
+        let greeting = match opening.beginning {
+            Beginning::Dialed { cack } => Some(cack),
+            Beginning::Adopted { .. } => Some(Record::Resumed { taken: 0 }.to_bytes()),
+            Beginning::Called | Beginning::Resumed { .. } => None,
+        };
+        self.vcs[peer].attach(&mut self.cx, (link, rail), has_dialed, greeting);
+        self.cx.env.ops.announce(PeerEvent::Connected(peer));
+        self.start_vc(peer, link, waiting);
+    }
+
+    pub(super) fn add_vc(&mut self, opening: &Opening) -> &mut Vc {
+        let &Opening { peer, link, frame_size, .. } = opening;
+        let channel = Channel::new(frame_size.min(self.device().capabilities(link).frame_size));
+        let address = self.connections.address_of(peer).public();
+        self.vcs.insert(
             peer,
-            Vc::new(peer, self.connections.address_of(peer).public(), channel, initiator).into(),
-        );
+            Vc::new(peer, address, channel, Initiator::new(opening.incarnation())).into(),
+        )
+    }
+
+    /// The connection has just got `link`, and gets the operations that have waited for that.
+    pub(super) fn start_vc(&mut self, peer: Peer, link: LinkId, waiting: VecDeque<Waiting>) {
+        self.links.insert(link, peer);
+        self.count_link(peer, link);
+        let vc = &mut self.vcs[peer];
         for operation in waiting {
             match operation {
                 Waiting::Send(send) => vc.enqueue(send),
                 Waiting::Access(access) => vc.enqueue_access(*access),
             }
         }
-        vc.schedule(&mut cx.turns);
-        // The service ticks only while there are connections.
-        cx.env.ops.wake_service();
-        if self.connections.is_leaving(peer) {
-            self.closing += 1;
-            vc.drain(cx);
+        // The service ticks more often while there are connections.
+        self.cx.env.ops.wake_service();
+        if self.connections.is_leaving(peer) && vc.is_open() {
+            vc.drain(&mut self.cx);
         }
     }
 
     pub(super) fn on_goodbye(&mut self, peer: Peer) {
         let vc = &mut self.vcs[peer];
-        let (error, link) = (vc.error(PeerError::Closed), vc.link());
-        self.closing += usize::from(vc.is_open());
+        let error = vc.error(PeerError::Closed);
         vc.on_goodbye(&mut self.cx, &error);
         if self.connections.is_leaving(peer) {
             self.cx.matcher.drop_failed(&mut self.cx.env.ops, peer);
         }
-        if self.connections.on_end(peer, link, true) {
+        if self.connections.on_goodbye(&mut self.cx.env, peer) {
             self.fail_peer(peer, &error);
         }
         self.end_if_closed(peer);
@@ -199,6 +256,7 @@ impl<D: Device> Core<D> {
 
     pub(super) fn end_if_closed(&mut self, peer: Peer) {
         if self.vcs[peer].is_closed() {
+            self.connections.on_closed(peer);
             self.fail_vc(peer, PeerError::Closed);
         }
     }
@@ -217,16 +275,16 @@ impl<D: Device> Core<D> {
 
     pub(super) fn end_vc(&mut self, peer: Peer, error: Error) {
         let mut vc = self.vcs.remove(peer).expect("the peer is connected");
-        self.links.remove(vc.link());
+        vc.link().and_then(|link| self.links.remove(link));
+        self.connections.drop_joins(&mut self.cx.env, peer);
         let error = vc.end(&mut self.cx, error);
-        match vc.is_open() {
-            true => note!(Debug, "{error}"),
-            false => self.closing -= 1,
+        if vc.is_open() {
+            note!(Debug, "{error}");
         }
         if vc.is_undrained() {
             self.connections.on_undrained(peer, &error);
         }
-        if self.connections.on_end(peer, vc.link(), vc.has_heard()) {
+        if self.connections.on_end(&mut self.cx.env, peer, vc.has_heard()) {
             self.fail_peer(peer, &error);
         }
     }
@@ -241,5 +299,6 @@ impl<D: Device> Core<D> {
             }
         }
         cx.matcher.fail_receives(&mut cx.env.ops, Some(peer), error);
+        PeerEvent::of_failure(peer, error).into_iter().for_each(|it| cx.env.ops.announce(it));
     }
 }

@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 
 use super::Core;
 use super::connections::Unreached;
-use super::timers::Timer;
+use super::timers::{TICK, Timer};
 use super::vc::Stop;
 use super::wire::{Header, Records, Violation};
 use crate::device::{Device, Event, Frame, LinkId, Loss};
@@ -14,8 +14,6 @@ use crate::error::PeerError;
 use crate::peer::Peer;
 use crate::time::Time;
 
-/// How often an endpoint with connections is polled while its owner computes.
-const TICK: Duration = Duration::from_millis(100);
 /// The longest that a send waits to share a frame, if its owner makes no further call.
 const HOLD_TICK: Duration = Duration::from_millis(2);
 /// The fast tick goes on for this long after the last held send, so that a stream starts it once.
@@ -39,6 +37,9 @@ pub(super) struct Ticks {
     /// Polls that have left the device alone, and how many others there were at the last turn.
     skipped_polls: u64,
     served_polls: u64,
+    /// Whether the owner had polled between the last two turns.
+    owner_polls: bool,
+    next_arming: Time,
 }
 
 impl Ticks {
@@ -53,11 +54,11 @@ impl<D: Device> Core<D> {
     #[inline(always)]
     pub fn progress(&mut self) -> bool {
         self.cx.turns.round += 1;
-        let is_busy = self.cx.env.device.poll() || !self.cx.turns.dirty.is_empty();
-        if is_busy {
-            self.process_completions();
+        if !self.cx.env.device.poll() && self.cx.turns.dirty.is_empty() {
+            return false;
         }
-        is_busy
+        self.process_completions();
+        true
     }
 
     /// [`Core::progress`] for a caller who wants raw completions, and should first have those that
@@ -81,12 +82,17 @@ impl<D: Device> Core<D> {
     fn process_completions(&mut self) {
         let enough = self.ops().ended() + ENOUGH_ENDED;
         loop {
-            while let Some(frame) = self.cx.env.device.next_frame() {
-                self.on_frame(frame);
-                if self.ops().ended() >= enough {
-                    self.cx.env.device.shorten_batch();
-                }
-            }
+            D::each_frame(
+                self,
+                Self::device_mut,
+                #[inline(always)]
+                |core, frame| {
+                    core.on_frame(frame);
+                    if core.ops().ended() >= enough {
+                        core.cx.env.device.shorten_batch();
+                    }
+                },
+            );
             if self.cx.turns.is_idle() && !self.device().has_events() || !self.take_turns() {
                 return;
             }
@@ -102,6 +108,12 @@ impl<D: Device> Core<D> {
         }
         self.resume_waiters();
         self.flush_dirty();
+        while let Some(peer) = self.cx.turns.joining.pop() {
+            self.join_rails(peer);
+        }
+        if self.keep_to_cap() {
+            self.flush_dirty();
+        }
         // Sending can raise events too, such as a region revoked at once.
         self.device().has_events()
     }
@@ -109,15 +121,16 @@ impl<D: Device> Core<D> {
     #[inline(always)]
     fn on_frame(&mut self, frame: Frame) {
         self.cx.env.counters.frames_received += 1;
-        match (self.links.get(frame.link()), Header::parse(frame.bytes())) {
-            (Some(&peer), Ok((header, records))) => {
-                let vc = &mut self.vcs[peer];
-                match vc.on_records(&mut self.cx, header, records) {
-                    Ok(()) => vc.recycle(&mut self.cx, frame),
-                    Err(stop) => self.on_stop(stop, frame),
-                }
+        if let Some(&peer) = self.links.get_live(frame.link())
+            && let Some((word, records)) = Header::split(frame.bytes())
+        {
+            let vc = &mut *self.vcs[peer];
+            match vc.on_records(&mut self.cx, Header::of(word), records) {
+                Ok(()) => vc.recycle(&mut self.cx, frame),
+                Err(stop) => self.on_stop(stop, frame),
             }
-            _ => self.on_first_frame(frame),
+        } else {
+            self.on_first_frame(frame)
         }
     }
 
@@ -142,9 +155,10 @@ impl<D: Device> Core<D> {
         link: LinkId,
         records: &mut Records<'_>,
     ) -> Result<Option<Peer>, Violation> {
-        if !self.connections.on_first_record(&mut self.cx.env, link, records.take()?)? {
-            self.on_loss(link, Loss::Refused);
+        if self.cx.sides.contains(link) {
+            return Err("a frame on a side link");
         }
+        self.connections.on_first_record(&mut self.cx.env, link, records.take()?)?;
         self.apply_changes();
         Ok(self.links.get(link).copied())
     }
@@ -162,14 +176,19 @@ impl<D: Device> Core<D> {
         self.cx.env.ops.alert();
         match self.links.get(frame.link()) {
             Some(&peer) => self.vcs[peer].recycle(&mut self.cx, frame),
-            None => self.cx.env.device.retire(frame),
+            None => self.cx.env.device.retire(frame, 0),
         }
     }
 
-    fn on_violation(&mut self, link: LinkId, violation: Violation) {
+    /// Whose connection has the link, for its frames or at their side.
+    fn owner(&self, link: LinkId) -> Option<Peer> {
+        self.links.get(link).or_else(|| self.cx.sides.get(link)).copied()
+    }
+
+    pub(super) fn on_violation(&mut self, link: LinkId, violation: Violation) {
         let cause = PeerError::Violation(violation);
         self.cx.env.counters.protocol_errors += 1;
-        if let Some(&peer) = self.links.get(link) {
+        if let Some(peer) = self.owner(link) {
             note!(Warn, "{}", self.vcs[peer].error(cause.clone()));
             return self.fail_vc(peer, cause);
         }
@@ -178,42 +197,52 @@ impl<D: Device> Core<D> {
     }
 
     fn on_loss(&mut self, link: LinkId, loss: Loss) {
-        match (self.links.get(link), loss) {
+        match (self.owner(link), loss) {
             (None, loss) => {
                 self.connections.on_attempt_lost(&mut self.cx.env, link, Unreached::Lost(loss))
             }
             (_, Loss::Corrupt) => self.on_violation(link, "a shared ring that was written over"),
-            (Some(&peer), Loss::Local(error)) => self.end_vc(peer, error.into()),
-            (Some(&peer), Loss::AccessRefused) => self.fail_vc(peer, PeerError::AccessRefused),
-            (Some(&peer), Loss::Work(reason)) => self.fail_vc(peer, PeerError::LinkFailed(reason)),
-            (Some(&peer), _) => self.fail_vc(peer, PeerError::Disconnected),
+            (_, Loss::Unacknowledged) => {
+                self.on_violation(link, "credits for frames that it never acknowledged")
+            }
+            (Some(peer), loss) => self.on_link_lost(peer, link, loss),
         }
     }
 
     fn on_event(&mut self, mut event: Event) {
-        let (cx, connections, link) = (&mut self.cx, &mut self.connections, *event.link_mut());
-        let peer = self.links.get(link).copied();
+        let link = *event.link_mut();
+        let peer = self.owner(link);
+        let may_join = peer.is_none() && self.has_room_for_side(false);
+        let (cx, connections) = (&mut self.cx, &mut self.connections);
         match (event, peer.map(|peer| &mut self.vcs[peer])) {
             (Event::Room { .. }, Some(vc)) => return vc.schedule(&mut cx.turns),
-            (Event::Done { token, .. }, Some(vc)) => return vc.on_done(cx, token, None),
-            (Event::Revoked { token, .. }, Some(vc)) => return vc.on_revoked(cx, token),
+            (Event::Done { token, .. }, Some(vc)) => return vc.on_done(cx, link, token, None),
+            (Event::Revoked { token, .. }, Some(vc)) => return vc.on_revoked(cx, link, token),
+            (Event::Bound { token, .. }, Some(vc)) => return vc.on_bound(cx, link, token),
             (Event::Fetched { token, address, frame, .. }, vc) => {
-                vc.into_iter().for_each(|vc| vc.on_done(cx, token, Some((address, frame.bytes()))));
+                vc.into_iter()
+                    .for_each(|vc| vc.on_done(cx, link, token, Some((address, frame.bytes()))));
                 return cx.env.device.release(frame);
             }
-            (Event::Room { .. } | Event::Done { .. } | Event::Revoked { .. }, None) => {}
+            (
+                Event::Room { .. }
+                | Event::Done { .. }
+                | Event::Revoked { .. }
+                | Event::Bound { .. },
+                None,
+            ) => {}
             (Event::Request { rail, private_data, .. }, _) => {
-                connections.on_request(&mut cx.env, link, rail, &private_data)
+                connections.on_request(&mut cx.env, link, rail, &private_data, may_join)
             }
             (Event::Accepted { private_data, .. }, _) => {
-                connections.on_accepted(&mut cx.env, link, &private_data)
+                connections.on_accepted(&mut cx.env, link, &private_data, cx.matcher.is_full())
             }
             (Event::Denied { private_data, .. }, _) => {
                 connections.on_denied(&mut cx.env, link, &private_data)
             }
-            (Event::Confirmed { .. }, None) => connections.drop_attempt(&mut cx.env, link),
+            (Event::Confirmed { .. }, None) => connections.on_confirmed(&mut cx.env, link),
             (Event::Confirmed { .. }, Some(vc)) => {
-                vc.on_goodbye_confirmed(cx);
+                vc.on_confirmed(cx);
                 self.end_if_closed(self.links[link]);
             }
             (Event::Lost { loss, .. }, _) => self.on_loss(link, loss),
@@ -262,8 +291,9 @@ impl<D: Device> Core<D> {
         self.cx.env.device.service();
         let now = self.device().now();
         // Taking frames from an owner who polls would only make its messages unexpected.
+        self.ticks.owner_polls = self.polls() != self.ticks.served_polls;
         let stands_back = unprompted
-            && self.polls() != self.ticks.served_polls
+            && self.ticks.owner_polls
             && !self.device().has_events()
             && self.cx.env.timers.next().is_none_or(|due| now < due);
         // A CACK or a goodbye may be waiting, so completions come before deadlines.
@@ -290,7 +320,9 @@ impl<D: Device> Core<D> {
         env.ops.take_service_wish();
         let fast_tick = (turns.is_ticking_fast || !is_drained).then(|| now + HOLD_TICK);
         // Tables grow with no connection too, and a burst that grows them tells nobody.
-        let ticks = self.cx.pool.credits() > 0 || !env.settings.stall_report.is_zero();
+        let ticks = self.cx.pool.credits() > 0
+            || self.connections.awaits_room()
+            || !env.settings.stall_report.is_zero();
         let tick = if ticks { self.ticks.next } else { self.ticks.next.max(self.ticks.next_trim) };
         [env.timers.next(), fast_tick, Some(tick)].into_iter().flatten().min()
     }
@@ -312,6 +344,7 @@ impl<D: Device> Core<D> {
                 connections.dial_awaited(env, |peer| named.contains(&peer));
             }
             Timer::Close(peer) => self.on_close_timeout(peer),
+            Timer::Outage(peer) => self.on_outage_timeout(peer),
         }
         self.apply_changes();
     }
@@ -320,6 +353,8 @@ impl<D: Device> Core<D> {
     fn on_tick(&mut self, now: Time) {
         self.ticks.plan(now + TICK);
         self.cx.pool.forget_quiet(|peer| self.vcs[peer].lower_limit_if_quiet(&mut self.cx.turns));
+        self.review_links(true);
+        self.review_rails();
         if now >= self.ticks.next_trim {
             self.ticks.next_trim = now + TRIM_PERIOD;
             self.cx.env.ops.trim();
@@ -343,8 +378,24 @@ impl<D: Device> Core<D> {
         }
     }
 
+    /// Has the service woken by the next frame that needs this processor, or returns when to try
+    /// again. An owner who polls takes those itself, and is disturbed at most once in a fast tick.
+    pub fn watch_for_hurried(&mut self) -> Option<Time> {
+        let now = self.device().now();
+        if self.ticks.owner_polls && now < self.ticks.next_arming {
+            return Some(self.ticks.next_arming);
+        }
+        if !self.cx.env.device.arm_for_hurried() {
+            return None;
+        }
+        self.ticks.next_arming = now + HOLD_TICK;
+        let is_drained = self.drain();
+        self.ticks.served_polls = self.polls();
+        (!is_drained).then_some(self.ticks.next_arming)
+    }
+
     /// Whether a handshake or a goodbye is under way, which should not wait for a tick.
     pub fn is_unsettled(&self) -> bool {
-        self.connections.has_handshakes() || self.closing > 0
+        self.connections.has_handshakes() || self.cx.turns.closing > 0
     }
 }

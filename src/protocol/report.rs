@@ -120,12 +120,18 @@ impl<D: Device> Core<D> {
     }
 
     fn describe(&self, peer: Peer) -> Option<String> {
-        self.connections.describe(peer, self.device().now()).or_else(|| {
+        let now = self.device().now();
+        self.connections.describe(peer, now).or_else(|| {
             let vc = self.vcs.get(peer)?;
-            let device =
-                self.device().route(vc.link()).map(|route| route.device).unwrap_or_default();
-            let state = if vc.is_open() { "connected" } else { "closing" };
-            Some(format!("{state} on {device}\n    {}", vc.describe()))
+            let state = match vc.link().map(|link| self.device().route(link)) {
+                Some(route) => {
+                    let device = route.map(|route| route.device).unwrap_or_default();
+                    format!("{} on {device}", if vc.is_open() { "connected" } else { "closing" })
+                }
+                None => "interrupted".into(),
+            };
+            let history = vc.describe_rails() + &vc.describe_outages(now);
+            Some(format!("{state}\n    {}{history}", vc.describe()))
         })
     }
 }

@@ -1,12 +1,10 @@
-//! Sends and one-sided operations, from their calls to their peer's connection.
+//! Sends, from their calls to their peer's connection.
 
 use super::Core;
 use super::eager::{Mode, Payload, SHAREABLE, Send};
-use super::rma::{Access, Action};
+use super::rma::Access;
 use crate::device::Device;
 use crate::error::{Error, Result};
-use crate::key::{Listing, RemoteKey, Target};
-use crate::memory::SharedMemory;
 use crate::message::{Envelope, Level};
 use crate::operations::{Copied, OpId};
 use crate::peer::Peer;
@@ -38,18 +36,17 @@ fn eager_limit(settings: &Settings, protocol: Protocol) -> usize {
     }
 }
 
-pub(super) fn short_limit(settings: &Settings) -> usize {
-    eager_limit(settings, settings.protocol).min(SHAREABLE)
+#[inline]
+pub(super) fn short_limit(settings: &Settings, protocol: Protocol) -> usize {
+    eager_limit(settings, protocol).min(SHAREABLE)
 }
 
 impl<D: Device> Core<D> {
     /// Whether [`Core::try_eager`] may have such a message.
     #[inline(always)]
     pub fn is_short(&self, envelope: &Envelope, len: usize) -> bool {
-        let limit = match envelope.protocol {
-            None => self.short_limit,
-            Some(protocol) => eager_limit(self.settings(), protocol).min(SHAREABLE),
-        };
+        let limit =
+            envelope.protocol.map_or(self.short_limit, |it| short_limit(self.settings(), it));
         len <= limit && !envelope.is_acknowledged()
     }
 
@@ -66,13 +63,27 @@ impl<D: Device> Core<D> {
         self.vcs.get_mut(to)?.try_eager(&mut self.cx, label, payload, may_hold)
     }
 
+    /// Clears the short way for a message that may wait to share a frame, if a batch is all it lacks.
+    pub fn open_batch(&mut self, to: Peer) {
+        if let Some(vc) = self.vcs.get_mut(to).filter(|vc| vc.is_open()) {
+            vc.open_batch(&mut self.cx);
+        }
+    }
+
     /// The general way.
     #[inline(never)]
     pub fn send(&mut self, op: OpId, to: Peer, envelope: &Envelope, may_hold: bool) {
         let (env, label) = (&mut self.cx.env, envelope.label);
-        let limit = eager_limit(&env.settings, envelope.protocol.unwrap_or(env.settings.protocol));
+        let (protocol, len) =
+            (envelope.protocol.unwrap_or(env.settings.protocol), env.ops.layout(op).len());
+        let is_cheaper_copied = || {
+            let vc = self.vcs.get(to).filter(|_| protocol == Protocol::Auto);
+            vc.and_then(|vc| vc.link()).is_some_and(|it| len <= env.device.least_eager_limit(it))
+        };
         let mode = match envelope.level {
-            _ if env.ops.layout(op).len() > limit => Mode::ZeroCopy,
+            _ if len > eager_limit(&env.settings, protocol) && !is_cheaper_copied() => {
+                Mode::ZeroCopy
+            }
             Level::Matched => Mode::Synchronous,
             Level::Delivered => Mode::Delivered,
             Level::Sent => Mode::Eager,
@@ -80,6 +91,7 @@ impl<D: Device> Core<D> {
         if let Some(vc) = self.vcs.get_mut(to).filter(|vc| vc.is_open()) {
             return vc.send(&mut self.cx, Send { op, label, mode }, may_hold);
         }
+        env.ops.set_destination(op, to);
         match self.connections.check(to) {
             Ok(()) if to == env.this => {
                 self.cx.matcher.send_local(env, op, label, envelope.level != Level::Matched)
@@ -89,7 +101,23 @@ impl<D: Device> Core<D> {
         }
     }
 
-    fn await_connection(&mut self, peer: Peer, operation: Waiting) {
+    /// Returns false if `op` is no send, or it is too late.
+    pub fn cancel_send(&mut self, op: OpId) -> bool {
+        let Some(to) = self.ops().destination(op) else { return false };
+        let is_its = |waiting: &Waiting| matches!(waiting, Waiting::Send(send) if send.op == op);
+        let is_withdrawn = match self.vcs.get_mut(to).is_some_and(|vc| vc.cancel(&mut self.cx, op))
+        {
+            true => return true,
+            false if to == self.this() => self.cx.matcher.withdraw_local(op),
+            false => self.connections.stop_waiting(to, is_its),
+        };
+        if is_withdrawn {
+            self.cx.env.ops.fail(op, Error::Cancelled);
+        }
+        is_withdrawn
+    }
+
+    pub(super) fn await_connection(&mut self, peer: Peer, operation: Waiting) {
         self.connections.wait(&mut self.cx.env, peer, operation);
         self.apply_changes();
     }
@@ -113,53 +141,5 @@ impl<D: Device> Core<D> {
         }
         self.connections.expect_injection(to);
         Ok(Injection::NeedsCopy)
-    }
-
-    pub fn access(&mut self, op: OpId, peer: Peer, action: Action, target: Target<'_>) {
-        let checked = Access::check(action, target, self.ops().layout(op).len());
-        if let Err(error) = checked.and_then(|()| self.connections.known_address(peer).map(drop)) {
-            self.refuse_access(peer, action, target);
-            return self.cx.env.ops.fail(op, error);
-        }
-        let cx = &mut self.cx;
-        let access = cx.rma.begin(op, peer, action, target);
-        if let Some(vc) = self.vcs.get_mut(peer).filter(|vc| vc.is_open()) {
-            vc.enqueue_access(access);
-            vc.flush(cx);
-        } else if let Err(error) = self.connections.check(peer) {
-            cx.rma.fail(&mut cx.env, access, &error);
-        } else if action == Action::Flush && self.connections.waiting(peer).is_empty() {
-            access.finish(&mut cx.env);
-        } else if peer != cx.env.this {
-            if target.options.promised {
-                self.connections.expect_injection(peer);
-            }
-            self.await_connection(peer, Waiting::Access(access.into()));
-        } else if let Some(notice) = cx.rma.access_own(&mut cx.env, &cx.regions, access) {
-            cx.env.counters.messages_sent += 1;
-            if !cx.matcher.deliver(&mut cx.env, peer, notice, &[]) {
-                cx.matcher.keep(&mut cx.env, peer, notice, &[]);
-            }
-        }
-    }
-
-    /// A one-sided operation has failed in its call.
-    pub fn refuse_access(&mut self, peer: Peer, action: Action, target: Target<'_>) {
-        if action == Action::Put && self.connections.known_address(peer).is_ok() {
-            self.cx.rma.on_refused_put(peer, target.options.vouches);
-        }
-    }
-
-    /// Opens `memory` to every peer.
-    pub fn expose_region(&mut self, memory: SharedMemory) -> Result<RemoteKey> {
-        self.cx.regions.expose(&mut self.cx.env.device, memory)
-    }
-
-    pub fn publish_region(&mut self, key: &RemoteKey, listing: Listing) -> Result<()> {
-        self.cx.regions.publish(key, listing)
-    }
-
-    pub fn revoke_region(&mut self, key: &RemoteKey) {
-        self.cx.regions.revoke(&mut self.cx.env.device, key);
     }
 }

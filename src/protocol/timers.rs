@@ -1,12 +1,16 @@
 //! Deadlines, at most one for each thing that can time out.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
 use crate::device::LinkId;
 use crate::peer::Peer;
 use crate::time::Time;
+
+/// How often an endpoint with connections is polled while its owner computes.
+pub(super) const TICK: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Timer {
@@ -20,6 +24,8 @@ pub(super) enum Timer {
     Handshake(LinkId),
     /// A closing connection may have stalled.
     Close(Peer),
+    /// A connection has got nothing through since its link failed.
+    Outage(Peer),
 }
 
 #[derive(Default)]

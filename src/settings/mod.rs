@@ -11,7 +11,7 @@ use std::net::{Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use self::key::{Key, Secret};
-use self::value::{Bytes, Choice, Count, Kind, Seconds, Switch, Text, Timeout};
+use self::value::{Bytes, Choice, Count, Kind, Packets, Seconds, Switch, Text, Timeout};
 pub use self::value::{Exposure, Protocol, Transport};
 use crate::error::{Error, Result};
 use crate::peer::Name;
@@ -20,6 +20,9 @@ const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 const GIB: usize = 1 << 30;
 const HOUR: Duration = Duration::from_secs(3600);
+pub(crate) const PEER_TIMEOUT: Duration = Duration::from_secs(10);
+/// A launcher ends the job when a rank dies, so silence is more likely a switch that restarts.
+const SUPERVISED_PEER_TIMEOUT: Duration = Duration::from_secs(300);
 
 macro_rules! settings {
     ($($(#[doc = $help:literal])+ $name:ident($argument:ty): $type:ty = $default:expr, $kind:expr;)*) => {
@@ -34,6 +37,7 @@ macro_rules! settings {
             pub has_connect_deadline: bool,
             pub has_close_deadline: bool,
             pub has_credit_limit: bool,
+            chosen: Vec<&'static str>,
         }
 
         /// The values that the program chose.
@@ -80,8 +84,15 @@ macro_rules! settings {
                     has_connect_deadline: given.connect_timeout.is_some(),
                     has_close_deadline: given.close_timeout.is_some(),
                     has_credit_limit: given.max_credits.or(given.spare_credits).is_some(),
+                    chosen: [$(given.$name.as_ref().map(|_| stringify!($name)),)*].into_iter().flatten().collect(),
                     $($name: given.$name.unwrap_or($default),)*
                 })
+            }
+
+            /// Whether the program or the environment gave this one its value.
+            pub(crate) fn is_chosen(&self, name: &str) -> bool {
+                debug_assert!(Self::NAMES.contains(&name));
+                self.chosen.contains(&name)
             }
 
             /// Each setting's name and value, as its variable would be written.
@@ -104,7 +115,8 @@ settings! {
     /// What carries the traffic. `auto` is shared memory to peers on this host, and verbs to the
     /// others. Forcing one that is absent is an error.
     transport(Transport): Transport = Transport::Auto, Choice(Transport::ALL);
-    /// Uses only the RDMA device with this name. By default the route to each peer decides.
+    /// Uses only the RDMA device with this name. By default each peer's messages take the best that
+    /// reaches it, and large transfers all.
     device(&str): String = String::new(), Text;
     /// The traffic class of the connections that this endpoint starts. On RoCE it is four times the DSCP.
     traffic_class(usize): usize = 0, Count(0..=255);
@@ -112,20 +124,31 @@ settings! {
     service_level(usize): usize = 0, Count(0..=15);
     /// Which path messages take. `auto` goes by `eager_limit`.
     protocol(Protocol): Protocol = Protocol::Auto, Choice(Protocol::ALL);
-    /// The longest message that `auto` sends eagerly.
+    /// The longest message that `auto` sends eagerly. Unless you set it, an adapter with no windows
+    /// raises it by what a registration costs there, up to 256 KiB.
     eager_limit(usize): usize = 32 * KIB, Bytes(0..=GIB);
     /// In a large message of several pieces, the shortest that is read in place and not packed.
     in_place_size(usize): usize = 16 * KIB, Bytes(1..=GIB);
+    /// The least that one rail takes of a transfer. Messages and gets use other rails from half of this
+    /// on, and puts from four times it.
+    stripe_size(usize): usize = 128 * KIB, Bytes(4 * KIB..=GIB);
     /// How a large message is opened to its receiver. `auto` takes the first that works of
     /// `type2`, `type1` and `region`.
     exposure(Exposure): Exposure = Exposure::Auto, Choice(Exposure::ALL);
+    /// Whether SoftRoCE binds a window behind a fence. Without it binds go as on an adapter, and a
+    /// lost packet can fail the queue pair.
+    fence_binds(bool): bool = true, Switch;
     /// Whether large messages from a peer on this host are read from its memory, where the kernel
-    /// allows. If not, they are copied twice, through shared memory.
+    /// allows. If not, they are copied twice, through shared memory, and so are puts to this
+    /// endpoint's regions and gets from them.
     single_copy(bool): bool = true, Switch;
     /// Whether non-blocking sends in a burst may wait to share a frame.
     frame_sharing(bool): bool = true, Switch;
     /// The longest frame to send inline, if the device allows as much.
     inline_size(usize): usize = 220, Bytes(0..=KIB);
+    /// The longest frame on verbs. A connection takes the smaller of its two ends' sizes. Above 10 Gb/s
+    /// the defaults of this, the next four and `max_reads` follow the port's rate.
+    frame_size(usize): usize = 4 * KIB, Packets(Bytes(4 * KIB..=32 * KIB));
     /// Slots in each connection's send queue.
     send_queue_depth(usize): usize = 31, Count(8..=4096);
     /// Send buffers, which all connections on a device share.
@@ -155,12 +178,16 @@ settings! {
     key_file(&str): String = String::new(), Text;
     /// Connections from others that may be in their handshake at once. More are refused, and try again.
     max_handshakes(usize): usize = 256, Count(2..=65536);
+    /// Queue pairs to keep open. Past it the idle ones are closed, least recently used first, and reopen
+    /// when they are needed. One that a receive or a transfer waits on is not idle.
+    max_connections(usize): usize = 1024, Count(1..=16 * MIB);
     /// How long to keep trying to reach a peer. Unless you set it, a rank of a job or an MPI that
     /// is only stopped or busy has no deadline.
     connect_timeout(Duration): Duration = Duration::from_secs(30), Seconds(Duration::from_millis(1)..=24 * HOUR);
-    /// Within this time a silent host or link is noticed, unless the adapter gives up sooner. 0 sends
-    /// no probes, and then only a send notices.
-    peer_timeout(Duration): Duration = Duration::from_secs(10), Timeout(Duration::from_secs(1)..=24 * HOUR);
+    /// A connection outlives outages that are well short of this, and within it a silent host or link
+    /// fails its peer. Unless you set it, a rank of a job or an MPI has 5 minutes. 0 sends no probes:
+    /// only a send notices then, and gets 10 s more.
+    peer_timeout(Duration): Duration = PEER_TIMEOUT, Timeout(Duration::from_secs(1)..=24 * HOUR);
     /// How long closing waits for a peer that takes nothing. Unless you set it, a peer that lives has no
     /// deadline for a send that was reported complete, or for any send of a job or an MPI.
     close_timeout(Duration): Duration = Duration::from_secs(10), Seconds(Duration::from_millis(1)..=24 * HOUR);
@@ -224,7 +251,8 @@ impl Builder {
     }
 
     /// Says that a launcher ends this process if a peer dies. A peer that is only stopped or busy
-    /// then has no deadline: connecting waits for it, and so does closing, for every send.
+    /// then has no deadline: connecting waits for it, and so does closing, for every send. The
+    /// default of [`peer_timeout`](Builder::peer_timeout) becomes 5 minutes.
     ///
     /// A [`connect_timeout`](Builder::connect_timeout) or [`close_timeout`](Builder::close_timeout)
     /// that is set still applies. A [`Job`](crate::Job) is always supervised.
@@ -255,6 +283,9 @@ impl Builder {
 
     pub(crate) fn settings_from(&self, variables: &[(String, String)]) -> Result<Settings> {
         let mut settings = Settings::resolve(&self.chosen, variables)?;
+        if settings.supervised && !settings.is_chosen("peer_timeout") {
+            settings.peer_timeout = SUPERVISED_PEER_TIMEOUT;
+        }
         // An empty key is more likely a command that failed than a wish to let everyone in.
         let is_empty =
             |(name, text): &&(String, String)| *name == variable("key") && text.trim().is_empty();

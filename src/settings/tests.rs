@@ -84,7 +84,7 @@ fn a_setting_by_name_is_read_and_bounded_like_its_variable() {
 fn each_variable_is_listed_with_its_range_and_default() {
     let variables = Builder::variables();
     let (_, help) = variables.iter().find(|(name, _)| name == "VERBLINE_EAGER_LIMIT").unwrap();
-    assert!(help.ends_with("eagerly. Takes a size from 0 to 1GiB. Default: 32KiB."), "{help}");
+    assert!(help.ends_with("256 KiB. Takes a size from 0 to 1GiB. Default: 32KiB."), "{help}");
 }
 
 #[test]

@@ -164,6 +164,29 @@ impl Kind for Bytes {
     }
 }
 
+/// A size that is a multiple of its least.
+pub(super) struct Packets(pub Bytes);
+
+impl Kind for Packets {
+    type Value = usize;
+
+    fn parse(&self, text: &str) -> Option<usize> {
+        self.0.parse(text)
+    }
+
+    fn show(&self, value: &usize) -> String {
+        self.0.show(value)
+    }
+
+    fn expected(&self) -> String {
+        format!("{}, in steps of {}", self.0.expected(), self.show(self.0.0.start()))
+    }
+
+    fn allows(&self, value: &usize) -> bool {
+        self.0.allows(value) && value.is_multiple_of(*self.0.0.start())
+    }
+}
+
 pub(super) struct Seconds(pub RangeInclusive<Duration>);
 
 impl Kind for Seconds {

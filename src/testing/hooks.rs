@@ -67,6 +67,16 @@ pub fn repeat_request(endpoint: &Endpoint, peer: Peer) {
     endpoint.shared.lock().core.repeat_request(peer);
 }
 
+/// Gives up the link to `peer` and all that it has not reported. Returns false if there is none.
+pub fn break_link(endpoint: &Endpoint, peer: Peer) -> bool {
+    endpoint.shared.lock().core.break_link(peer)
+}
+
+/// Asks `peer` to close their link if the connection is idle, whatever `max_connections` says.
+pub fn close_idle(endpoint: &Endpoint, peer: Peer) {
+    endpoint.shared.lock().core.ask_to_close_idle(peer);
+}
+
 /// A key for a get from the window that `peer` has opened for its latest unmatched message.
 pub fn offered_window(endpoint: &Endpoint, peer: Peer) -> Option<RemoteKey> {
     endpoint.shared.lock().core.offered_window(peer)

@@ -11,8 +11,8 @@ use crate::{Address, DeviceError, Envelope, RemoteKey};
 pub mod device {
     pub use crate::device::{
         Busy, Capabilities, Connect, Device, Event, ExposureId, ExposureLimits, FIRST_RECEIVES,
-        FRAME_SIZE, Frame, Frames, Lane, LinkId, Loss, PrivateData, Remote, RemoteMemory,
-        TransportAddress, TransportAddresses, adapter, shm_internals as shm,
+        FRAME_SIZE, Frame, Frames, Lane, LinkId, Loss, PACKET, PrivateData, Remains, Remote,
+        RemoteMemory, TransportAddress, TransportAddresses, adapter, shm_internals as shm,
     };
 }
 
@@ -47,7 +47,8 @@ pub fn start_of(key: &RemoteKey) -> u64 {
 
 /// The address without the IPv6 scopes of its sockets, and without its secret.
 pub fn unscoped(address: &Address) -> Address {
-    let sockets = address.sockets().iter().map(|at| (at.ip(), at.port()).into()).collect();
+    let mut sockets: Vec<_> = address.rated_sockets().collect();
+    sockets.iter_mut().for_each(|it| it.address = (it.address.ip(), it.address.port()).into());
     let unscoped = Address::with_sockets(address.name(), sockets).expect("it has sockets");
     unscoped.with_local(address.local())
 }

@@ -5,13 +5,15 @@ use std::thread;
 use crate::prelude::*;
 
 pub const CASES: &[Case] = &[
-    case!(an_atomic_returns_the_earlier_value),
-    case!(peers_and_the_owner_add_to_one_word_and_lose_nothing),
+    case!(an_atomic_returns_the_earlier_value).large(),
+    case!(peers_and_the_owner_add_to_one_word_and_lose_nothing).large(),
     case!(an_adapters_atomic_and_an_emulated_one_keep_their_order).simulated().on(&[Profile::Mlx5]),
-    case!(one_of_competing_swaps_wins).seeds(10),
-    case!(threads_add_to_one_word_and_lose_nothing).real(),
+    case!(other_atomics_and_the_native_ones_lose_nothing_to_each_other).large().seeds(10),
+    case!(one_of_competing_swaps_wins).large().seeds(10),
+    case!(threads_add_to_one_word_and_lose_nothing).large().real(),
     case!(an_adapters_atomic_needs_no_call_at_its_target)
         .hardware()
+        .not_on_iwarp("on iWARP the target does the atomics")
         .on(&[Profile::Rxe, Profile::Tiny]),
     case!(an_adapter_without_atomics_has_the_target_do_them).simulated().on(&[Profile::Mlx5]),
 ];
@@ -22,10 +24,11 @@ fn either_way(w: &World, peers: usize, rule: impl Fn(&[Node], &Region)) {
         let nodes: Vec<_> =
             (0..=peers).map(|_| w.open(Endpoint::builder().adapter_atomics(on))).collect();
         rule(&nodes, &word(&nodes[0]));
-        let by_adapter = on && !w.is_shm() && w.profile().is_none_or(Profile::has_atomics);
+        let by_adapter = on && !w.is_shm() && w.family().is_none_or(Profile::has_atomics);
+        let is_mapped = w.is_shm() && !w.copies_twice();
         for (index, counters) in nodes.iter().map(|node| node.counters()).enumerate() {
             let found = (counters.rdma_atomics > 0, counters.emulated_atomics > 0);
-            assert_eq!(found, (by_adapter, !by_adapter && index > 0));
+            assert_eq!(found, (by_adapter, !by_adapter && !is_mapped && index > 0));
         }
     }
 }
@@ -47,6 +50,24 @@ fn an_atomic_returns_the_earlier_value(w: &World) {
             assert_eq!(value(word), 2);
         }
     });
+}
+
+/// Each node takes the two kinds in turn, so the adapter's meet the owner's on one word.
+fn other_atomics_and_the_native_ones_lose_nothing_to_each_other(w: &World) {
+    const EACH: u64 = 30;
+    let (number, operator) = (verbline::Number::I64, verbline::Operator::Sum);
+    let kinds = [Atomic::FetchAdd(1), Atomic::Apply { number, operator, operand: 1 }];
+    let nodes = [(); 4].map(|()| w.open(Endpoint::builder()));
+    let word = word(&nodes[0]);
+    nodes[1..].iter().for_each(|node| w.transfer(node, &nodes[0], 0));
+    let turns = (0..EACH as usize).flat_map(|round| (round..).zip(&nodes));
+    let requests: Vec<_> = turns
+        .map(|(turn, node)| node.iatomic(node.peer(&nodes[0]), word.key().at(0), kinds[turn % 2]))
+        .collect();
+    let mut found: Vec<_> = requests.into_iter().map(|request| earlier(w, request)).collect();
+    assert!((0..4).all(|node| found[node..].iter().step_by(4).is_sorted()), "out of order");
+    found.sort_unstable();
+    assert_eq!((found, value(&word)), ((0..4 * EACH).collect(), 4 * EACH));
 }
 
 fn peers_and_the_owner_add_to_one_word_and_lose_nothing(w: &World) {

@@ -1,9 +1,6 @@
 //! The program's own code, as the endpoint calls it: handlers under an executor, and the logger.
 
-use std::pin::Pin;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
-use std::task::{Context, Wake, Waker};
 
 use crate::prelude::*;
 
@@ -14,51 +11,20 @@ pub const CASES: &[Case] = &[
     case!(the_logger_may_use_the_endpoint).local(),
 ];
 
-/// A receive that is polled only when it has been woken.
-struct Task {
-    receive: Request<Vec<u8>>,
-    woken: Arc<Woken>,
-}
-
-struct Woken(AtomicBool);
-
-impl Wake for Woken {
-    fn wake(self: Arc<Self>) {
-        self.0.store(true, Ordering::SeqCst);
-    }
-}
-
-impl Task {
-    fn spawn(at: &Endpoint) -> Self {
-        let mut task = Self { receive: at.irecv(1, Vec::new()), woken: Woken(true.into()).into() };
-        task.run();
-        task
-    }
-
-    fn run(&mut self) {
-        if self.woken.0.swap(false, Ordering::SeqCst) {
-            let waker = Waker::from(self.woken.clone());
-            assert!(
-                Pin::new(&mut self.receive).poll(&mut Context::from_waker(&waker)).is_pending()
-            );
-        }
-    }
-}
-
 fn a_program_that_only_awaits_runs_its_handlers(w: &World) {
     let (a, b) = w.connected(Endpoint::builder());
     if w.simulation().is_none() {
         testing::stop_ticks(&b);
     }
     b.set_handler(1, |message| check(1, message.payload()));
-    let mut task = Task::spawn(&b);
+    let mut task = Task::pending(b.irecv(1, Vec::<u8>::new()));
     // The last are more than one poll handles.
     for lens in [vec![8], vec![MIB], vec![100; 300]] {
         let total = b.counters().active_messages + lens.len() as u64;
         let send = |len| a.isend_active(a.peer(&b), 1, vec![0u8; 6], pattern(1, len));
         let sends: Vec<_> = lens.into_iter().map(send).collect();
         w.only(&a, || {
-            task.run();
+            assert!(task.run().is_none());
             b.counters().active_messages == total && sends.iter().all(Request::is_done)
         });
     }
@@ -67,10 +33,10 @@ fn a_program_that_only_awaits_runs_its_handlers(w: &World) {
 fn a_future_that_is_woken_and_never_polled_holds_up_no_handler(w: &World) {
     let (a, b) = w.connected(Endpoint::builder());
     b.set_handler(1, |_| ());
-    let mut tasks = [(); 4].map(|()| Task::spawn(&b));
+    let mut tasks = [(); 4].map(|()| Task::pending(b.irecv(1, Vec::<u8>::new())));
     a.send_active(a.peer(&b), 1, &[], &[]).unwrap();
-    w.only(&a, || tasks.iter().all(|task| task.woken.0.load(Ordering::SeqCst)));
-    tasks[0].run();
+    w.only(&a, || tasks.iter().all(Task::is_woken));
+    assert!(tasks[0].run().is_none());
     assert_eq!(b.counters().active_messages, 1);
 }
 

@@ -23,7 +23,7 @@ use crate::prelude::*;
 /// Only a buffer that is exposed through a window can be cached for sending. The process has
 /// one monitor, and another test's changes would turn hits into misses.
 const fn cached(case: Case) -> Case {
-    case.on(&[Profile::Rxe]).seeds(1).hardware().alone()
+    case.on(&[Profile::Rxe]).seeds(1).hardware().not_on_iwarp("iWARP caches nothing").alone()
 }
 
 pub const CASES: &[Case] = &[
@@ -42,6 +42,7 @@ pub const CASES: &[Case] = &[
     cached(case!(a_cached_mapping_grows_moves_and_shrinks_whole)),
     cached(case!(a_mapping_cut_by_mprotect_or_madvise_joins_again)),
     cached(case!(shared_memory_attached_over_a_buffer_is_registered_anew)),
+    cached(case!(pages_that_a_guard_has_discarded_are_registered_anew)),
     cached(case!(a_program_with_its_own_userfaultfd_keeps_its_memory)),
     cached(case!(nothing_stays_watched_once_the_last_cache_has_gone)),
     cached(case!(transfers_go_on_while_the_monitor_gets_no_processor)),
@@ -373,6 +374,24 @@ fn shared_memory_attached_over_a_buffer_is_registered_anew(w: &World) {
         assert_eq!(start, pages.start());
     }
     assert_eq!((rig.send(&pages, 2), rig.receive(&pages, 3)), (1, 1));
+}
+
+/// Nor for this, which Linux has from 6.13 on.
+fn pages_that_a_guard_has_discarded_are_registered_anew(w: &World) {
+    const INSTALL_AND_REMOVE: [c_int; 2] = [102, 103];
+    let (rig, pages) = (Rig::new(w), Pages::new(LEN));
+    rig.send(&pages, 0);
+    testing::insist_on_caching(false);
+    // A send writes the pages first, and a receive finds one of them absent.
+    for transfer in [Rig::send, Rig::receive] {
+        let is_cached = (1..=500).any(|id| transfer(&rig, &pages, id) == 0);
+        assert_eq!(is_cached, can_watch(), "a process that takes no fault has its cache");
+        let page = pages.start().wrapping_byte_add(3 * PAGE);
+        // SAFETY: the page is ours, and no reference points into it.
+        let codes = INSTALL_AND_REMOVE.map(|advice| unsafe { libc::madvise(page, PAGE, advice) });
+        let registrations = transfer(&rig, &pages, 501);
+        assert!(codes != [0, 0] || registrations == 1, "the old page was used");
+    }
 }
 
 fn a_program_with_its_own_userfaultfd_keeps_its_memory(w: &World) {

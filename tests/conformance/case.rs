@@ -27,6 +27,7 @@ pub struct Case {
     as_root: bool,
     pins_much: bool,
     alone: bool,
+    not_on_iwarp: Option<&'static str>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -57,6 +58,7 @@ impl Case {
             as_root: false,
             pins_much: false,
             alone: false,
+            not_on_iwarp: None,
         }
     }
 
@@ -85,7 +87,7 @@ impl Case {
         Self { as_root: true, ..self.local() }
     }
 
-    /// Moves large messages, so on shared memory it runs again with the double copy.
+    /// Moves large messages or uses regions, so on shared memory it runs again with the double copy.
     pub const fn large(self) -> Self {
         Self { large: true, ..self }
     }
@@ -98,6 +100,11 @@ impl Case {
     /// Is disturbed by other tests' threads, so on the simulator too it gets a process of its own.
     pub const fn alone(self) -> Self {
         Self { alone: true, ..self }
+    }
+
+    /// Cannot hold on an iWARP device, for this reason.
+    pub const fn not_on_iwarp(self, reason: &'static str) -> Self {
+        Self { not_on_iwarp: Some(reason), ..self }
     }
 
     /// Needs real threads or real system limits.
@@ -162,8 +169,10 @@ impl Case {
         let before = leaks::held();
         (self.rule)(world);
         let mut left = leaks::held();
-        // A request that is never dropped keeps its endpoint's means of waking it.
-        left.retain(|held| !(world.has_forgotten() && held == "anon_inode:[eventfd]"));
+        // A request that is never dropped keeps its endpoint's means of waking it, and a region its file.
+        let is_kept =
+            |held: &str| held == "anon_inode:[eventfd]" || held.contains("verbline-region");
+        left.retain(|held| !(world.has_forgotten() && is_kept(held)));
         assert_eq!(left, before, "a descriptor or a shared mapping is left");
     }
 
@@ -175,6 +184,9 @@ impl Case {
             };
             if !kernel::has_device(&device) {
                 return Err(format!("RDMA_TEST_DEVICE names {device}, which does not exist").into());
+            }
+            if let Some(reason) = self.not_on_iwarp.filter(|_| kernel::is_iwarp(&device)) {
+                return Ok(Completion::ignored_with(reason));
             }
             match self.verbs {
                 Verbs::InGuest if !guest::is_guest() => {
@@ -226,6 +238,9 @@ pub fn run(files: &[&[Case]]) -> ExitCode {
     if device().is_some() {
         // The kernel's accounts are the whole process's.
         arguments.test_threads = Some(1);
+        // The rules count on the usual limit, which an adapter with no windows would raise.
+        // SAFETY: no other thread has started.
+        unsafe { std::env::set_var("VERBLINE_EAGER_LIMIT", "32k") };
     }
     let cases = files.concat();
     let simulated =

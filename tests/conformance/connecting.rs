@@ -17,7 +17,8 @@ pub const CASES: &[Case] = &[
     case!(the_losers_late_request_leaves_the_winner_connected).simulated().seeds(20),
     case!(a_repeated_request_is_refused_and_changes_nothing).large().seeds(20),
     case!(a_restarted_peer_replaces_its_old_incarnation).simulated().seeds(20),
-    case!(requests_past_the_backlog_are_retried),
+    case!(requests_past_the_backlog_are_retried)
+        .not_on_iwarp("past its backlog, soft iWARP leaves requests unanswered"),
     case!(a_send_to_a_computing_peer_returns_at_once),
     case!(a_send_waits_for_a_peer_that_is_not_yet_listening),
     case!(connecting_outlasts_a_partition).simulated(),
@@ -269,7 +270,7 @@ fn the_route_picks_the_device(w: &World) {
     // A simulated host's first adapter is the one on network 1.
     let routes = match w.simulation() {
         Some(_) => [(&on_zero, "sim1"), (&on_one, "sim0")],
-        None => [(&on_one, "rxe1"), (&on_zero, "rxe0")],
+        None => [(&on_one, "rxe1"), (&on_zero, w.device())],
     };
     check_routes(w, &client, routes);
 }

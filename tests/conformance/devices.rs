@@ -9,8 +9,11 @@ use crate::{guest, kernel};
 pub const CASES: &[Case] = &[
     case!(a_removed_device_fails_its_peers_and_no_other).real().in_guest(),
     case!(a_fatal_event_reaches_every_endpoint_of_the_process).real().hardware(),
-    case!(a_failed_queue_pair_costs_only_its_connection).real().hardware(),
-    case!(an_overrun_completion_queue_is_named).real().in_guest(),
+    case!(a_failed_queue_pair_is_replaced_and_no_other).real().hardware(),
+    case!(an_overrun_completion_queue_is_named)
+        .real()
+        .in_guest()
+        .not_on_iwarp("soft iWARP ends the connection first"),
     case!(a_port_that_is_down_holds_work_until_it_is_up).real().hardware(),
     case!(an_atomic_on_our_own_region_is_answered_at_once_while_its_link_is_down).real().in_guest(),
 ];
@@ -39,8 +42,9 @@ fn a_removed_device_fails_its_peers_and_no_other(w: &World) {
         w.adopt(Endpoint::builder().transport(transport).device(device).open().unwrap())
     };
     let (hub, local) = (open(Transport::Auto, ""), open(Transport::Shm, ""));
-    let [kept, lost, idle] = ["rxe0", "rxe1", "rxe1"].map(|device| open(Transport::Verbs, device));
-    for (node, device) in [(&local, "shm"), (&kept, "rxe0"), (&lost, "rxe1")] {
+    let [kept, lost, idle] =
+        [w.device(), "rxe1", "rxe1"].map(|device| open(Transport::Verbs, device));
+    for (node, device) in [(&local, "shm"), (&kept, w.device()), (&lost, "rxe1")] {
         w.transfer(&hub, node, 8);
         assert_eq!(hub.route(hub.peer(node)).unwrap().device, device);
     }
@@ -71,7 +75,7 @@ fn a_removed_device_fails_its_peers_and_no_other(w: &World) {
         assert_eq!(w.wait(add).0.unwrap().data, Some(count));
     }
     w.finish(others);
-    w.transfer(&hub, &open(Transport::Verbs, "rxe0"), 8);
+    w.transfer(&hub, &open(Transport::Verbs, w.device()), 8);
 }
 
 fn a_fatal_event_reaches_every_endpoint_of_the_process(w: &World) {
@@ -93,18 +97,17 @@ fn a_fatal_event_reaches_every_endpoint_of_the_process(w: &World) {
     w.transfer(&both, &local, 100 * KIB);
 }
 
-fn a_failed_queue_pair_costs_only_its_connection(w: &World) {
-    let ((a, b), c) = (w.connected(Endpoint::builder()), w.open(Endpoint::builder()));
+fn a_failed_queue_pair_is_replaced_and_no_other(w: &World) {
+    let ((a, b), c) = (w.connected(patient()), w.open(Endpoint::builder()));
     let numbers = kernel::queue_pairs(w.device());
     w.transfer(&a, &c, 8);
-    let receive = a.irecv(Filter::any().source(a.peer(&b)), Vec::<u8>::new());
     let paused = testing::pause_service(&b);
     numbers.into_iter().for_each(|qp| testing::raise_device_event(w.device(), QP_FATAL, qp));
-    let cause = cause(w.wait(receive).0, &b.address());
+    w.only(&a, || a.counters().outages > 0);
+    assert!(a.report().contains("fatal error on the queue pair"), "{}", a.report());
     drop(paused);
-    assert!(cause.to_string().contains("fatal error on the queue pair"), "{cause}");
-    w.transfer(&a, &c, 100 * KIB);
-    assert_eq!((a.counters().connections, a.failed_peers().len()), (2, 1));
+    [&b, &c].into_iter().for_each(|to| w.transfer(&a, to, 100 * KIB));
+    assert_eq!((a.counters().connections, c.counters().outages), (2, 0));
 }
 
 /// Other adapters round a queue's size up.

@@ -96,7 +96,9 @@ fn a_crash_mid_transfer_returns_the_buffers(w: &World) {
             [at.irecv(1, vec![0; 6 * MIB]), at.isend(at.peer(other), 1, pattern(1, 6 * MIB))]
         });
         w.until(|| {
-            [&a, &b].iter().all(|node| reads(node) > 0 || node.counters().frames_received > 20)
+            [a.counters(), b.counters()].iter().all(|it| {
+                it.rdma_reads + it.shm_reads + it.shm_bytes_piped > 0 || it.frames_received > 20
+            })
         });
         testing::crash(b.detach());
         drop(paused);

@@ -4,6 +4,10 @@ use crate::prelude::*;
 
 pub const CASES: &[Case] = &[
     case!(a_first_access_by_id_needs_no_call_at_its_target),
+    case!(what_needs_a_computing_target_does_not_wait_for_its_tick),
+    case!(an_ordinary_message_leaves_a_computing_target_alone)
+        .hardware()
+        .not_on_iwarp("soft iWARP wakes for every frame or for none"),
     case!(accesses_by_id_and_by_key_keep_their_order),
     case!(an_id_is_asked_for_once),
     case!(an_access_that_its_listing_refuses_harms_nothing),
@@ -45,6 +49,37 @@ fn a_first_access_by_id_needs_no_call_at_its_target(w: &World) {
         put.wait().0.unwrap();
         assert_eq!(value(&region), id);
         w.pass(ms(10));
+    }
+}
+
+fn what_needs_a_computing_target_does_not_wait_for_its_tick(w: &World) {
+    let (a, b) = w.connected(Endpoint::builder().adapter_atomics(false));
+    testing::stop_ticks(&b);
+    for id in 1..=5 {
+        let region = published(&b, id);
+        // Every other one comes straight after a poll of the target's own.
+        match id % 2 {
+            0 => _ = b.progress(),
+            _ => w.pass(ms(150)),
+        }
+        let put = store(&a, a.peer(&b), Target::by_id(id, 0), id);
+        w.only(&a, || put.is_done());
+        let add = a.iatomic(a.peer(&b), region.key().at(0), ADD);
+        w.only(&a, || add.is_done());
+        assert_eq!((add.wait().0.unwrap().data, value(&region)), (Some(id), id + 1));
+    }
+}
+
+fn an_ordinary_message_leaves_a_computing_target_alone(w: &World) {
+    let (a, b) = w.connected(Endpoint::builder());
+    testing::stop_ticks(&b);
+    // The first uses up whatever the handshake had armed.
+    for round in 0..2 {
+        w.pass(ms(150));
+        let before = b.counters().frames_received;
+        a.send(a.peer(&b), 0, &[1]).unwrap();
+        w.pass(ms(50));
+        assert!(round == 0 || b.counters().frames_received == before);
     }
 }
 
@@ -112,8 +147,6 @@ fn a_reused_id_fails_once_and_then_reaches_its_new_region(w: &World) {
     new.publish(1).unwrap();
     assert!(w.wait(store(&a, peer, place, 6)).0.is_err());
     assert_eq!((value(&old), value(&new)), (5, 0));
-    // Over verbs the refusal ends the connection.
-    w.until(|| w.is_shm() || !a.failed_peers().is_empty() && !b.failed_peers().is_empty());
     w.finish([store(&a, a.peer(&b), place, 7)]);
     assert_eq!((value(&old), value(&new)), (5, 7));
 }

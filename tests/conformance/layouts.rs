@@ -44,8 +44,7 @@ fn a_list_may_be_longer_than_a_frame_can_describe(w: &World) {
 fn large_pieces_are_read_in_place_and_small_ones_packed(w: &World) {
     let (a, b) = w.pair(Endpoint::builder());
     send_cut(w, &a, &b, 3 * (100 + 64 * KIB), &[100, 64 * KIB], &[MIB]);
-    let copied = if w.copies_twice() { 300 + 3 * 64 * KIB as u64 } else { 300 };
-    assert_eq!((a.counters().bytes_copied, b.counters().bytes_copied), (copied, copied));
+    assert_eq!((a.counters().bytes_copied, b.counters().bytes_copied), (300, 300));
 }
 
 fn a_truncated_list_fills_what_fits(w: &World) {

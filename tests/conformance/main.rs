@@ -1,6 +1,6 @@
 //! One suite of rules, run on every simulated adapter family, on shared memory and on a real device.
 //!
-//! `docs/testing.md` says how to run it and how to add a rule.
+//! `docs/contributing.md` says how to run it and how to add a rule.
 
 #[path = "../support/guest.rs"]
 mod guest;
@@ -19,6 +19,7 @@ mod other;
 mod pages;
 mod seccomp;
 mod steps;
+mod task;
 mod warnings;
 mod world;
 
@@ -28,12 +29,18 @@ mod awaiting;
 mod bad_input;
 mod bursts;
 mod cache;
+mod cancelling;
 mod closing;
+mod comings;
 mod connecting;
 mod credits;
 mod devices;
+mod doubts;
 mod dropped;
 mod failures;
+mod futures;
+mod grants;
+mod idle;
 mod ids;
 mod keys;
 mod layouts;
@@ -46,16 +53,21 @@ mod misbehaving;
 mod missed;
 mod notices;
 mod one_sided;
+mod page_lists;
 mod patience;
 mod private;
 mod raw_bursts;
 mod raw_layer;
 mod regions;
+mod registered;
 mod removal;
 mod reports;
 mod requests;
+mod resuming;
 mod stalls;
+mod threads;
 mod tuning;
+mod typed;
 mod waiting;
 mod zero_copy;
 
@@ -70,6 +82,7 @@ mod prelude {
     pub(crate) use crate::case::{Case, case};
     pub use crate::pattern::{assert_same, check, cut, pattern};
     pub use crate::steps::*;
+    pub use crate::task::Task;
     pub use crate::world::{Node, World};
 
     pub const KIB: usize = 1 << 10;
@@ -84,12 +97,18 @@ fn main() -> std::process::ExitCode {
         bad_input::CASES,
         bursts::CASES,
         cache::CASES,
+        cancelling::CASES,
         closing::CASES,
+        comings::CASES,
         connecting::CASES,
         credits::CASES,
         devices::CASES,
+        doubts::CASES,
         dropped::CASES,
         failures::CASES,
+        futures::CASES,
+        grants::CASES,
+        idle::CASES,
         ids::CASES,
         keys::CASES,
         layouts::CASES,
@@ -97,8 +116,10 @@ fn main() -> std::process::ExitCode {
         liveness::CASES,
         local::deaths::CASES,
         local::host::CASES,
+        local::mapped::CASES,
         local::mixed::CASES,
         local::paths::CASES,
+        local::pipe::CASES,
         local::single_copy::CASES,
         local::wake_ups::CASES,
         matching::CASES,
@@ -107,16 +128,21 @@ fn main() -> std::process::ExitCode {
         missed::CASES,
         notices::CASES,
         one_sided::CASES,
+        page_lists::CASES,
         patience::CASES,
         private::CASES,
         raw_bursts::CASES,
         raw_layer::CASES,
         regions::CASES,
+        registered::CASES,
         removal::CASES,
         reports::CASES,
         requests::CASES,
+        resuming::CASES,
         stalls::CASES,
+        threads::CASES,
         tuning::CASES,
+        typed::CASES,
         waiting::CASES,
         zero_copy::CASES,
     ])

@@ -225,7 +225,8 @@ fn counters_add_up(w: &World) {
         (a.frames_sent, a.frames_received) == (b.frames_received, b.frames_sent)
     });
     let (a, b) = (a.counters(), b.counters());
-    let copied = if w.copies_twice() { 110_010 } else { 10_010 };
+    let (copied, piped) = (10_010, if w.copies_twice() { 100_000 } else { 0 });
+    assert_eq!((a.shm_bytes_piped, b.shm_bytes_piped), (piped, piped));
     assert_eq!(a.shm_frames, if w.is_shm() { a.frames_sent } else { 0 });
     assert_eq!((a.messages_sent, a.bytes_sent, a.bytes_copied), (3, 110_010, copied));
     assert_eq!((b.messages_received, b.bytes_received, b.bytes_copied), (3, 110_010, copied));

@@ -14,7 +14,7 @@ pub const CASES: &[Case] = &[
     case!(messages_cannot_be_opened_without_end),
     case!(replies_cannot_be_asked_for_without_end),
     case!(payload_past_the_budget_costs_the_connection),
-    case!(a_read_after_the_acknowledgement_gets_nothing_and_costs_the_connection).hardware(),
+    case!(a_read_after_the_acknowledgement_gets_nothing).hardware(),
     // An adapter refuses such a frame by itself, and every other rule checks that it never has to.
     case!(frames_without_credit_cost_the_connection).local(),
     case!(scribbling_on_shared_memory_costs_the_connection).local(),
@@ -225,33 +225,28 @@ fn payload_past_the_budget_costs_the_connection(w: &World) {
     }
 }
 
-fn a_read_after_the_acknowledgement_gets_nothing_and_costs_the_connection(w: &World) {
+fn a_read_after_the_acknowledgement_gets_nothing(w: &World) {
     const LEN: usize = 64 * KIB;
     let usual = vec![Exposure::Auto, Exposure::Region];
-    for exposure in w.profile().map_or(usual, Profile::exposures) {
-        let verdict = stage_with(w, Endpoint::builder().exposure(exposure), |victim| {
-            let (peer, rogue) = join(w, victim);
-            let (from, send) = (rogue.peer(victim), victim.isend(peer, 1, pattern(1, LEN)));
-            w.until(|| testing::offered_window(&rogue, from).is_some());
-            let window = testing::offered_window(&rogue, from).unwrap();
-            let read = || w.wait(rogue.iget(from, window.at(0), vec![0; LEN]));
-            // Until the acknowledgement the same read works.
-            check(1, &read().1);
-            w.expect(rogue.irecv(1, vec![0; LEN]), 1, LEN);
-            let (result, mut buffer) = w.wait(send);
-            result.unwrap();
-            buffer.fill(0x5e);
+    for exposure in w.family().map_or(usual, Profile::exposures) {
+        let (victim, rogue) = w.connected(patient().exposure(exposure));
+        let (from, send) =
+            (rogue.peer(&victim), victim.isend(victim.peer(&rogue), 1, pattern(1, LEN)));
+        w.until(|| testing::offered_window(&rogue, from).is_some());
+        let window = testing::offered_window(&rogue, from).unwrap();
+        let read = || w.wait(rogue.iget(from, window.at(0), vec![0; LEN]));
+        // Until the acknowledgement the same read works.
+        check(1, &read().1);
+        w.expect(rogue.irecv(1, vec![0; LEN]), 1, LEN);
+        let (result, mut buffer) = w.wait(send);
+        result.unwrap();
+        buffer.fill(0x5e);
 
-            w.simulation().inspect(|sim| sim.expect_trespass());
-            let (result, loot) = read();
-            assert_eq!(cause(result, &victim.address()), PeerError::AccessRefused);
-            assert_same(&loot, &[0; LEN]);
-            (peer, (rogue, buffer))
-        });
-        assert!(
-            matches!(verdict, PeerError::LinkFailed(_) | PeerError::Disconnected),
-            "{verdict:?}"
-        );
+        w.simulation().inspect(|sim| sim.expect_trespass());
+        let (result, loot) = read();
+        assert_eq!(result, Err(AccessError::Revoked.into()));
+        assert_same(&loot, &[0; LEN]);
+        assert_eq!(victim.counters().outages, 1);
     }
 }
 

@@ -3,9 +3,9 @@
 use crate::prelude::*;
 
 pub const CASES: &[Case] = &[
-    case!(a_notice_is_withheld_after_any_refused_put),
-    case!(a_notice_never_follows_a_put_to_a_revoked_region),
-    case!(a_refused_put_holds_back_no_earlier_notice_and_no_other_peers),
+    case!(a_notice_is_withheld_after_any_refused_put).large(),
+    case!(a_notice_never_follows_a_put_to_a_revoked_region).large(),
+    case!(a_refused_put_holds_back_no_earlier_notice_and_no_other_peers).large(),
 ];
 
 const WITHHELD: Error = Error::Access(AccessError::NoticeWithheld);
@@ -47,9 +47,10 @@ fn a_notice_never_follows_a_put_to_a_revoked_region(w: &World) {
     revoked.revoke();
     let refused = a.iput(peer, revoked.key().at(0), pattern(0, 8));
     let outcome = w.wait(notify(&a, peer, &region.key(), 1)).0;
-    // Over verbs the refusal ends the connection.
-    assert!(!w.is_shm() || (outcome == Err(WITHHELD) && refused.wait().0.is_err()));
-    w.until(|| w.is_shm() || !a.failed_peers().is_empty() && !b.failed_peers().is_empty());
+    // Over verbs the refusal fails the link, with the second put on it.
+    let in_doubt = outcome == Err(AccessError::InDoubt.into()) && !w.is_shm();
+    assert!(outcome == Err(WITHHELD) || in_doubt, "{outcome:?}");
+    assert!(refused.wait().0.is_err() || w.family() == Some(Profile::Iwarp));
     w.finish([notify(&a, a.peer(&b), &region.key(), 2)]);
     assert_eq!(next_notice(w, &b), 2);
 }

@@ -5,23 +5,24 @@ use verbline::raw::IoVec;
 use crate::prelude::*;
 
 pub const CASES: &[Case] = &[
-    case!(puts_and_gets_of_every_size_touch_only_their_bytes).seeds(1),
+    case!(puts_and_gets_of_every_size_touch_only_their_bytes).large().seeds(1),
     case!(long_accesses_are_not_copied).hardware(),
-    case!(lists_are_put_and_got_back_to_back),
-    case!(strided_accesses_leave_their_gaps_alone),
-    case!(a_put_may_come_from_read_only_memory),
+    case!(lists_are_put_and_got_back_to_back).large(),
+    case!(strided_accesses_leave_their_gaps_alone).large(),
+    case!(a_put_may_come_from_read_only_memory).large(),
     case!(accesses_stay_within_max_pinned).hardware().seeds(1),
     case!(an_access_may_exceed_the_locked_memory_left).hardware().seeds(1),
     case!(accesses_are_copied_when_nothing_can_be_pinned).simulated(),
-    case!(accesses_queue_in_order_while_connecting),
-    case!(a_key_serves_whoever_is_passed_its_bytes),
+    case!(accesses_queue_in_order_while_connecting).large(),
+    case!(a_stream_of_puts_holds_up_no_message).simulated(),
+    case!(a_key_serves_whoever_is_passed_its_bytes).large(),
     case!(an_endpoint_can_access_its_own_region),
     case!(one_key_serves_every_adapter).in_guest(),
     case!(the_target_of_an_access_makes_no_call).hardware(),
-    case!(a_flush_ends_after_every_earlier_access).seeds(10),
-    case!(a_notification_comes_after_its_data).seeds(10),
-    case!(a_counter_counts_each_end_once),
-    case!(raw_accesses_reach_the_callers_own_memory),
+    case!(a_flush_ends_after_every_earlier_access).large().seeds(10),
+    case!(a_notification_comes_after_its_data).large().seeds(10),
+    case!(a_counter_counts_each_end_once).large(),
+    case!(raw_accesses_reach_the_callers_own_memory).large(),
 ];
 
 fn puts_and_gets_of_every_size_touch_only_their_bytes(w: &World) {
@@ -39,6 +40,16 @@ fn puts_and_gets_of_every_size_touch_only_their_bytes(w: &World) {
         assert_same(&found, &[&[0xee], &pattern(id, len)[..], &[0xee]].concat());
     }
     assert_eq!([a.counters().puts, a.counters().gets], [sizes.len() as u64; 2]);
+}
+
+fn a_stream_of_puts_holds_up_no_message(w: &World) {
+    let (a, b) = w.connected(Endpoint::builder());
+    let (peer, (_region, key)) = (a.peer(&b), filled(&b, 0, 64));
+    let puts: Vec<_> = (0..2000).map(|id| a.iput(peer, key.at(0), pattern(id, 64))).collect();
+    w.transfer(&a, &b, 3000);
+    let ended = puts.iter().filter(|put| put.is_done()).count();
+    assert!(ended < 1000, "the message waited for {ended} puts");
+    w.finish(puts);
 }
 
 fn long_accesses_are_not_copied(w: &World) {
@@ -137,7 +148,7 @@ fn accesses_are_copied_when_nothing_can_be_pinned(w: &World) {
     check(1, &contents(&region));
     assert!(a.counters().zero_copy_fallbacks > 0);
     let get = a.iget(peer, key.at(0), vec![0; key.len()]);
-    if w.profile() == Some(Profile::Iwarp) {
+    if w.family() == Some(Profile::Iwarp) {
         assert_eq!(w.wait(get).0, Err(DeviceError::CannotPin.into()));
     } else {
         w.expect(get, 1, key.len());
@@ -206,7 +217,7 @@ fn the_target_of_an_access_makes_no_call(w: &World) {
         let mut found = vec![0; len];
         a.put(peer, key.at(0), &pattern(len as u64, len)).unwrap();
         // An iWARP flush is the one access that asks the target's processor.
-        if w.profile() != Some(Profile::Iwarp) {
+        if w.family() != Some(Profile::Iwarp) {
             a.flush(peer).unwrap();
         }
         a.get(peer, key.at(0), &mut found).unwrap();

@@ -8,6 +8,7 @@ pub const CASES: &[Case] = &[
     case!(a_peer_does_not_learn_the_secret_by_being_connected_to),
     case!(a_private_endpoint_still_requires_its_job_key),
     case!(a_private_peer_that_has_closed_is_given_up_at_once),
+    case!(a_ring_of_closing_endpoints_that_still_dial_each_other_ends).real(),
     case!(a_private_peer_that_is_stopped_is_not_taken_for_closed),
 ];
 
@@ -67,6 +68,25 @@ fn a_private_peer_that_has_closed_is_given_up_at_once(w: &World) {
         let sent = a.send(a.add_peer(&gone).unwrap(), 1, &[]);
         assert!(matches!(cause(sent, &gone), PeerError::Refused(_)));
         assert!(a.counters().connect_attempts <= gone.sockets().len() as u64);
+    }
+}
+
+fn a_ring_of_closing_endpoints_that_still_dial_each_other_ends(w: &World) {
+    let ring = [(); 3].map(|()| w.open(private().supervised(true)).detach());
+    let paused = ring.each_ref().map(testing::pause_service);
+    let receives = ring.each_ref().map(|node| node.irecv(1, vec![0u8; 8]));
+    for (index, node) in ring.iter().enumerate() {
+        let next = node.add_peer(&ring[(index + 1) % 3].address()).unwrap();
+        assert_eq!(node.inject(next, 2, &[]), Ok(true));
+    }
+    let closes = ring.map(|node| std::thread::spawn(|| node.close()));
+    // Closing fails the receives first.
+    while !receives.iter().all(Request::is_done) {
+        w.pass(ms(1));
+    }
+    drop(paused);
+    for close in closes {
+        assert!(matches!(close.join().unwrap(), Err(Error::Peer { .. })), "a loss is reported");
     }
 }
 

@@ -1,7 +1,9 @@
 //! What only the raw layer has: user words, injecting, cancelling by word, and posting claims and
 //! atomics.
 
-use verbline::raw::{Completion, INJECT_LIMIT, IoVec};
+use std::ffi::c_void;
+
+use verbline::raw::{Completion, INJECT_LIMIT, IoVec, Packer};
 
 use crate::prelude::*;
 
@@ -14,6 +16,8 @@ pub const CASES: &[Case] = &[
     case!(injecting_refuses_what_it_cannot_promise),
     case!(cancelling_by_word_ends_only_an_unmatched_receive),
     case!(a_claim_is_received_through_the_raw_layer),
+    case!(a_packer_gives_and_takes_a_message_in_pieces).large(),
+    case!(tried_sends_keep_their_place_and_have_no_completion),
     case!(a_posted_atomic_and_flush_end_in_order),
 ];
 
@@ -154,4 +158,84 @@ fn a_posted_atomic_and_flush_end_in_order(w: &World) {
     a.post_flush(peer, 3);
     let found = [(); 3].map(|()| next(w, &a)).map(|done| (done.user, done.result.unwrap().data));
     assert_eq!(found, [(1, Some(0)), (2, Some(5)), (3, None)]);
+}
+
+/// The message lies in `memory` backwards.
+fn backwards(memory: &mut Vec<u8>, sends: bool) -> Packer {
+    unsafe extern "C" fn copy<const SENDS: bool>(
+        memory: *mut c_void,
+        position: usize,
+        piece: *mut u8,
+        len: usize,
+    ) {
+        // SAFETY: the context is the vector, and the endpoint lends the piece.
+        unsafe {
+            let memory = &mut *memory.cast::<Vec<u8>>();
+            assert!(position + len <= memory.len());
+            for (index, byte) in memory.iter_mut().rev().skip(position).take(len).enumerate() {
+                if SENDS { *piece.add(index) = *byte } else { *byte = *piece.add(index) }
+            }
+        }
+    }
+    let copy = if sends { copy::<true> } else { copy::<false> };
+    Packer { copy, len: memory.len(), context: std::ptr::from_mut(memory).cast() }
+}
+
+fn a_packer_gives_and_takes_a_message_in_pieces(w: &World) {
+    let (a, b) = w.pair(Endpoint::builder());
+    let ways = [(true, true), (true, false), (false, true)];
+    for (len, cut) in [(0, 0), (5, 0), (10_000, 0), (200 * KIB, 0), (200 * KIB, 999)] {
+        for ((packs, unpacks), to) in ways.into_iter().flat_map(|way| [(way, &a), (way, &b)]) {
+            let (mut source, mut target) = (pattern(1, len), vec![0; len - cut]);
+            let is_own = std::ptr::eq(to, &a);
+            let peer = if is_own { a.this() } else { a.peer(to) };
+            // SAFETY: the buffers are untouched until both completions.
+            unsafe {
+                if packs {
+                    source.reverse();
+                    a.post_send_packed(peer, 1, backwards(&mut source, true), 1);
+                } else {
+                    a.post_send(peer, 1, &[iov(&mut source)], 1);
+                }
+                match unpacks {
+                    true => to.post_recv_packed(1, backwards(&mut target, false), 2),
+                    false => to.post_recv(1, &[iov(&mut target)], 2),
+                }
+            }
+            for done in [next(w, to), next(w, &a)] {
+                let is_cut = matches!(done.result, Err(Error::Truncated { .. }));
+                assert!(if done.user == 2 && cut > 0 { is_cut } else { done.result.is_ok() });
+            }
+            if unpacks {
+                target.reverse();
+            }
+            assert!(target == pattern(1, len)[..len - cut]);
+        }
+    }
+}
+
+fn tried_sends_keep_their_place_and_have_no_completion(w: &World) {
+    let mut words: Vec<_> = (0..2000u64).map(u64::to_le_bytes).collect();
+    let (a, b) = w.pair(Endpoint::builder());
+    let (to, mut posted) = (a.peer(&b), 0);
+    let before = a.counters().messages_sent;
+    assert!(
+        !a.try_send(to, Envelope::new(1).synchronous(), &[], true)
+            && !a.try_send(to, 1, &[0; 3000], false)
+    );
+    for burst in words.chunks_mut(100) {
+        let mut expected = 0;
+        for word in burst.iter_mut() {
+            if !a.try_send(to, 1, word, true) {
+                // SAFETY: the words outlive the endpoints, and stay as they are.
+                unsafe { a.post_send(to, 1, &[iov(word)], 7) };
+                expected += 1;
+            }
+        }
+        assert!(collect(w, &a, expected, 256).len() == expected);
+        posted += expected;
+        burst.iter().for_each(|word| assert_eq!(b.recv_vec(1).unwrap().1, word));
+    }
+    assert!(posted < words.len() && a.poll(&mut Vec::new(), 8) == 0);
+    assert_eq!(a.counters().messages_sent - before, words.len() as u64);
 }

@@ -7,23 +7,23 @@ use verbline::raw::IoVec;
 use crate::prelude::*;
 
 pub const CASES: &[Case] = &[
-    case!(an_access_out_of_range_harms_nothing),
-    case!(a_read_only_region_allows_only_gets),
-    case!(a_constant_can_be_exposed_for_reading),
-    case!(a_misaligned_atomic_harms_nothing),
-    case!(a_foreign_key_harms_nothing),
-    case!(a_key_from_before_a_restart_harms_nothing),
+    case!(an_access_out_of_range_harms_nothing).large(),
+    case!(a_read_only_region_allows_only_gets).large(),
+    case!(a_constant_can_be_exposed_for_reading).large(),
+    case!(a_misaligned_atomic_harms_nothing).large(),
+    case!(a_foreign_key_harms_nothing).large(),
+    case!(a_key_from_before_a_restart_harms_nothing).large(),
     case!(only_a_put_notifies_and_never_synchronously),
     case!(an_impossible_region_is_refused),
-    case!(a_key_survives_its_bytes_and_damaged_bytes_are_refused).seeds(1),
-    case!(an_access_after_revocation_fails_and_changes_nothing),
-    case!(a_put_to_a_revoked_region_never_notifies),
+    case!(a_key_survives_its_bytes_and_damaged_bytes_are_refused).large().seeds(1),
+    case!(an_access_after_revocation_fails_and_changes_nothing).large(),
+    case!(a_put_to_a_revoked_region_never_notifies).large(),
     case!(a_put_revoked_half_way_never_notifies).local(),
-    case!(a_region_is_still_once_it_is_revoked_under_puts).seeds(10),
-    case!(dropped_accesses_finish_and_free_their_buffers),
-    case!(leaked_regions_and_accesses_do_not_stop_a_close),
-    case!(a_close_finishes_the_accesses_under_way),
-    case!(accesses_end_when_their_target_goes).seeds(10),
+    case!(a_region_is_still_once_it_is_revoked_under_puts).large().seeds(10),
+    case!(dropped_accesses_finish_and_free_their_buffers).large(),
+    case!(leaked_regions_and_accesses_do_not_stop_a_close).large(),
+    case!(a_close_finishes_the_accesses_under_way).large(),
+    case!(accesses_end_when_their_target_goes).large().seeds(10),
     case!(accesses_to_an_absent_peer_fail_at_the_deadline),
 ];
 
@@ -180,16 +180,12 @@ fn an_access_after_revocation_fails_and_changes_nothing(w: &World) {
             "get" => a.get(peer, key.at(0), &mut found),
             _ => a.atomic(peer, key.at(0), ADD).map(drop),
         };
-        if w.is_shm() || a.counters().emulated_atomics > 0 {
-            assert_eq!(end, Err(AccessError::Revoked.into()));
-            a.flush(peer).unwrap();
-        } else {
-            let cause = cause(end, &b.address());
-            // An iWARP write has completed before it is refused, so nothing may be left to blame.
-            let late = kind == "put" && w.profile() == Some(Profile::Iwarp);
-            assert!(late || cause == PeerError::AccessRefused, "{kind}: {cause:?}");
-            assert!(a.flush(peer).is_err());
+        // An iWARP write may have completed before it is refused, which leaves only the flush to fail.
+        let is_late = kind == "put" && w.family() == Some(Profile::Iwarp);
+        if !(is_late && end == Err(AccessError::InDoubt.into())) {
+            assert_eq!(end, Err(AccessError::Revoked.into()), "{kind}");
         }
+        a.flush(peer).unwrap();
         assert!(found.iter().all(|&byte| byte == 0));
         check(0, &contents(&region));
         w.idle(ms(300));
@@ -203,14 +199,14 @@ fn a_put_to_a_revoked_region_never_notifies(w: &World) {
         let (region, key) = filled(&b, 0, len);
         region.revoke();
         let put = w.wait(a.iput(a.peer(&b), key.at(0).notify(1), pattern(1, len))).0;
-        assert!(put.is_err() || w.profile() == Some(Profile::Iwarp));
+        assert!(put.is_err() || w.family() == Some(Profile::Iwarp));
         w.idle(ms(50));
         assert_eq!(b.probe(1, Some(Duration::ZERO)), Ok(None));
     }
 }
 
 fn a_put_revoked_half_way_never_notifies(w: &World) {
-    let (a, b) = w.connected(Endpoint::builder());
+    let (a, b) = w.connected(Endpoint::builder().single_copy(false));
     let (peer, (region, key)) = (a.peer(&b), filled(&b, 0, MIB));
     let _paused = [&a, &b].map(|node| testing::pause_service(node));
     let put = a.iput(peer, key.at(0).notify(1), pattern(1, MIB));
@@ -230,8 +226,9 @@ fn a_region_is_still_once_it_is_revoked_under_puts(w: &World) {
     let revoked = contents(&region);
     let late = a.iput(peer, key.at(0), pattern(0, 8));
     let flushed = w.wait(a.iflush(peer)).0;
-    // An adapter's refusal ends the connection, and a processor's only the put.
-    assert!(if w.is_shm() { late.wait().0 } else { flushed }.is_err());
+    // An iWARP write may have completed before it is refused.
+    let is_blamed = w.family() == Some(Profile::Iwarp) && flushed.is_err();
+    assert!(late.wait().0 == Err(AccessError::Revoked.into()) || is_blamed);
     assert!(puts.iter().all(Request::is_done));
     assert_same(&contents(&region), &revoked);
 }

@@ -1,5 +1,10 @@
 //! What an endpoint tells people: why it waits, its counters, and a misspelt setting.
 
+use std::os::fd::AsRawFd;
+
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::unistd::{dup, dup2_stderr};
+
 use crate::prelude::*;
 
 pub const CASES: &[Case] = &[
@@ -40,12 +45,19 @@ fn a_report_says_what_each_peer_is_waited_for(w: &World) {
 }
 
 fn a_stall_is_reported_once_if_the_setting_asks(w: &World) {
-    if w.is_child() {
-        let a = w.open(Endpoint::builder());
-        w.pass(ms(400));
-        return assert!(!a.irecv(0x2a, Vec::<u8>::new()).wait_timeout(ms(1500)));
+    if !w.is_child() {
+        return drop(w.run_in_child(&["VERBLINE_STALL_REPORT=200ms"]));
     }
-    let said = w.run_in_child(&["VERBLINE_STALL_REPORT=200ms"]);
+    let log = memfd_create(c"stderr", MFdFlags::empty()).unwrap();
+    let read = || std::fs::read_to_string(format!("/proc/self/fd/{}", log.as_raw_fd())).unwrap();
+    let (a, stderr) = (w.open(Endpoint::builder()), dup(std::io::stderr()).unwrap());
+    dup2_stderr(&log).unwrap();
+    w.pass(ms(400));
+    let receive = a.irecv(0x2a, Vec::<u8>::new());
+    let _ = (0..1000).any(|_| receive.wait_timeout(ms(50)) || !read().is_empty());
+    w.pass(ms(1000));
+    dup2_stderr(stderr).unwrap();
+    let said = read();
     assert_eq!(said.matches("verbline: no operation has ended for 200.0ms").count(), 1, "{said}");
     assert!(said.contains("context 0 tag 0x2a"), "{said}");
 }

@@ -108,7 +108,7 @@ fn leaked_requests_do_not_stop_a_close(w: &World) {
     w.forget(a.isend(a.peer(&b), 1, pattern(1, MIB)));
     w.forget(b.irecv(1, vec![0u8; MIB]));
     w.forget(b.irecv(2, vec![0u8; 8]));
-    w.until(|| reads(&b) > 0 || b.counters().bytes_copied > 0);
+    w.until(|| reads(&b) > 0 || b.counters().shm_bytes_piped > 0);
     let hosts = w.simulation().map(|sim| [&a, &b].map(|node| sim.host_of(node)));
     b.detach().close().unwrap();
     a.detach().close().unwrap();

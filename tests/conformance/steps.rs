@@ -81,6 +81,11 @@ pub fn assert_died(result: Result<Status>, address: &Address) {
     assert!(matches!(cause, PeerError::Disconnected | PeerError::LinkFailed(_)), "{cause:?}");
 }
 
+/// For a rule that breaks links. A busy machine may take long over the next.
+pub fn patient() -> Builder {
+    Endpoint::builder().peer_timeout(Duration::from_secs(60))
+}
+
 /// Checks why nobody was reached before a short deadline. A busy device may take longer than that
 /// over its first refusal.
 #[track_caller]

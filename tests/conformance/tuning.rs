@@ -4,8 +4,12 @@ use crate::prelude::*;
 
 pub const CASES: &[Case] = &[
     case!(small_frames_go_inline_where_the_device_allows).hardware(),
-    case!(a_stream_signals_few_sends_and_chains_them).hardware(),
-    case!(receives_are_reposted_in_batches).hardware(),
+    case!(a_stream_signals_few_sends_and_chains_them)
+        .not_on_iwarp("soft iWARP must signal every buffer")
+        .hardware(),
+    case!(receives_are_reposted_in_batches)
+        .not_on_iwarp("soft iWARP wakes the service for every frame")
+        .hardware(),
     case!(reads_are_pipelined).hardware().pins_much(),
     case!(a_lone_message_is_never_delayed),
     case!(a_burst_shares_frames),

@@ -1,5 +1,7 @@
 //! Waiting from an event loop or an executor, and the cost of an idle wait.
 
+use std::ops::ControlFlow;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 use std::{fs, thread};
 
@@ -14,6 +16,7 @@ pub const CASES: &[Case] = &[
     case!(requests_are_futures_on_tokio).large(),
     case!(requests_are_futures_on_an_executor_that_only_parks).large().real(),
     case!(wait_any_takes_the_requests_of_several_endpoints),
+    case!(a_wait_set_wakes_each_sleeper_for_any_endpoint_and_when_told).real(),
     case!(an_idle_wait_sleeps_until_its_message_comes).real(),
 ];
 
@@ -152,6 +155,34 @@ fn wait_any_takes_the_requests_of_several_endpoints(w: &World) {
     assert!(!a.wait_all(&receives, Some(ms(20))));
     b.send(b.peer(&a), 1, &pattern(1, 8)).unwrap();
     assert!(a.wait_all(&receives, None));
+}
+
+/// With no time to spin, a poll that finds nothing is followed by a sleep. The news comes between the two.
+fn a_wait_set_wakes_each_sleeper_for_any_endpoint_and_when_told(w: &World) {
+    let (a, b) = w.connected(Endpoint::builder().spin_time(Duration::ZERO));
+    let (set, told) = (verbline::WaitSet::default(), AtomicUsize::new(0));
+    [&a, &b].iter().for_each(|node| set.add(node));
+    assert_eq!(set.wait(Some(ms(20)), || ControlFlow::<(), _>::Continue(false)), None);
+    let receives = [&a, &b].map(|node| node.irecv(1, vec![0u8; 8]));
+    let news = || receives.iter().filter(|it| it.is_done()).count() + told.load(SeqCst);
+    let causes: [&dyn Fn(); 3] =
+        [&|| a.send(a.peer(&b), 1, &[]).unwrap(), &|| b.send(b.peer(&a), 1, &[]).unwrap(), &|| {
+            (_ = told.fetch_add(1, SeqCst), set.wake()).1
+        }];
+    for (earlier, cause) in causes.into_iter().enumerate() {
+        let wait = |before_sleep: &dyn Fn()| {
+            let mut before_sleep = Some(before_sleep);
+            set.wait(None, || {
+                if news() > earlier {
+                    return ControlFlow::Break(());
+                }
+                before_sleep.take().inspect(|act| act());
+                ControlFlow::Continue(false)
+            });
+        };
+        // The inner wait stands for another thread's, which begins and ends meanwhile.
+        wait(&|| wait(cause));
+    }
 }
 
 /// Whether a thread is asleep, and how often it has left the processor.

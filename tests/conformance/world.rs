@@ -108,6 +108,13 @@ impl World {
         }
     }
 
+    /// The simulated adapter, or the one that is like the device, if that is known.
+    pub fn family(&self) -> Option<Profile> {
+        let softroce = crate::kernel::is_softroce(self.device()).then_some(Profile::Rxe);
+        let iwarp = || crate::kernel::is_iwarp(self.device()).then_some(Profile::Iwarp);
+        self.profile().or(softroce).or_else(iwarp)
+    }
+
     pub fn device(&self) -> &str {
         match &self.backend {
             Backend::Simulated { .. } => "sim0",

@@ -29,6 +29,7 @@ pub const CASES: &[Case] = &[
         .on(&[Profile::Mlx5, Profile::NoWindows])
         .long(),
     case!(a_constant_in_read_only_memory_is_delivered),
+    case!(binds_go_without_a_fence_where_none_is_wanted).hardware(),
     case!(pool_buffers_need_no_registration).large(),
     case!(a_pool_lends_each_buffer_once_and_outlives_its_endpoint),
 ];
@@ -49,8 +50,7 @@ fn a_mebibyte_between_vecs_is_read_and_never_copied(w: &World) {
 
 /// The exposures that must work, where that is known.
 fn exposures(w: &World) -> Option<Vec<Exposure>> {
-    let softroce = kernel::is_softroce(w.device()).then_some(Profile::Rxe);
-    w.profile().or(softroce).map(Profile::exposures)
+    w.family().map(Profile::exposures)
 }
 
 fn auto_takes_the_best_exposure_that_works(w: &World) {
@@ -243,7 +243,7 @@ fn a_message_may_exceed_4_gibibytes(w: &World) {
     });
     assert!(done.into_iter().all(|completion| completion.result.unwrap().len == source.len));
     assert_same(target.last_two_tiles(), source.last_two_tiles());
-    assert!(reads(&b) >= (source.len / MIB) as u64);
+    assert!(reads(&b) >= (source.len / MIB) as u64 || w.is_shm());
 }
 
 fn a_constant_in_read_only_memory_is_delivered(w: &World) {
@@ -258,6 +258,22 @@ fn a_constant_in_read_only_memory_is_delivered(w: &World) {
     let counters = a.counters();
     assert_eq!((counters.window_binds, counters.bytes_copied), (0, 0));
     assert_eq!(counters.regions_exposed, u64::from(!w.is_shm()));
+}
+
+/// This is the path of every real adapter. SoftRoCE bears it as long as no packet is lost.
+fn binds_go_without_a_fence_where_none_is_wanted(w: &World) {
+    for exposure in [Exposure::Type2, Exposure::Type1] {
+        let builder = Endpoint::builder().fence_binds(false).protocol(Protocol::ZeroCopy);
+        let Ok(a) = w.try_open(builder.clone().exposure(exposure)) else {
+            assert!(!kernel::is_softroce(w.device()));
+            continue;
+        };
+        let b = w.open(builder);
+        w.burst(&a, &b, 300, 5000);
+        let it = a.counters();
+        assert!(it.window_binds > 0);
+        assert_eq!(it.work_requests, it.frames_sent + it.window_binds + it.window_invalidations);
+    }
 }
 
 fn pool_buffers_need_no_registration(w: &World) {

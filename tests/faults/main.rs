@@ -1,6 +1,7 @@
 //! Real faults between two SoftRoCE guests, with every byte checked. The same program runs in both.
 //!
-//! It takes each guest's network apart, so it runs only under `scripts/soak faults endurance`.
+//! It takes each guest's network apart, so it runs only under `scripts/soak faults endurance`,
+//! and one rule of it last in `ci/two-hosts`.
 //! `RDMA_TEST_BOARD` names an empty directory that both guests can write.
 
 #[path = "../support/guest.rs"]
@@ -21,6 +22,7 @@ mod deaths;
 mod endurance;
 mod outages;
 mod packets;
+mod rails;
 
 use std::net::SocketAddr;
 use std::process::{Command, ExitCode};
@@ -51,16 +53,20 @@ const RULES: &[(&str, Rule)] = rules![
     endurance::mixed_traffic_leaves_every_resource_flat,
     packets::one_percent_loss_loses_nothing,
     packets::reordering_loses_no_eager_message,
-    packets::reordering_never_corrupts,
-    packets::repeated_packets_never_corrupt,
+    packets::reordering_under_reads_loses_nothing,
+    packets::briefly_reordered_packets_lose_nothing,
+    packets::repeated_packets_lose_nothing,
     packets::unequal_mtus_fail_with_a_hint,
     outages::a_silent_outage_of_2_s_loses_nothing,
+    outages::a_silent_outage_of_45_s_loses_nothing_with_a_timeout_of_90,
     outages::a_cable_pulled_for_2_s_loses_nothing,
     outages::a_port_that_is_down_holds_new_work,
     outages::a_cable_pulled_for_good_fails_a_receive,
     outages::a_cable_pulled_for_good_fails_transfers,
     outages::a_lost_address_is_named,
     outages::a_removed_device_fails_both_hosts,
+    rails::each_rail_is_left_when_it_fails_and_used_when_it_returns,
+    rails::a_removed_adapter_is_a_rail_that_does_not_return,
     deaths::a_killed_process_is_noticed_and_reached_after_its_restart,
     deaths::a_restart_that_went_unnoticed_replaces_the_connection,
     deaths::a_stopped_process_is_not_dead,
@@ -154,7 +160,7 @@ fn run_alone(index: usize) -> Result<Completion, Failed> {
     let Some(side) = Side::new(index) else {
         return Ok(Completion::ignored_with("runs only under `scripts/soak`"));
     };
-    side.network.renew();
+    side.network.renew(RULES[index].0.contains("rail"));
     guest::run("dmesg --clear");
     let status = Command::new(std::env::current_exe()?).env(RULE, index.to_string()).status()?;
     let warnings = guest::command("dmesg --level warn,err").output()?.stdout;

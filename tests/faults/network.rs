@@ -6,6 +6,7 @@
 //!
 //! SoftRoCE fails a queue pair when its own interface refuses a packet, which no adapter does. So
 //! packets are lost and delayed in a router, which is a network namespace of the same guest.
+//! The tests of rails also have rxe1, straight on the second wire.
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::Path;
@@ -17,6 +18,7 @@ use crate::guest::{self, run};
 use crate::{PATIENCE, kernel};
 
 pub const DEVICE: &str = "rxe0";
+pub const SECOND_DEVICE: &str = "rxe1";
 /// Room for RoCE's largest packet, 4096 bytes and its headers.
 const MTU: u32 = 4200;
 const IN_ROUTER: &str = "nsenter --net=/run/netns/router";
@@ -52,11 +54,14 @@ impl Network {
         Self { side }
     }
 
-    /// Builds the network, or mends what the last test did to it, and makes the device anew.
-    pub fn renew(&self) {
+    /// Builds the network, or mends what the last test did to it, and makes the devices anew.
+    pub fn renew(&self, has_two_rails: bool) {
         static BUILT: Once = Once::new();
         if fs::remove_file(Self::removal_marker()).is_err() {
             run(&format!("rdma link delete {DEVICE}"));
+        }
+        if kernel::has_device(SECOND_DEVICE) {
+            run(&format!("rdma link delete {SECOND_DEVICE}"));
         }
         until("the device has gone", || !kernel::has_device(DEVICE));
         BUILT.call_once(|| self.build());
@@ -66,6 +71,10 @@ impl Network {
         self.set_address(true);
         run(&format!("rdma link add {DEVICE} type rxe netdev port0"));
         self.set_cable(true);
+        if has_two_rails {
+            self.silence(SECOND_DEVICE, false);
+            run(&format!("rdma link add {SECOND_DEVICE} type rxe netdev eth1"));
+        }
     }
 
     fn build(&self) {
@@ -95,6 +104,15 @@ impl Network {
         // These two stay as they were unless they are named.
         let plain = "limit 100000 delay 1us reorder 0% duplicate 0%";
         in_router(format!("tc qdisc change dev eth0 root netem {plain} {netem}").trim_end());
+    }
+
+    /// Drops all that this side sends through a device, or stops doing so.
+    pub fn silence(&self, device: &str, is_silent: bool) {
+        let loss = if is_silent { "loss 100%" } else { "loss 0%" };
+        match device {
+            DEVICE => self.shape(loss),
+            _ => run(&format!("tc qdisc replace dev eth1 root netem limit 100000 {loss}")),
+        }
     }
 
     /// The packets that this side's router has dropped.

@@ -3,17 +3,21 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use verbline::{DeviceError, Endpoint, Error, Filter, Peer, PeerError};
+use verbline::{Builder, DeviceError, Endpoint, Error, Filter, Peer, PeerError};
 
-use crate::network::until;
+use crate::network::{DEVICE, until};
 use crate::pattern::{check, pattern};
-use crate::traffic::{Traffic, wait};
+use crate::traffic::{Traffic, outages, wait};
 use crate::{DEADLINE, Side};
 
 const OUTAGE: Duration = Duration::from_secs(2);
 
 fn connected(side: &Side) -> (Endpoint, Peer) {
-    let (endpoint, peer) = side.open();
+    connected_with(side, Side::builder())
+}
+
+fn connected_with(side: &Side, builder: Builder) -> (Endpoint, Peer) {
+    let (endpoint, peer) = side.open_with(builder, 0);
     side.board.meet("open");
     endpoint.send(peer, 0, &[]).unwrap();
     endpoint.recv(0, &mut []).unwrap();
@@ -29,39 +33,49 @@ fn await_reads(endpoint: &Endpoint) {
     });
 }
 
-/// Runs traffic through three outages, which `set_link` starts and ends.
-fn sit_out(side: &Side, set_link: impl Fn(bool) + Sync) {
-    let (endpoint, peer) = connected(side);
+/// Runs traffic through outages of these `lengths`, which `set_link` starts and ends.
+fn sit_out(side: &Side, builder: Builder, lengths: &[Duration], set_link: impl Fn(bool) + Sync) {
+    let (endpoint, peer) = connected_with(side, builder);
     let mut traffic = Traffic::start(&endpoint, peer, 0).unwrap();
     let retries = || side.network.count("completer_retry_err");
     let before = retries();
     thread::scope(|scope| {
-        let outages = scope.spawn(|| {
-            for _ in (0..3).filter(|_| side.number == 1) {
+        let faults = scope.spawn(|| {
+            for length in lengths.iter().filter(|_| side.number == 1) {
                 await_reads(&endpoint);
                 let start = Instant::now();
                 set_link(false);
-                thread::sleep(OUTAGE.saturating_sub(start.elapsed()));
+                thread::sleep(length.saturating_sub(start.elapsed()));
                 set_link(true);
             }
             await_reads(&endpoint);
         });
-        traffic.run_until(|_| outages.is_finished());
+        traffic.run_until(|_| faults.is_finished());
     });
     let ours = retries() - before;
     let theirs: u64 = side.board.swap("retries", ours).parse().unwrap();
     assert!(ours + theirs > 0, "no outage cost a packet");
-    side.figure(format_args!("{} bytes checked, {ours} retries", traffic.bytes));
+    side.figure(format_args!(
+        "{} bytes checked, {ours} retries, {}",
+        traffic.bytes,
+        outages(&endpoint)
+    ));
     drop(traffic);
     endpoint.close().unwrap();
 }
 
 pub fn a_silent_outage_of_2_s_loses_nothing(side: &Side) {
-    sit_out(side, |up| side.network.shape(if up { "" } else { "loss 100%" }));
+    sit_out(side, Side::builder(), &[OUTAGE; 3], |up| side.network.silence(DEVICE, !up));
+}
+
+/// SoftRoCE goes on retrying that long. An adapter that gives up first is only simulated.
+pub fn a_silent_outage_of_45_s_loses_nothing_with_a_timeout_of_90(side: &Side) {
+    let builder = Side::builder().peer_timeout(Duration::from_secs(90));
+    sit_out(side, builder, &[Duration::from_secs(45)], |up| side.network.silence(DEVICE, !up));
 }
 
 pub fn a_cable_pulled_for_2_s_loses_nothing(side: &Side) {
-    sit_out(side, |up| side.network.set_cable(up));
+    sit_out(side, Side::builder(), &[OUTAGE; 3], |up| side.network.set_cable(up));
 }
 
 pub fn a_port_that_is_down_holds_new_work(side: &Side) {

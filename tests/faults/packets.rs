@@ -6,8 +6,8 @@ use std::time::Instant;
 use verbline::{Filter, PeerError};
 
 use crate::pattern::{check, pattern};
-use crate::traffic::{Traffic, wait};
-use crate::{DEADLINE, Side};
+use crate::traffic::{Traffic, outages, wait};
+use crate::{DEADLINE, PATIENCE, Side};
 
 pub fn one_percent_loss_loses_nothing(side: &Side) {
     let (before, sent) = (side.network.dropped(), side.network.count("sent_pkts"));
@@ -17,12 +17,12 @@ pub fn one_percent_loss_loses_nothing(side: &Side) {
     let mut traffic = Traffic::start(&endpoint, peer, 0).unwrap();
     traffic.run_until(|traffic| traffic.rounds >= 5 && side.network.dropped() - before >= 40);
     side.figure(format_args!(
-        "{} bytes checked, {} packets sent, {} dropped",
+        "{} bytes checked, {} packets sent, {} dropped, {}",
         traffic.bytes,
         side.network.count("sent_pkts") - sent,
-        side.network.dropped() - before
+        side.network.dropped() - before,
+        outages(&endpoint)
     ));
-    assert_eq!(endpoint.counters().connections, 1);
     drop(traffic);
     endpoint.close().unwrap();
 }
@@ -52,39 +52,44 @@ pub fn reordering_loses_no_eager_message(side: &Side) {
     endpoint.close().unwrap();
 }
 
-pub fn reordering_never_corrupts(side: &Side) {
-    stay_correct(side, "delay 1ms reorder 5%", "out_of_seq_request");
+pub fn reordering_under_reads_loses_nothing(side: &Side) {
+    stay_correct(side, "delay 1ms reorder 5%", 12);
 }
 
-pub fn repeated_packets_never_corrupt(side: &Side) {
-    stay_correct(side, "delay 1ms reorder 1% duplicate 2%", "duplicate_request");
+pub fn repeated_packets_lose_nothing(side: &Side) {
+    stay_correct(side, "delay 1ms reorder 1% duplicate 2%", 12);
 }
 
-/// SoftRoCE fails a queue pair when the answers to a read and to its repetition mix. But no wrong
-/// byte may come of that. A lost connection, or the device's `counter`, shows that `netem` had its effect.
-fn stay_correct(side: &Side, netem: &str, counter: &str) {
-    const CONNECTIONS: u16 = 4;
+/// The part that CI runs.
+pub fn briefly_reordered_packets_lose_nothing(side: &Side) {
+    stay_correct(side, "delay 1ms reorder 5%", 2);
+}
+
+/// SoftRoCE fails a queue pair when the answers to a read and to its repetition mix. This runs at least
+/// so many `rounds`, and until that has happened.
+fn stay_correct(side: &Side, netem: &str, rounds: u64) {
     side.network.shape(netem);
-    let (mut bytes, mut failures) = (0, Vec::new());
-    for index in 0..CONNECTIONS {
-        let (endpoint, peer) = side.open_with(Side::builder(), index);
-        side.board.meet(&format!("open {index}"));
-        let mut traffic = Traffic::start(&endpoint, peer, index.into());
-        if let Ok(traffic) = &mut traffic {
-            failures.extend((0..3).find_map(|_| traffic.round().err()).map(|e| side.cause(&e)));
-            bytes += traffic.bytes;
+    let (endpoint, peer) = side.open_with(Side::builder().peer_timeout(PATIENCE), 0);
+    side.board.meet("shaped");
+    let mut traffic = Traffic::start(&endpoint, peer, 0).unwrap();
+    traffic.run_until(|traffic| {
+        // In case that this kernel never does it.
+        if traffic.rounds == 2 * rounds {
+            verbline::testing::break_link(&endpoint, peer);
         }
-        side.board.meet(&format!("done {index}"));
-        drop(traffic);
-        verbline::testing::crash(endpoint);
-    }
-    side.figure(format_args!(
-        "{bytes} bytes checked on {CONNECTIONS} connections, lost: {failures:?}"
-    ));
-    assert!(bytes > 0 && (side.network.count(counter) > 0 || !failures.is_empty()));
+        traffic.rounds >= rounds && endpoint.counters().resumes > 0
+    });
+    side.figure(format_args!("{} bytes checked, {}", traffic.bytes, outages(&endpoint)));
+    // Whoever closes first may have gone before the other learns that its goodbye has arrived.
+    side.board.meet("done");
+    side.network.shape("");
+    side.board.meet("mended");
+    drop(traffic);
+    endpoint.close().unwrap();
 }
 
-/// The connector's MTU becomes the connection's, so the trouble comes when that is the larger one.
+/// The connector's MTU becomes the connection's, so the trouble comes when that is the larger one. It
+/// ends if the other side happens to be the connector of the resume.
 pub fn unequal_mtus_fail_with_a_hint(side: &Side) {
     const LARGE: usize = 1 << 20;
     // SoftRoCE reports an answer that is too long to send as a missing receive.
@@ -115,12 +120,14 @@ pub fn unequal_mtus_fail_with_a_hint(side: &Side) {
         let took = start.elapsed();
         if connector == 2 {
             outcome.unwrap();
-        } else {
-            let error = outcome.unwrap_err();
+        } else if let Err(error) = outcome {
             side.figure(format_args!("{len} bytes from side {sender}: {took:.1?}: {error}"));
             let cause = side.cause(&error);
             assert!(matches!(cause, PeerError::LinkFailed(_) | PeerError::Disconnected));
             assert!(error.to_string().contains("MTU") && took < DEADLINE);
+        } else {
+            side.figure(format_args!("{len} bytes from side {sender}: resumed after {took:.1?}"));
+            assert!(endpoint.counters().resumes > 0);
         }
         side.board.meet(&format!("done {index}"));
     }

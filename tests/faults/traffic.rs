@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use verbline::{
-    Atomic, Endpoint, Envelope, Error, Filter, Peer, Permission, Region, RemoteKey, Request,
-    Result, Status,
+    AccessError, Atomic, Endpoint, Envelope, Error, Filter, Peer, Permission, Region, RemoteKey,
+    Request, Result, Status,
 };
 
 use crate::PATIENCE;
@@ -21,12 +21,30 @@ const HANDLER: u32 = 3;
 /// The region has a counter, and then this much room for puts.
 const ROOM: usize = 96 << 10;
 const MESSAGES: usize = 12;
+const IN_DOUBT: Error = Error::Access(AccessError::InDoubt);
 
 /// Waits for a request, which must end one way or the other.
 #[track_caller]
 pub fn wait<B: Send + 'static>(endpoint: &Endpoint, request: Request<B>) -> (Result<Status>, B) {
     assert!(request.wait_timeout(PATIENCE), "an operation hangs: {}", endpoint.report());
     request.wait()
+}
+
+fn unless_in_doubt(outcome: Option<Result<Status>>) -> Result<Option<Status>> {
+    outcome.filter(|outcome| *outcome != Err(IN_DOUBT)).transpose()
+}
+
+/// What an endpoint's outages have cost, for a figure.
+pub fn outages(endpoint: &Endpoint) -> String {
+    let counters = endpoint.counters();
+    assert_eq!((counters.connections, counters.protocol_errors), (1, 0), "{counters}");
+    format!(
+        "{} resumes that took {:.1?}, {} frames repeated, {} accesses in doubt",
+        counters.resumes,
+        Duration::from_micros(counters.outage_micros),
+        counters.frames_repeated,
+        counters.accesses_in_doubt
+    )
 }
 
 /// One side's traffic on one connection.
@@ -38,6 +56,8 @@ pub struct Traffic<'a> {
     side: u32,
     _region: Region,
     key: RemoteKey,
+    /// What the other side's room holds.
+    held: Vec<u8>,
     /// The active messages that have been handled, each in its turn and with the right bytes.
     handled: Arc<AtomicU64>,
     pub rounds: u64,
@@ -88,6 +108,7 @@ impl<'a> Traffic<'a> {
             side,
             _region: region,
             key,
+            held: vec![0; ROOM],
             handled,
             rounds: 0,
             bytes: 0,
@@ -99,8 +120,9 @@ impl<'a> Traffic<'a> {
     pub fn round(&mut self) -> Result<()> {
         let (endpoint, peer, context, round) =
             (self.endpoint, self.peer, self.context, self.rounds);
-        let ours = |index| id(context, self.side, round, index);
-        let theirs = |index| id(context, 3 - self.side, round, index);
+        let side = self.side;
+        let ours = |index| id(context, side, round, index);
+        let theirs = |index| id(context, 3 - side, round, index);
         let receive = |index| {
             let filter = Filter::new(DATA).context(context).source(peer);
             endpoint.irecv(filter, vec![0u8; size(theirs(index)) + 1])
@@ -153,17 +175,41 @@ impl<'a> Traffic<'a> {
     }
 
     /// Puts a pattern and gets it back, and counts the round with an atomic, which must happen once.
-    fn access(&self, id: u64) -> Result<usize> {
-        let (endpoint, peer, len) = (self.endpoint, self.peer, size(id).clamp(1, ROOM));
-        let put = endpoint.iput(peer, self.key.at(8), pattern(id, len));
-        let add = endpoint.iatomic(peer, self.key.at(0), Atomic::FetchAdd(1));
-        let flush = endpoint.iflush(peer);
-        let [put, add, flush] =
-            [wait(endpoint, put).0, wait(endpoint, add).0, wait(endpoint, flush).0];
-        put.and(flush)?;
-        assert_eq!(add?.data, Some(self.rounds), "an atomic was lost or repeated");
-        let (got, bytes) = wait(endpoint, endpoint.iget(peer, self.key.at(8), vec![0u8; len]));
-        got.map(|_| check(id, &bytes)).map(|()| len)
+    /// Whichever ends in doubt is held against the target, and repeated only if it must be.
+    fn access(&mut self, id: u64) -> Result<usize> {
+        let (endpoint, peer) = (self.endpoint, self.peer);
+        let bytes = pattern(id, size(id).clamp(1, ROOM));
+        let (mut must_put, mut must_add) = (true, true);
+        while must_put || must_add {
+            let put = must_put.then(|| endpoint.iput(peer, self.key.at(8), bytes.clone()));
+            let add = must_add.then(|| endpoint.iatomic(peer, self.key.at(0), Atomic::FetchAdd(1)));
+            let flush = endpoint.iflush(peer);
+            let (put, add) =
+                (put.map(|it| wait(endpoint, it).0), add.map(|it| wait(endpoint, it).0));
+            let flush = wait(endpoint, flush).0;
+            let is_put_sure = unless_in_doubt(put)?.is_some();
+            assert_eq!(unless_in_doubt(Some(flush))?.is_some(), is_put_sure || !must_put);
+            let add = unless_in_doubt(add)?;
+
+            let (got, found) =
+                wait(endpoint, endpoint.iget(peer, self.key.at(0), vec![0u8; 8 + bytes.len()]));
+            got?;
+            let (word, found) = found.split_first_chunk().unwrap();
+            let added = u64::from_ne_bytes(*word).wrapping_sub(self.rounds);
+            let found_before = add.map_or(self.rounds, |status| status.data.unwrap());
+            assert!(
+                found_before == self.rounds
+                    && (added == 1 || added == 0 && must_add && add.is_none()),
+                "an atomic was lost or repeated"
+            );
+            let is_old_or_new =
+                (0..bytes.len()).all(|at| [self.held[at], bytes[at]].contains(&found[at]));
+            assert!(is_old_or_new, "a put has left bytes that nobody sent");
+            assert!(found == bytes || must_put && !is_put_sure, "a put was lost");
+            (must_put, must_add) = (found != bytes, added == 0);
+        }
+        self.held[..bytes.len()].copy_from_slice(&bytes);
+        Ok(bytes.len())
     }
 
     fn await_handler(&self) -> Result<()> {

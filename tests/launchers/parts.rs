@@ -18,7 +18,9 @@ pub fn play(part: &str) -> Result<()> {
         "children" => children(),
         "lookups" => lookups(),
         "bad-setting" => {
-            let last = env::var("PMI_RANK").is_ok_and(|rank| rank == "1");
+            let last = ["PMI_RANK", "PMIX_RANK"]
+                .iter()
+                .any(|name| env::var(name).is_ok_and(|rank| rank == "1"));
             Job::join_with(Endpoint::builder().send_buffers(if last { 0 } else { 96 }))?.close()
         }
         how => leave_early(how),
@@ -156,10 +158,14 @@ fn children() -> Result<()> {
         ForkResult::Child => process::exit(0),
         ForkResult::Parent { child } => drop(waitpid(child, None).unwrap()),
     }
-    let listing = process::Command::new("ls").args(["-l", "/proc/self/fd/"]).output().unwrap();
-    let socket = fs::read_link(format!("/proc/self/fd/{}", env::var("PMI_FD").unwrap())).unwrap();
-    assert!(listing.status.success());
-    assert!(!String::from_utf8_lossy(&listing.stdout).contains(socket.to_str().unwrap()));
+    // PMIx's socket is its library's own.
+    if env::var_os("PMIX_RANK").is_none() {
+        let listing = process::Command::new("ls").args(["-l", "/proc/self/fd/"]).output().unwrap();
+        let socket =
+            fs::read_link(format!("/proc/self/fd/{}", env::var("PMI_FD").unwrap())).unwrap();
+        assert!(listing.status.success());
+        assert!(!String::from_utf8_lossy(&listing.stdout).contains(socket.to_str().unwrap()));
+    }
     job.barrier()?;
     job.close()
 }

@@ -1,4 +1,4 @@
-//! Rules that hold under MPICH's `mpiexec` and under `srun --mpi=pmi2`, and launchers to refuse.
+//! Rules that hold under `mpiexec`, `mpirun` and `srun`, through PMI-1 and through PMIx.
 
 use libtest_mimic::{Completion, Trial};
 
@@ -36,8 +36,8 @@ const RULES: &[Rule] = &[
     }),
 ];
 
-/// These need `PMI_FD` and `PMI_RANK`.
-const DESCRIPTOR_RULES: &[Rule] = &[
+/// These need the rank in the environment.
+const RANK_RULES: &[Rule] = &[
     ("a_rank_that_cannot_open_its_endpoint_ends_the_job", |launcher| {
         launcher.run(3, "bad-setting").assert_failed("error: send_buffers cannot be `0`");
     }),
@@ -55,7 +55,7 @@ const KILLED: &[Rule] = &[("a_killed_rank_ends_the_job", |launcher| {
 const REFUSED: &[Rule] = &[
     ("several_ranks_are_refused_with_the_cure", |launcher| {
         let outcome = launcher.run(2, "traffic");
-        outcome.assert_failed("cannot speak to: use MPICH's `mpiexec` or `srun --mpi=pmi2`");
+        outcome.assert_failed("cannot speak to: use `mpirun`, `mpiexec`, `srun --mpi=pmix` or");
         assert_eq!(outcome.stdout, "");
     }),
     ("one_rank_is_a_job_of_one", |launcher| {
@@ -83,11 +83,17 @@ fn every_rank_reaches_every_rank(launcher: &Launcher) {
 }
 
 pub fn trials() -> Vec<Trial> {
-    let groups: [(&str, &str, &str, &[&[Rule]]); 6] = [
-        ("mpiexec", "TEST_MPIEXEC", "-launcher fork", &[RULES, DESCRIPTOR_RULES, KILLED]),
+    let groups: [(&str, &str, &str, &[&[Rule]]); 7] = [
+        ("mpiexec", "TEST_MPIEXEC", "-launcher fork", &[RULES, RANK_RULES, KILLED]),
         ("mpiexec::port", "TEST_MPIEXEC", "-launcher fork -pmi-port", &[RULES]),
-        ("mpirun", "TEST_MPIRUN", "--allow-run-as-root --oversubscribe", &[REFUSED]),
-        ("srun", "TEST_SRUN", "--overcommit --mpi=pmi2", &[RULES, DESCRIPTOR_RULES]),
+        (
+            "mpirun",
+            "TEST_MPIRUN",
+            "--allow-run-as-root --oversubscribe",
+            &[RULES, RANK_RULES, KILLED],
+        ),
+        ("srun", "TEST_SRUN", "--overcommit --mpi=pmi2", &[RULES, RANK_RULES]),
+        ("srun::pmix", "TEST_SRUN", "--overcommit --mpi=pmix", &[RULES, RANK_RULES]),
         // A killed rank cannot ask Slurm to end the job.
         ("srun", "TEST_SRUN", "--overcommit --mpi=pmi2 --kill-on-bad-exit", &[KILLED]),
         ("srun::no_pmi", "TEST_SRUN", "--overcommit --mpi=none", &[REFUSED]),

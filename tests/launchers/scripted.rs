@@ -27,13 +27,14 @@ const REQUESTS: [&str; 10] = [
 ];
 
 pub fn trials() -> Vec<Trial> {
-    let rules: [(&str, fn()); 6] = [
+    let rules: [(&str, fn()); 7] = [
         ("a_program_started_alone_is_a_job_of_one", alone),
         ("a_rank_of_100_000_asks_only_for_the_peers_that_it_uses", lookups),
         ("a_launcher_that_dies_at_any_request_gives_an_error", death),
         ("garbage_at_any_request_gives_an_error_and_an_abort", garbage),
         ("the_address_of_another_rank_is_refused", wrong_address),
         ("a_descriptor_that_is_no_socket_is_named", bad_descriptor),
+        ("a_pmix_library_that_will_not_load_is_named_with_the_cure", bad_library),
     ];
     let trial = |(name, rule): (&str, fn())| {
         Trial::test(format!("scripted::{name}"), move || {
@@ -142,4 +143,15 @@ fn bad_descriptor() {
         let outcome = run::run(run::command(&[], "traffic").envs(variables));
         assert_error(&outcome, &format!("PMI_FD is {fd}, which is not an open socket"));
     }
+}
+
+fn bad_library() {
+    let directory = format!("{}/no-pmix-{}", env!("CARGO_TARGET_TMPDIR"), std::process::id());
+    std::fs::create_dir_all(&directory).unwrap();
+    std::fs::write(format!("{directory}/libpmix.so.2"), "").unwrap();
+    let variables = [("PMIX_RANK", "0"), ("OMPI_LIBDIR_LOC", &directory)];
+    let outcome = run::run(run::command(&[], "traffic").envs(variables));
+    std::fs::remove_dir_all(&directory).unwrap();
+    assert_error(&outcome, &format!("the PMIx library cannot be loaded ({directory}/libpmix.so.2"));
+    outcome.assert_failed("install libpmix2");
 }

@@ -1,22 +1,21 @@
 // Very many operations at once. TEST_BURST says how many, where the default is too few.
 
-#include <sys/resource.h>
-
 #include "check.h"
 
-static int burst(int usual) { return getenv("TEST_BURST") ? atoi(getenv("TEST_BURST")) : usual; }
-
-static long peak_kib(void) {
-    struct rusage usage;
-    getrusage(RUSAGE_SELF, &usage);
-    return usage.ru_maxrss;
+// A guest gets the variable even if it is empty.
+static int burst(int usual) {
+    const char *count = getenv("TEST_BURST");
+    return count && *count ? atoi(count) : usual;
 }
 
+// Past the receiver's budget each receive takes a round trip, which is slow across two guests.
+// The log shows its pace.
 CASE(a_burst_of_unmatched_sends_stops_no_barrier) {
     enum { LEN = 2048 };
     int count = burst(100000);
     // Each message starts at another place, so that one out of order shows.
     char *out = pattern(0, LEN + 251), in[LEN];
+    double start = MPI_Wtime();
     MPI_Request *sends = malloc(count * sizeof *sends);
     for (int i = 0; rank == 0 && i < count; i++) MPI_Isend(out + i % 251, LEN, MPI_BYTE, RANKS - 1, 0, WORLD, &sends[i]);
     MPI_Barrier(WORLD);
@@ -26,6 +25,7 @@ CASE(a_burst_of_unmatched_sends_stops_no_barrier) {
     for (int i = 0; rank == RANKS - 1 && i < count; i++) {
         MPI_Recv(in, LEN, MPI_BYTE, 0, 0, WORLD, MPI_STATUS_IGNORE);
         CHECK(memcmp(in, out + i % 251, LEN) == 0);
+        if ((i + 1) % (count / 10 + 1) == 0) fprintf(stderr, "%d received after %.2f s\n", i + 1, MPI_Wtime() - start);
     }
     if (rank == RANKS - 1) MPI_Recv(NULL, 0, MPI_BYTE, 0, 1, WORLD, MPI_STATUS_IGNORE);
     free(out), free(sends);

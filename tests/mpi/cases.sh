@@ -32,7 +32,7 @@ run_job() {
     rank+=("TEST_RANKS_PER_NODE=$((${two_hosts:-0} ? 2 : 4))")
   fi
   # shellcheck disable=SC2086 # Several names.
-  launch "$mpi" "$ranks" "${selection[@]}" LAUNCHER "${rank[@]}" "$work/cases-$mpi" $name
+  launch "$mpi" "$ranks" "${selection[@]}" LAUNCHER "${rank[@]}" "$work/cases-${mpi%-fallback}" $name
 }
 
 # objection MPI CASES PATH LOG: prints why the job does not count as a pass on Verbline, if so.
@@ -44,10 +44,14 @@ objection() {
     echo "the counters do not show every rank's traffic on $3"
   elif [[ $2 == spawned_* ]] && (($(busy_endpoints "$log" 1) != 6)); then
     echo 'the spawned processes did not use Verbline'
+  elif [[ $1 == openmpi* && $(open_mpi_path_taken "$log") != "$([[ $1 == *-fallback ]] && echo provider || echo pml)" ]]; then
+    echo "the counters show the other path: $(open_mpi_path_taken "$log")"
+  elif [[ $2 == pml_moves_* ]]; then
+    (($(counter bytes_copied "$log") < 1 << 20)) || echo "$(counter bytes_copied "$log") bytes were packed or unpacked"
   elif [[ $2 == puts_and_gets_* ]]; then
     # Within a host, Open MPI reaches a window that it allocated through its own shared memory.
     [[ $2 != *allocated* || $1 == mpich ]] || each=$((${two_hosts:-0} ? 16 : 0))
-    if [ "$1" = openmpi4 ]; then
+    if [[ $1 == openmpi4* ]]; then
       # A quarter of the operations are large.
       (($(counter bytes_received "$log") >= each * 300000 / 4)) || echo 'the windows were not carried as messages'
     elif (($(counter puts "$log") < each || $(counter gets "$log") < each)); then
@@ -61,16 +65,26 @@ objection() {
 
 # exclusion MPI CASE: prints why the case is left out, or fails. Each fails without Verbline too.
 exclusion() {
-  [[ $1 == openmpi && -n $two_hosts && $2 == two_groups_connect_* ]] \
-    && echo "its launcher hangs or crashes when the groups span hosts, under pml ob1 on tcp too"
+  if [[ ${1%-fallback} == openmpi && -n $two_hosts && $2 == two_groups_connect_* ]]; then
+    echo "its launcher hangs or crashes when the groups span hosts, under pml ob1 on tcp too"
+  elif [[ $1 == openmpi4 && -n $two_hosts && $2 == spawned_* ]]; then
+    echo "with no free slot its launcher makes the children on both hosts rank 1, under pml ob1 on tcp too"
+  elif [[ $1 == *-fallback && $2 == threads_free_and_cancel_* ]]; then
+    echo "ob1 loses a message if one thread cancels a receive that another has just matched, on its own shared memory too"
+  elif [[ $1 == *-fallback && -n $two_hosts && $2 == sessions_* ]]; then
+    echo "once the MPI has started again, ob1 dials the old addresses of other hosts, on tcp too"
+  else
+    return 1
+  fi
 }
 
 # plan NAME...: prints each job's cases on a line. Starting a job is slow, so only the cases with
 # counters or a set-up of their own run alone.
 plan() {
-  local lines alone='^(puts_and_gets|a_stream|spawned|a_shared_window|a_burst|a_late|a_stopped|threads)_' last='^a_rank_finalizes_'
+  local lines alone='^(puts_and_gets|a_stream|spawned|a_shared_window|a_burst|a_late|a_stopped|pml_(copies|moves)|sessions)_' last='^a_rank_finalizes_'
   lines=$(printf '%s\n' "$@")
-  { grep -Ev "$alone|$last" <<< "$lines" || true; grep -E "$last" <<< "$lines" || true; } | xargs --no-run-if-empty
+  { grep -E '^threads_' <<< "$lines" || true; } | xargs --no-run-if-empty
+  { grep -Ev "$alone|$last|^threads_" <<< "$lines" || true; grep -E "$last" <<< "$lines" || true; } | xargs --no-run-if-empty
   grep -E "$alone" <<< "$lines" || true
 }
 
@@ -79,7 +93,7 @@ try_job() {
   local log=$work/$1-$3-${2%% *}.log cause name
   if run_job "$@" &> "$log"; then cause=$(objection "$@" "$log"); else cause="exit status $?"; fi
   for name in $2; do echo "test $1::$name ... $([ -z "$cause" ] && echo ok || echo FAILED)"; done
-  [ -z "$cause" ] || { echo "$cause; see $log" && { grep -av 'verbline stats:' "$log" | head -n 12 || true; }; }
+  [ -z "$cause" ] || { echo "$cause; see $log" && { grep -av 'verbline stats:' "$log" | tr -d '\0' | head -n 12 || true; }; }
 }
 
 # try_cases PATH: on one host, the jobs that mostly sleep start first and run beside the others.
@@ -87,8 +101,10 @@ try_cases() {
   local mpi name cause job names jobs=() sleepers=() reports=()
   for mpi in "${mpis[@]}"; do
     names=()
-    for name in $("$work/cases-$mpi" | grep -E "${TEST_CASES:-.}"); do
-      if cause=$(exclusion "$mpi" "$name"); then
+    for name in $("$work/cases-${mpi%-fallback}" | grep -E "${TEST_CASES:-.}"); do
+      if [[ $name == pml_* && ($mpi != openmpi* || $mpi == *-fallback) ]]; then
+        continue
+      elif cause=$(exclusion "$mpi" "$name"); then
         echo "test $mpi::$name ... excluded: $cause"
       elif [[ -z $two_hosts && $name =~ ^a_(late|stopped)_ ]]; then
         reports+=("$work/$mpi-$name.report")

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
 #define WORLD MPI_COMM_WORLD
@@ -45,6 +46,12 @@ static inline int count_of(const MPI_Status *status, MPI_Datatype type) {
     return count;
 }
 
+static inline long peak_kib(void) {
+    struct rusage usage;
+    getrusage(RUSAGE_SELF, &usage);
+    return usage.ru_maxrss;
+}
+
 void add_case(const char *name, void (*run)(void));
 
 #define CASE(name)                                                              \
@@ -57,3 +64,6 @@ void be_spawned(MPI_Comm parent);
 
 // What each of two jobs does that were started apart. The one that accepts leaves its port in the file.
 void meet_another_job(int accepts, const char *file);
+
+// Rank 1 dies. Rank 0 prints the errors of a receive from it and of a send to it. Neither returns.
+void outlive_a_peer(void);

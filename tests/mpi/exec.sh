@@ -79,6 +79,67 @@ exec_the_doctor_tells_which_mpi_can_take_the_provider() {
   grep -Eq '^warning +mpi .*cannot load a libfabric provider' "$out" || fail "it passed an MPICH that has only UCX"
 }
 
+# falls_back MPI PREFIX PHRASE...: a job under that installation is right, goes through the provider, and
+# says why in one line. The doctor says the same.
+falls_back() {
+  ends 0 launch "$1" 4 "$2/bin/verbline" exec -- LAUNCHER "$work/cases-$1" a_matched_receive_fills_a_strided_datatype
+  says 'slower path' scripts/install "${@:3}"
+  ran_on_verbline
+  [ "$(open_mpi_path_taken "$err")" = provider ] || fail "the PML ran"
+  doctor_warns "$1" "$2" 'slower path' "${@:3}"
+}
+
+# needs_the_pml PREFIX PHRASE: Open MPI 4 runs no job under that installation, and says why.
+needs_the_pml() {
+  ends 1 launch openmpi4 4 "$1/bin/verbline" exec -- LAUNCHER "$work/cases-openmpi4" "$small_case"
+  grep -aq "^verbline: .*Open MPI 4 needs the PML, but .*$2.*scripts/install" "$err" || fail "no line says why"
+  ! grep -aq passed "$out" || fail "the job ran"
+  doctor_warns openmpi4 "$1" 'needs the PML' "$2"
+}
+
+# doctor_warns MPI PREFIX PHRASE...
+doctor_warns() {
+  local phrase
+  ln -sf "$(mpi_program "$1" mpiexec)" "$scratch/mpiexec"
+  ends 0 env PATH="$scratch:$PATH" "$2/bin/verbline" doctor --transport shm
+  for phrase in "${@:3}"; do
+    [[ $(grep -EA 1 '^warning +mpi ' "$out") == *"$phrase"* ]] || fail "the doctor lacks \`$phrase\`"
+  done
+}
+
+exec_a_pml_that_does_not_fit_never_runs() {
+  local prefix=$scratch/prefix glue=$scratch/prefix/lib/verbline/glue info=${prefixes[openmpi]}/bin/ompi_info headers new
+  copy_tool "$prefix/bin"
+  cp -rl "$work/prefix/lib" "$prefix/"
+  ends 0 env PATH="${prefixes[openmpi]}/bin:$PATH" "$prefix/bin/verbline" doctor --transport shm
+  grep -Eq '^ok +mpi +Open MPI .* takes the PML' "$out" || fail "the doctor does not name the PML"
+
+  new=$glue/openmpi-$(open_mpi_version "$info").so
+  mv "$glue"/openmpi-4.1.*.so "$new"
+  needs_the_pml "$prefix" 'is not built'
+  falls_back openmpi "$prefix" 'Open MPI 5.0'
+
+  mapfile -t headers < <(glue_headers "$info")
+  mkdir -p "$scratch/ompi/communicator"
+  sed 's/^ *int  *c_my_rank;/long added; &/' "${headers[1]}/ompi/communicator/communicator.h" > "$scratch/ompi/communicator/communicator.h"
+  rm "$new"
+  compile_glue "$info" "$prefix/lib/verbline/mca_pml_verbline.so" "$new" "$scratch" "${headers[@]}"
+  falls_back openmpi "$prefix" 'the size of ompi_communicator_t differs' --open-mpi-source
+
+  rm -r "$prefix/lib/verbline"
+  falls_back openmpi "$prefix" 'mca_pml_verbline.so is missing'
+  needs_the_pml "$prefix" 'mca_pml_verbline.so is missing'
+}
+
+exec_a_failed_peer_is_an_error_that_names_it() {
+  local mpi
+  for mpi in openmpi openmpi4; do
+    # The job's status is the dead rank's, or 0, as the launcher sees fit.
+    launch "$mpi" 2 "$verbline" exec -- LAUNCHER --enable-recovery "$work/cases-$mpi" outlive > "$out" 2> "$err" || true
+    [ "$(grep -Ec '^(receive|send): verbline: rank 1 .* peer [0-9a-f]+/1 ' "$out")" = 2 ] || fail "$mpi did not name rank 1 twice"
+  done
+}
+
 exec_an_mpich_without_libfabric_is_refused() {
   # By the launcher, when the program says nothing.
   refused "$verbline" exec -- mpiexec.mpich -n 2 echo ran
@@ -108,7 +169,7 @@ exec_an_mpich_hidden_in_a_script_fails_rather_than_take_ucx() {
 exec_an_open_mpi_without_libfabric_is_refused() {
   # Debian's components are files, so a directory can lack them.
   refused env "OMPI_MCA_mca_base_component_path=$scratch" "$verbline" exec -- mpiexec.openmpi -n 1 echo ran
-  says 'without mtl ofi' --with-ofi
+  says 'without btl ofi' --with-ofi
 }
 
 exec_other_mpis_are_judged_by_their_version_text() {
@@ -235,7 +296,7 @@ exec_conflicting_variables_are_overruled_aloud() {
 
 exec_conflicting_flags_are_refused() {
   local flags
-  for flags in '--mca pml ob1' '-mca btl self,tcp' '-genv FI_PROVIDER tcp' '-env MPIR_CVAR_CH4_NETMOD ucx' \
+  for flags in '--mca pml cm' '-mca btl self,tcp' '-genv FI_PROVIDER tcp' '-env MPIR_CVAR_CH4_NETMOD ucx' \
     FI_PROVIDER=tcp FI_PROVIDER_PATH=/nowhere -genvnone -envlist; do
     # shellcheck disable=SC2086 # Several words.
     refused "$verbline" exec -- echo -n 2 $flags ./app
@@ -245,7 +306,7 @@ exec_conflicting_flags_are_refused() {
   says --export=NONE
   refused "$verbline" exec -- srun --export ALL,FI_PROVIDER=tcp ./app
   says FI_PROVIDER=tcp
-  ends 0 "$verbline" exec -- echo --mca pml cm --mca btl self -x FI_LOG_LEVEL=warn -genv A B ./app --export=none --mca pml
+  ends 0 "$verbline" exec -- echo --mca pml ob1 --mca pml verbline --mca btl self -x FI_LOG_LEVEL=warn -genv A B ./app --export=none --mca pml
 }
 
 exec_open_mpi_4_passes_the_variables_to_another_host_beside_the_users() {

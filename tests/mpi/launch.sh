@@ -22,18 +22,15 @@ relay=$work/relay
 two_hosts=
 
 # launch MPI RANKS WORD...: runs the words, with that MPI's launcher in place of the word LAUNCHER.
-# `seconds` may raise the time limit.
+# `seconds` may raise the time limit. An Open MPI whose name ends in -fallback is kept off the PML.
 launch() {
-  local mpi=$1 ranks=$2 word command=() launcher hosts="192.0.2.1:$(($2 / 2)),192.0.2.2:$(($2 / 2))" limit=${seconds:-60}
+  local mpi=${1%-fallback} ranks=$2 word command=() launcher limit=${seconds:-60}
   launcher=("$(mpi_program "$mpi" mpiexec)" -n "$ranks")
   [ "$mpi" = mpich ] || launcher+=(--oversubscribe --bind-to none)
+  [ "$mpi" = "$1" ] || launcher+=(--mca pml ob1)
   if [ -n "$two_hosts" ]; then
     limit=${seconds:-300}
-    case $mpi in
-      mpich) launcher+=(-launcher rsh -launcher-exec "$relay/shell" -localhost 192.0.2.1 -hosts "$hosts") ;;
-      openmpi) launcher+=(--prtemca plm_ssh_agent "$relay/shell" --host "$hosts") ;;
-      openmpi4) launcher+=(--mca plm_rsh_agent "$relay/shell" --host "$hosts") ;;
-    esac
+    mapfile -t -O ${#launcher[@]} launcher < <(relay_flags "$mpi" "$relay" "$ranks")
   fi
   for word in "${@:3}"; do
     if [ "$word" = LAUNCHER ]; then command+=("${launcher[@]}"); else command+=("$word"); fi

@@ -1,5 +1,6 @@
 // Processes that come late, meet through a port, or leave early.
 
+#include <signal.h>
 #include <unistd.h>
 
 #include "check.h"
@@ -45,6 +46,19 @@ void meet_another_job(int accepts, const char *file) {
     if (rank == 0 && accepts) MPI_Close_port(port);
 }
 
+void outlive_a_peer(void) {
+    char text[MPI_MAX_ERROR_STRING];
+    int len;
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    MPI_Barrier(WORLD);
+    if (rank == 1) raise(SIGKILL);
+    MPI_Error_string(MPI_Recv(NULL, 0, MPI_BYTE, 1, 0, WORLD, MPI_STATUS_IGNORE), text, &len);
+    printf("receive: %s\n", text);
+    MPI_Error_string(MPI_Send(NULL, 0, MPI_BYTE, 1, 0, WORLD), text, &len);
+    printf("send: %s\n", text);
+    exit(0);
+}
+
 CASE(a_program_that_knows_a_ranks_port_is_not_let_in) {
     char command[4096];
     int found;
@@ -84,6 +98,12 @@ CASE(a_rank_finalizes_while_the_others_work) {
         // MPI allows a small send to wait for its receive. Then this rank is only less early.
         for (int to = 0; to < 3; to++)
             for (int i = 0; i < PARTING; i++) MPI_Send(&i, 1, MPI_INT, to, 1, WORLD);
+        // MPICH's receiver acknowledges these with a message, which finds this rank gone.
+        for (int to = 0; to < 3; to++) {
+            MPI_Request send;
+            MPI_Issend(&rank, 1, MPI_INT, to, 2, WORLD, &send);
+            MPI_Request_free(&send);
+        }
         return;
     }
     int to = (rank + 1) % 3, from = (rank + 2) % 3;
@@ -97,5 +117,7 @@ CASE(a_rank_finalizes_while_the_others_work) {
         MPI_Recv(&got, 1, MPI_INT, i % 2 ? 3 : MPI_ANY_SOURCE, 1, WORLD, MPI_STATUS_IGNORE);
         CHECK(got == i);
     }
+    MPI_Recv(&got, 1, MPI_INT, 3, 2, WORLD, MPI_STATUS_IGNORE);
+    CHECK(got == 3);
     free(out), free(in);
 }

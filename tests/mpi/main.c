@@ -1,5 +1,5 @@
 // Runs the named cases in one MPI job, or with no arguments lists them. ci/mpi drives it.
-// With `accept FILE` or `connect FILE` it is one of two jobs that meet.
+// With `accept FILE` or `connect FILE` it is one of two jobs that meet. With `outlive` a rank dies.
 
 #include "check.h"
 
@@ -23,13 +23,18 @@ static void run_case(const char *name) {
     while (found < case_count && strcmp(cases[found].name, name) != 0) found++;
     CHECK(found < case_count);
     // Keeps one case's messages from another's wildcard receives.
-    if (!strstr(name, "first_contact")) MPI_Barrier(WORLD);
+    if (!strstr(name, "first_contact") && !strstr(name, "no_world")) MPI_Barrier(WORLD);
     cases[found].run();
 }
 
 int main(int argc, char **argv) {
     if (argc == 1) {
         for (int i = 0; i < case_count; i++) puts(cases[i].name);
+        return 0;
+    }
+    if (strstr(argv[1], "no_world")) {
+        run_case(argv[1]);
+        printf("rank %d passed\n", rank);
         return 0;
     }
     // The thread level changes what an MPI asks of a provider, so only those cases raise it.
@@ -54,6 +59,7 @@ int main(int argc, char **argv) {
         meet_another_job(strcmp(argv[1], "accept") == 0, argv[2]);
         return MPI_Finalize();
     }
+    if (strcmp(argv[1], "outlive") == 0) outlive_a_peer();
     CHECK(size >= RANKS);
     for (int i = 1; i < argc; i++) run_case(argv[i]);
     MPI_Finalize();

@@ -1,7 +1,9 @@
 // Sends, receives, probes and datatypes.
 
 #include <pthread.h>
+#include <signal.h>
 #include <stddef.h>
+#include <unistd.h>
 
 #include "check.h"
 
@@ -111,6 +113,51 @@ CASE(get_elements_counts_a_short_message) {
     MPI_Type_free(&triple);
 }
 
+static volatile sig_atomic_t is_signalled;
+static void note_signal(int number) { is_signalled = number; }
+
+// A burst's later sends wait to share a frame. Rank 0 completes only the last, and then makes no call
+// until rank 1, on its host, has them all.
+CASE(a_completed_send_of_a_burst_arrives_with_no_further_call) {
+    enum { MESSAGES = 60 };
+    MPI_Request requests[MESSAGES];
+    MPI_Status statuses[MESSAGES];
+    int words[MESSAGES], pid = getpid();
+    for (int i = 0; i < MESSAGES; i++) words[i] = rank == 0 ? i : -1;
+    if (rank == 0) {
+        signal(SIGUSR2, note_signal);
+        MPI_Ssend(&pid, 1, MPI_INT, 1, 1, WORLD);
+        for (int i = 0; i < MESSAGES; i++) MPI_Isend(&words[i], 1, MPI_INT, 1, 0, WORLD, &requests[i]);
+        MPI_Wait(&requests[MESSAGES - 1], MPI_STATUS_IGNORE);
+        while (!is_signalled) usleep(1000);
+        MPI_Waitall(MESSAGES, requests, statuses);
+    } else if (rank == 1) {
+        for (int i = 0; i < MESSAGES; i++) MPI_Irecv(&words[i], 1, MPI_INT, MPI_ANY_SOURCE, 0, WORLD, &requests[i]);
+        MPI_Recv(&pid, 1, MPI_INT, 0, 1, WORLD, MPI_STATUS_IGNORE);
+        MPI_Waitall(MESSAGES, requests, statuses);
+        for (int i = 0; i < MESSAGES; i++) CHECK(words[i] == i && statuses[i].MPI_SOURCE == 0 && requests[i] == MPI_REQUEST_NULL);
+        kill(pid, SIGUSR2);
+    }
+}
+
+// Waiting in order must not hide a later request's error behind one that is pending.
+CASE(pml_reports_an_error_behind_a_pending_request) {
+    int words[3], class;
+    MPI_Comm comm;
+    MPI_Request requests[3];
+    MPI_Status statuses[3];
+    MPI_Comm_dup(WORLD, &comm);
+    MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+    for (int i = 0; i < 3; i++) MPI_Irecv(&words[i], 1, MPI_INT, previous, i, comm, &requests[i]);
+    MPI_Send(sizes, 1, MPI_INT, next, 0, comm), MPI_Send(sizes, 2, MPI_INT, next, 2, comm);
+    CHECK(MPI_Waitall(3, requests, statuses) != MPI_SUCCESS);
+    MPI_Error_class(statuses[2].MPI_ERROR, &class);
+    CHECK(statuses[0].MPI_ERROR == MPI_SUCCESS && statuses[1].MPI_ERROR == MPI_ERR_PENDING && class == MPI_ERR_TRUNCATE);
+    MPI_Cancel(&requests[1]);
+    MPI_Wait(&requests[1], MPI_STATUS_IGNORE);
+    MPI_Comm_free(&comm);
+}
+
 CASE(a_long_message_is_a_truncation_error) {
     MPI_Comm comm;
     MPI_Comm_dup(WORLD, &comm);
@@ -201,6 +248,36 @@ CASE(threads_send_receive_and_reduce_at_once) {
         CHECK(pthread_create(&workers[i].thread, NULL, exchange_and_reduce, &workers[i]) == 0);
     for (int i = 0; i < COUNT(workers); i++) pthread_join(workers[i].thread, NULL);
     for (int i = 0; i < COUNT(workers); i++) MPI_Comm_free(&workers[i].own);
+}
+
+// Another thread's poll may end each request, while this one frees it, cancels it or waits for it.
+static void *free_and_cancel(void *argument) {
+    static const int sent = 7;
+    int tag = ((const struct worker *)argument)->tag, got, cancelled;
+    for (int round = 0; round < 200; round++) {
+        MPI_Request send, receive;
+        MPI_Status status;
+        got = 0;
+        MPI_Issend(&sent, 1, MPI_INT, next, tag, WORLD, &send);
+        MPI_Irecv(&got, 1, MPI_INT, previous, tag, WORLD, &receive);
+        MPI_Request_free(&send);
+        MPI_Cancel(&receive);
+        MPI_Wait(&receive, &status);
+        MPI_Test_cancelled(&status, &cancelled);
+        CHECK(got == (cancelled ? 0 : sent));
+        if (cancelled) MPI_Recv(&got, 1, MPI_INT, previous, tag, WORLD, MPI_STATUS_IGNORE);
+        CHECK(got == sent);
+    }
+    return NULL;
+}
+
+CASE(threads_free_and_cancel_requests_at_once) {
+    struct worker workers[4];
+    for (int i = 0; i < COUNT(workers); i++) {
+        workers[i].tag = i;
+        CHECK(pthread_create(&workers[i].thread, NULL, free_and_cancel, &workers[i]) == 0);
+    }
+    for (int i = 0; i < COUNT(workers); i++) pthread_join(workers[i].thread, NULL);
 }
 
 // A receiver that answered each message would send as many frames as it got. ci/mpi counts them.

@@ -130,3 +130,41 @@ CASE(a_dynamic_window_grows_while_others_update_it) {
     MPI_Win_free(&window);
     free(memory);
 }
+
+// The same with no pause, and always on the highest page, whose entry every attach moves.
+CASE(pml_lets_every_rank_attach_while_all_update_its_first_page) {
+    enum { PAGES = 48, PAGE = 4096, STRIDE = 2 * PAGE, ROUNDS = 4, UPDATES = 3 };
+    MPI_Win window;
+    MPI_Aint mine, tops[RANKS];
+    long one = 1, earlier;
+    char *memory = memset(aligned_alloc(PAGE, PAGES * STRIDE), 0, PAGES * STRIDE), *top = memory + (PAGES - 1) * STRIDE;
+    MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &window);
+    MPI_Win_attach(window, top, PAGE);
+    MPI_Get_address(top, &mine);
+    MPI_Allgather(&mine, 1, MPI_AINT, tops, 1, MPI_AINT, WORLD);
+    MPI_Win_lock_all(0, window);
+    for (int round = 0; round < ROUNDS; round++) {
+        for (int page = 1; page < PAGES; page++) {
+            MPI_Win_attach(window, top - page * STRIDE, PAGE);
+            for (int other = 1; other <= UPDATES; other++) {
+                int owner = (rank + other) % RANKS;
+                MPI_Fetch_and_op(&one, &earlier, MPI_LONG, owner, tops[owner], MPI_SUM, window);
+                MPI_Win_flush(owner, window);
+            }
+        }
+        for (int page = 1; page < PAGES; page++) MPI_Win_detach(window, top - page * STRIDE);
+    }
+#if OMPI_MAJOR_VERSION >= 5
+    // An address that is really wrong still fails.
+    int class;
+    MPI_Win_set_errhandler(window, MPI_ERRORS_RETURN);
+    MPI_Error_class(MPI_Put(&one, 1, MPI_LONG, next, tops[next] + PAGE, 1, MPI_LONG, window), &class);
+    CHECK(class == MPI_ERR_RMA_RANGE);
+#endif
+    MPI_Win_unlock_all(window);
+    MPI_Barrier(WORLD);
+    MPI_Win_detach(window, top);
+    CHECK(*(long *)top == ROUNDS * (PAGES - 1) * UPDATES);
+    MPI_Win_free(&window);
+    free(memory);
+}

@@ -1,6 +1,10 @@
-//! The memory formula of `docs/jobs.md`, held against the simulator's accounts and the heap's.
+//! The memory formula of `docs/guide.md`, held against the simulator's accounts and the heap's.
+
+use std::collections::VecDeque;
+use std::time::Duration;
 
 use verbline::{Address, Endpoint, Name};
+use verbline_kit::{Profile, Simulation};
 
 use crate::cluster::{Cluster, Pair};
 use crate::heap::live_bytes;
@@ -14,14 +18,16 @@ pub const RULES: &[(&str, Rule)] = &[
     ("a_rank_pays_for_its_neighbours_and_not_for_the_job", neighbours),
     ("one_endpoint_serves_thousands_of_peers", hub),
     ("a_peer_that_is_only_known_costs_little_and_pins_nothing", known_peers),
+    ("an_endpoint_pays_little_for_the_peers_that_it_has_talked_to", former_peers),
 ];
 
 const KIB: usize = 1024;
 
 /// The most heap that these ends of connections add to these endpoints. The simulator has a share
-/// in both terms: its links, and the completion queue that an endpoint's first link makes.
+/// in both terms: its links, and the completion queue that an endpoint's first link makes. An end
+/// that has sent little has 1 KiB for the frames that it keeps.
 fn heap_for(endpoints: usize, ends: usize) -> usize {
-    endpoints * 16 * KIB + ends * 14 * KIB
+    endpoints * 16 * KIB + ends * (14 + 1) * KIB
 }
 
 /// What an endpoint pins for this many links: 96 send buffers, and 4 receive buffers a link, which
@@ -39,7 +45,10 @@ fn heap_growth(work: impl FnOnce()) -> usize {
 #[track_caller]
 fn assert_links(cluster: &Cluster, rank: usize, links: usize) {
     let found = cluster.resources(rank);
-    assert_eq!((found.links, found.completion_queues), (links, 1), "rank {rank}");
+    assert_eq!(found.links, links, "rank {rank}");
+    // The first queue holds 50 links and each further one twice as many. Crossed requests take two.
+    let most = 1 + (1 + 2 * links / 50).ilog2() as usize;
+    assert!((1..=most).contains(&found.completion_queues), "rank {rank}: {found:?}");
     assert_eq!(cluster.ranks[rank].counters().receive_buffers, 4 * links as u64, "rank {rank}");
 }
 
@@ -107,7 +116,11 @@ fn neighbours(seed: u64) {
 fn hub(seed: u64) {
     // The hard limit on descriptors is often 4,096.
     const PEERS: usize = 4000;
-    let cluster = Cluster::new(seed, PEERS as u32 + 1, &Endpoint::builder().frame_sharing(false));
+    let cluster = Cluster::new(
+        seed,
+        PEERS as u32 + 1,
+        &Endpoint::builder().frame_sharing(false).max_connections(PEERS),
+    );
     let spokes = cluster.spokes();
     let replies: Vec<_> = spokes.iter().copied().map(Pair::reversed).collect();
     let heap =
@@ -136,4 +149,35 @@ fn known_peers(seed: u64) {
     assert!(heap <= PEERS * KIB, "{} bytes for each peer", heap / PEERS);
     assert_eq!((cluster.resources(0).links, cluster.resources(0).pinned), (0, pinned_for(0)));
     close(cluster);
+}
+
+/// Peers come in waves, and each goes once its link is closed, so that they all fit in memory.
+fn former_peers(seed: u64) {
+    const WAVE: usize = 500;
+    let is_long = std::env::var_os("RDMA_TEST_LONG").is_some_and(|it| it == "1");
+    let (count, simulation) = (if is_long { 100_000 } else { 4000 }, Simulation::new(seed));
+    let hub = simulation.open(Profile::Mlx5, Endpoint::builder()).unwrap();
+    let hosts: Vec<_> = (0..WAVE).map(|_| simulation.host(Profile::Mlx5)).collect();
+    let (mut living, mut heap) = (VecDeque::new(), Vec::new());
+    for _ in 0..count / WAVE {
+        let sends = hosts.iter().map(|&host| {
+            let spoke = simulation.open_on(host, Endpoint::builder().send_buffers(4)).unwrap();
+            let peer = hub.add_peer(&spoke.address()).unwrap();
+            living.push_back((spoke, peer));
+            hub.isend(peer, 1, vec![1u8; 8])
+        });
+        sends.collect::<Vec<_>>().into_iter().for_each(|send| _ = send.wait().0.unwrap());
+        living.iter().rev().take(WAVE).for_each(|(spoke, _)| _ = spoke.recv_vec(1).unwrap());
+        simulation.run_for(Duration::from_millis(5));
+        living.retain(|&(_, peer)| hub.route(peer).is_some());
+        assert!(living.len() <= 1024, "{} links are open", living.len());
+        heap.push(live_bytes());
+    }
+    let (counters, host) = (hub.counters(), simulation.host_of(&hub));
+    assert_eq!((counters.idle_closes as usize, hub.failed_peers()), (count - 1024, vec![]));
+    let pinned = simulation.resources(host).pinned + simulation.queue_memory(host);
+    // From the fourth wave on, only the closed ones grow in number.
+    let each = (heap[heap.len() - 1] - heap[3]) as usize / (count - 4 * WAVE);
+    println!("{count} peers: {} MiB pinned, {each} bytes for each closed one", pinned >> 20);
+    assert!(pinned < 128 * KIB * KIB && each < KIB, "{pinned} bytes pinned, {each} for each peer");
 }

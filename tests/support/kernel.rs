@@ -51,6 +51,12 @@ pub fn is_softroce(device: &str) -> bool {
     device.starts_with("rxe")
 }
 
+/// Whether the device is iWARP, on which neither windows nor the adapter's atomics are used.
+pub fn is_iwarp(device: &str) -> bool {
+    let kind = std::fs::read_to_string(format!("/sys/class/infiniband/{device}/node_type"));
+    kind.is_ok_and(|kind| kind.contains("RNIC"))
+}
+
 /// Whether this process may pin `bytes`.
 pub fn can_pin(bytes: u64) -> bool {
     use nix::sys::resource::{Resource, getrlimit};

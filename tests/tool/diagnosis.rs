@@ -16,11 +16,15 @@ pub const SHM_TESTS: DeviceTests = tests![
     the_doctor_reaches_a_server_or_says_to_start_one,
     the_doctor_blames_the_mtu_if_only_large_messages_are_lost,
     a_selftest_names_the_rule_whose_bytes_were_damaged,
+    the_doctor_says_why_the_cache_is_off,
 ];
 pub const NO_DEVICE_TESTS: DeviceTests = tests![with_no_device_the_cure_is_softroce];
 pub const GUEST_TESTS: DeviceTests = tests![
     the_doctor_cures_a_sick_port_step_by_step,
     the_doctor_names_closed_files_and_a_low_limit_at_once,
+    without_the_libraries_only_verbs_fails_and_says_what_to_install,
+    a_device_without_connected_queue_pairs_is_called_unsupported,
+    the_doctor_says_what_will_make_a_host_slow,
 ];
 
 #[track_caller]
@@ -131,4 +135,70 @@ fn the_doctor_names_closed_files_and_a_low_limit_at_once(_: &Device) {
     let outcome = PublicCopy::new().run_with_mounts(stage, "doctor --json");
     assert_check(&outcome, "permissions", "failed", "chmod a+rw /dev/infiniband/rdma_cm");
     assert_check(&outcome, "locked memory", "failed", "64 KiB");
+}
+
+fn without_the_libraries_only_verbs_fails_and_says_what_to_install(_: &Device) {
+    for library in ["libibverbs.so.1", "librdmacm.so.1"] {
+        let scratch = Scratch::new();
+        fs::write(scratch.0.join(library), "").unwrap();
+        let run = |arguments| run(tool(arguments).env("LD_LIBRARY_PATH", &scratch.0));
+        let local = run("bw --loopback --verify -s 1m -n 2 --json").succeeded();
+        assert_eq!(local.json()["verified"], true);
+        // A warning at the start comes first.
+        let remote = run("bw 192.0.2.9");
+        let error = remote.stderr.last().filter(|line| line.contains("error:")).unwrap();
+        assert!(remote.code == Some(1) && error.contains(library) && error.contains("install"));
+        assert_check(&run("doctor --json"), "verbs", "failed", "install librdmacm1");
+    }
+}
+
+/// The device is made to look as EFA does.
+fn a_device_without_connected_queue_pairs_is_called_unsupported(device: &Device) {
+    let stage = format!(
+        "mount -t tmpfs none /dev/shm; echo '7: unspecified' > /dev/shm/kind; \
+         mount --bind /dev/shm/kind /sys/class/infiniband/{}/node_type",
+        device.name()
+    );
+    let run = |arguments| PublicCopy::new().run_with_mounts(&stage, arguments);
+    assert_check(&run("doctor --json"), "devices", "failed", "no connected queue pairs");
+    run("bw --loopback --transport verbs").failed(1, &["is not supported", "`efa` provider"]);
+}
+
+fn the_doctor_says_why_the_cache_is_off(_: &Device) {
+    for (name, value, cure) in [
+        ("VERBLINE_CACHE_ENTRIES", "0", "unset VERBLINE_CACHE_ENTRIES"),
+        ("RDMAV_FORK_SAFE", "1", "unset RDMAV_FORK_SAFE"),
+        ("GLIBC_TUNABLES", "glibc.malloc.hugetlb=2", "transparent huge pages"),
+    ] {
+        assert_check(
+            &run(tool("doctor -d none --json").env(name, value)),
+            "cache",
+            "warning",
+            cure,
+        );
+    }
+}
+
+/// The files are those of a RoCE adapter, well placed or badly.
+fn the_doctor_says_what_will_make_a_host_slow(_: &Device) {
+    let doctor = |near: &str, width: u32, speed: u32, flags: &str| {
+        let stage = format!(
+            "mount -t tmpfs none /sys/class/infiniband; cd /sys/class/infiniband; \
+             mkdir -p nic0/device nic0/ports/1; echo '4: ACTIVE' > nic0/ports/1/state; cd nic0/device; \
+             echo 1 | tee vendor device > numa_node; echo {near} > local_cpulist; \
+             echo {width} > current_link_width; echo '{speed}.0 GT/s PCIe' > current_link_speed; \
+             echo 16 > max_link_width; echo '32.0 GT/s PCIe' > max_link_speed; cd /"
+        );
+        PublicCopy::new().run_with_mounts(&stage, &format!("doctor --json{flags}"))
+    };
+    let slow = doctor("64-127", 8, 32, "");
+    assert_check(&slow, "numa", "warning", "numactl --cpunodebind=1");
+    assert_check(&slow, "pcie", "warning", "8 lanes at 32 GT/s, 50%");
+    assert_check(&slow, "traffic class", "warning", "VERBLINE_TRAFFIC_CLASS");
+    assert_check(&doctor("0-63", 16, 8, ""), "pcie", "warning", "16 lanes at 8 GT/s, 25%");
+    let well = doctor("0-63", 16, 32, " -T 104");
+    assert_check(&well, "numa", "ok", "nic0 is on NUMA node 1");
+    assert_check(&well, "pcie", "ok", "its most");
+    assert_check(&well, "traffic class", "ok", "class 104 (DSCP 26)");
+    assert_check(&well, "cache", "ok", "registrations are cached");
 }

@@ -57,6 +57,7 @@ fn main() -> std::process::ExitCode {
     for (group, tests) in [
         ("flags", flags::TESTS),
         ("manual", manual::TESTS),
+        ("matrix", matrix::TESTS),
         ("results", results::TESTS),
         ("samples", samples::TESTS),
     ] {
@@ -71,6 +72,13 @@ fn main() -> std::process::ExitCode {
     let root: Lack =
         |_| (!process::is_root()).then_some("hiding a device from one process needs root");
     let guest: Lack = |_| (!guest::is_guest()).then_some(guest::NOT_A_GUEST);
+    let lasting_registrations: Lack = |device| {
+        kernel::is_iwarp(device.name()).then_some("iWARP registers both ends of each read afresh")
+    };
+    let gids: Lack = |device| match guest::is_guest() {
+        true => kernel::is_iwarp(device.name()).then_some("an iWARP device's GID is no IP address"),
+        false => Some(guest::NOT_A_GUEST),
+    };
     let ipv6: Lack = |device| {
         let lacking = !kernel::is_softroce(device.name())
             && !device.serve("").hosts.iter().any(|host| host.is_ipv6());
@@ -112,13 +120,14 @@ fn main() -> std::process::ExitCode {
     }
     let groups = [
         (measuring::READING_TESTS, nothing),
-        (measuring::VERBS_TESTS, nothing),
+        (measuring::PINNING_TESTS, lasting_registrations),
         (measuring::IPV6_TESTS, ipv6),
         (transports::VERBS_TESTS, nothing),
         (bad_input::VERBS_TESTS, nothing),
         (bad_input::ROOT_TESTS, root),
         (diagnosis::GUEST_TESTS, guest),
-        (transports::GUEST_TESTS, guest),
+        (transports::GID_TESTS, gids),
+        (matrix::GUEST_TESTS, guest),
     ];
     for (tests, lack) in both.into_iter().chain(groups) {
         for &(name, test) in tests {

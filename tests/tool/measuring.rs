@@ -13,6 +13,7 @@ pub const TESTS: DeviceTests = tests![
     empty_and_odd_sizes_are_verified,
     a_bidirectional_run_reports_the_sum,
     puts_and_gets_are_verified_and_use_an_adapter_if_any,
+    puts_and_gets_run_both_ways_and_in_pieces,
     atomics_are_counted_and_checked,
     a_duration_is_kept_to,
     a_count_is_kept_to_at_any_depth,
@@ -29,7 +30,7 @@ pub const READING_TESTS: DeviceTests = tests![
     a_protocol_set_at_the_client_reaches_the_server,
     a_latency_sweep_is_verified_on_both_paths,
 ];
-pub const VERBS_TESTS: DeviceTests = tests![
+pub const PINNING_TESTS: DeviceTests = tests![
     heap_buffers_are_registered_and_pool_buffers_are_not,
     a_reused_heap_buffer_keeps_its_registration,
 ];
@@ -84,10 +85,26 @@ fn puts_and_gets_are_verified_and_use_an_adapter_if_any(device: &Device) {
     }
 }
 
+fn puts_and_gets_run_both_ways_and_in_pieces(device: &Device) {
+    for (op, done) in [("write", "puts"), ("read", "gets")] {
+        let document =
+            device.measure(&format!("bw --op {op} -b --iov 3 -s 1000,5000 -t 4 -n 10 --verify"));
+        assert_eq!(
+            (&document["verified"], column(&document, "size")),
+            (&json!(true), vec![1e3, 5e3])
+        );
+        assert_eq!(
+            (column(&document, "messages"), counter(&document, done)),
+            (vec![20.0; 2], 40.0)
+        );
+    }
+}
+
 fn atomics_are_counted_and_checked(device: &Device) {
     let document = device.measure("bw --op atomic -n 300");
     assert_eq!(column(&document, "size"), [8.0]);
-    assert_eq!(counter(&document, "rdma_atomics") + counter(&document, "emulated_atomics"), 300.0);
+    let ways = ["rdma_atomics", "emulated_atomics", "shm_accesses"];
+    assert_eq!(ways.map(|way| counter(&document, way)).iter().sum::<f64>(), 300.0);
 }
 
 fn a_reused_heap_buffer_keeps_its_registration(device: &Device) {
@@ -112,7 +129,7 @@ fn the_zero_copy_protocol_reads_a_small_message(device: &Device) {
 
 fn the_auto_protocol_chooses_by_size(device: &Device) {
     assert_eq!(exposures(&device.measure("bw -s 1k -n 5 --protocol auto")), 0.0);
-    let large = device.measure("bw -s 1M -n 5");
+    let large = device.measure("bw -s 512k -n 5");
     assert!(exposures(&large) >= 5.0 && reads(&large) >= 5.0, "{large}");
     assert!(counter(&large, "bytes_copied") < 65536.0, "{large}");
 }
@@ -215,7 +232,11 @@ fn every_operation_runs_on_several_connections(device: &Device) {
             assert!(counter(&document, done) >= 80.0 && counter(&document, "connections") == 8.0);
         }
     }
-    assert_eq!(counter(&device.measure("bw --op atomic -q 2 -n 9"), "emulated_atomics"), 18.0);
+    assert_eq!(counter(&device.measure("bw --op atomic -q 2 -n 9"), "shm_accesses"), 18.0);
+    assert_eq!(counter(&device.measure("bw --op atomic -b -q 2 -n 9"), "shm_accesses"), 36.0);
+    // By time, each end stops each connection when it will, and no end may wait for another's turn.
+    let document = device.measure("bw --op put -b -q 3 -t 2 -s 1k -D 0.05 --verify");
+    assert_eq!(column(&document, "messages"), [counter(&document, "puts")]);
 }
 
 fn latency_is_half_a_round_trip(device: &Device) {

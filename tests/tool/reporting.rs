@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::io::Write;
+use std::net::Ipv6Addr;
+use std::time::{Duration, SystemTime};
 
 use nix::sys::signal::Signal;
 use serde_json::json;
@@ -13,6 +15,7 @@ use crate::{DeviceTests, tests};
 
 pub const TESTS: DeviceTests = tests![
     the_document_has_its_promised_shape,
+    a_result_says_when_and_where_it_was_made,
     a_sweep_with_warnings_gives_one_document,
     a_table_names_the_device_settings_and_units,
 ];
@@ -46,6 +49,28 @@ fn the_document_has_its_promised_shape(device: &Device) {
     let names: BTreeSet<_> = Counters::default().iter().map(|(name, _)| name).collect();
     assert_eq!(counters.keys().map(String::as_str).collect::<BTreeSet<_>>(), names);
     assert_eq!(counters["connections"], 2, "each end counts the one connection");
+}
+
+fn a_result_says_when_and_where_it_was_made(device: &Device) {
+    let read = |path: &str| std::fs::read_to_string(path).unwrap().trim().to_owned();
+    let start = SystemTime::now() - Duration::from_secs(1);
+    let document = device.measure("lat -n 2");
+    let date = humantime::parse_rfc3339(document["date"].as_str().unwrap()).unwrap();
+    assert!((start..=SystemTime::now()).contains(&date), "{document}");
+    let host = read("/proc/sys/kernel/hostname");
+    assert!(document["client_host"] == host && document["server_host"] == host, "{document}");
+    let Device::Verbs(name) = device else {
+        return assert!(document["gid"].is_null() && document["mtu"].is_null(), "{document}");
+    };
+    let (port, index) = (&document["ib_port"], &document["gid_index"]);
+    let port = format!("/sys/class/infiniband/{name}/ports/{port}");
+    let gid: Ipv6Addr = read(&format!("{port}/gids/{index}")).parse().unwrap();
+    assert_eq!(document["gid"], gid.to_string());
+    if crate::guest::is_guest() && name.starts_with("rxe") {
+        assert!(document["mtu"] == 4096 && document["interface_mtu"] == 4200, "{document}");
+        // Against its own host, a client sends from the address that it sends to.
+        assert!(document["server"].as_str().unwrap().contains(&gid.to_canonical().to_string()));
+    }
 }
 
 fn a_sweep_with_warnings_gives_one_document(device: &Device) {

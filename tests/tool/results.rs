@@ -12,10 +12,12 @@ pub const SHM_TESTS: DeviceTests = tests![
     a_plot_has_a_point_for_each_size_and_keeps_a_label_as_text,
     a_plot_that_cannot_be_written_is_refused_before_the_run,
     what_a_run_saves_can_be_compared,
+    a_setting_that_changed_between_two_runs_is_named,
 ];
 pub const TESTS: HostTests = tests![
     a_regression_must_pass_both_the_noise_and_the_limit,
     several_runs_in_a_file_give_their_median_and_spread,
+    every_difference_in_settings_is_named,
     a_verdict_that_rests_on_no_noise_gets_a_note,
     a_file_that_an_editor_saved_reads_the_same,
     a_file_that_cannot_be_read_gets_its_cause,
@@ -52,7 +54,7 @@ fn a_plot_that_cannot_be_written_is_refused_before_the_run(device: &Device) {
     assert!(outcome.failed(1, &["/no/such/directory/a.svg", "another file"]).stdout.is_empty());
 }
 
-fn compare(a: impl AsRef<[u8]>, b: impl AsRef<[u8]>, flags: &str) -> Outcome {
+pub fn compare(a: impl AsRef<[u8]>, b: impl AsRef<[u8]>, flags: &str) -> Outcome {
     let scratch = Scratch::new();
     fs::write(scratch.0.join("a.json"), a).unwrap();
     fs::write(scratch.0.join("b.json"), b).unwrap();
@@ -66,6 +68,17 @@ fn what_a_run_saves_can_be_compared(device: &Device) {
         let row = &document["results"][0];
         assert!(row["change_percent"] == 0.0 && number(&row["noise_percent"]) >= 0.0, "{row}");
     }
+}
+
+fn a_setting_that_changed_between_two_runs_is_named(device: &Device) {
+    let [a, b] = ["8KiB", "16KiB"].map(|limit| {
+        let mut command = device.tool("lat --loopback -n 5 --json");
+        run(command.env("VERBLINE_EAGER_LIMIT", limit)).succeeded().json().to_string()
+    });
+    let differences = compare(a, b, "--json").succeeded().json()["differences"].take();
+    let difference = |name| json!({"name": name, "before": "\"8KiB\"", "after": "\"16KiB\""});
+    let names = ["VERBLINE_EAGER_LIMIT", "VERBLINE_EAGER_LIMIT at the server"];
+    assert_eq!(differences, json!(names.map(difference)));
 }
 
 /// A run with these figures at 1 MiB, 2 MiB and so on, each with 2% of noise.
@@ -85,7 +98,7 @@ fn a_regression_must_pass_both_the_noise_and_the_limit() {
     let outcome = gated("bw", "--max-regression 10").failed(3, &["b.json", "10%", "at 4 MiB"]);
     assert_eq!(verdicts(&outcome), ["same", "worse", "REGRESSED", "better"]);
     let row: Vec<_> = outcome.stdout[6].split_whitespace().collect();
-    assert_eq!(row[..5], ["4194304", "400.00", "320.00", "-20.0%", "4.0%"]);
+    assert_eq!(row[..5], ["4194304", "400.00", "320.00", "-20.0%", "3.8%"]);
     let outcome = gated("lat", "--max-regression 1%").failed(3, &["at 8 MiB"]);
     assert_eq!(verdicts(&outcome), ["same", "better", "better", "REGRESSED"]);
     gated("bw", "--max-regression 25").succeeded();
@@ -100,7 +113,20 @@ fn several_runs_in_a_file_give_their_median_and_spread() {
     let runs = [90.0, 100.0, 500.0].map(|figure| result("bw", &[figure])).concat();
     let outcome = compare(runs, result("bw", &[88.0]), "--max-regression 5").succeeded();
     let row: Vec<_> = outcome.stdout[4].split_whitespace().collect();
-    assert_eq!(row, ["1048576", "100.00", "88.00", "-12.0%", "16.8%", "same"]);
+    assert_eq!(row, ["1048576", "100.00", "88.00", "-12.0%", "14.4%", "same"]);
+}
+
+fn every_difference_in_settings_is_named() {
+    let with = |fields: &str| result("bw", &[100.0]).replacen('{', &format!("{{{fields},"), 1);
+    let a = with(r#""mtu": 4096, "iov": 1, "settings": {"stats": "0", "spin_time": "2ms"}"#);
+    let b = with(r#""mtu": 1024, "iov": 1.0, "gid": "::1", "settings": {"spin_time": "0s"}"#);
+    assert_eq!(
+        compare(&a, a.clone() + &b, "").succeeded().stderr,
+        [
+            r#"verbline: note: `VERBLINE_SPIN_TIME` is "2ms" in a.json and "0s" or "2ms" in b.json"#,
+            "verbline: note: `mtu` is 4096 in a.json and 1024 or 4096 in b.json",
+        ]
+    );
 }
 
 fn a_verdict_that_rests_on_no_noise_gets_a_note() {
@@ -116,6 +142,7 @@ fn a_file_that_an_editor_saved_reads_the_same() {
     let windows = format!("\u{feff}{}", plain.replace('\n', "\r\n"));
     let resaved = [
         windows.clone().into_bytes(),
+        format!("[{plain}]").into(),
         windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
         plain
@@ -140,8 +167,10 @@ fn a_file_that_cannot_be_read_gets_its_cause() {
         ("label,test".into(), "CSV and not JSON"),
         ("[1, 2]".into(), "not a result of this tool"),
         (good.replace("\"format\": 1", "\"format\": 2"), "format 2"),
+        (good.replace("\"format\": 1", "\"format\": \"1\""), "numbers in quotes"),
         (json!({"format": 1, "error": "it broke"}).to_string(), "its run failed (it broke)"),
-        (result("matrix", &[]), "result of matrix"),
+        (result("doctor", &[]), "result of doctor"),
+        (result("matrix", &[]), "runs of one test"),
         (result("bw", &[0.0]), "row 1 has no usable `messages_per_s`"),
         (result("lat", &[1.0]), "runs of one test"),
         (good.replace("1048576", "8"), "no size in common"),

@@ -1,6 +1,7 @@
 //! The JSON that each release wrote, in `samples/VERSION`, which this one must keep faith with.
 //!
-//! `SAVE_SAMPLES=1` first writes those that this version lacks. `docs/results.md` has the command.
+//! `SAVE_SAMPLES=1` first writes those that this version lacks. Before committing them, take the
+//! host's names and paths out of them.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -110,6 +111,15 @@ fn compare_reads_every_row_of_a_sample_or_says_what_it_is() {
         let figure = match sample["test"].as_str() {
             Some("bw") => "/mib_per_s",
             Some("lat") => "/latency_us/median",
+            Some("matrix") => {
+                let changes = outcome.succeeded().json()["results"].take();
+                for (link, change) in sample["links"].as_array().unwrap().iter().zip(0..) {
+                    let change = &changes[change];
+                    assert_eq!([&link["from"], &link["to"]], [&change["from"], &change["to"]]);
+                    assert_near(number(&change["before"]), number(&link["mib_per_s"]), 1e-9);
+                }
+                continue;
+            }
             other => {
                 let cause = other.map_or("its run failed".into(), |it| format!("result of {it},"));
                 outcome.failed(1, &[&cause]);

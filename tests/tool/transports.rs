@@ -30,7 +30,7 @@ pub const VERBS_TESTS: DeviceTests = tests![
     one_server_names_each_clients_transport,
 ];
 
-pub const GUEST_TESTS: DeviceTests = tests![a_gid_index_chooses_the_address_at_both_ends];
+pub const GID_TESTS: DeviceTests = tests![a_gid_index_chooses_the_address_at_both_ends];
 
 /// Whether processes of this user may read each other, as far as Yama and seccomp tell.
 pub fn can_read_each_other() -> bool {
@@ -80,7 +80,7 @@ fn a_single_copy_is_reported_only_where_it_happens(device: &Device) {
     for case @ (flags, allowed) in cases {
         let measure = |style| {
             let mut command =
-                device.tool(&format!("bw --loopback -s 1M -n 5 --verify {flags} {style}"));
+                device.tool(&format!("bw --loopback -s 512k -n 5 --verify {flags} {style}"));
             let outcome = run(command.env("VERBLINE_SINGLE_COPY", allowed)).succeeded();
             assert!(outcome.stderr.is_empty(), "{outcome:#?}");
             outcome

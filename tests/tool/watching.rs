@@ -22,7 +22,7 @@ pub const SHM_TESTS: DeviceTests = tests![
 ];
 
 fn ctrl_c_ends_the_row_and_prints_it(device: &Device) {
-    for test in ["bw -a -b", "bw -q 2 --threads 2", "lat -a", "bw --op get"] {
+    for test in ["bw -a -b", "bw -q 2 --threads 2", "lat -a", "bw --op get", "bw --op put -b"] {
         let mut command = device.tool(&format!("{test} --loopback -D 600 --verify"));
         let client = Process::start(command.process_group(0));
         client.await_stdout("size (B)");

@@ -7,6 +7,7 @@
 //! [`end_row`], which prints the line that goes with that file.
 
 mod c_api;
+mod one_sided;
 mod still;
 mod traffic;
 
@@ -29,7 +30,8 @@ type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 type Settle<'a> = &'a dyn Fn();
 
 const USAGE: &str = "usage: instructions shm|verbs|sim IDLE_PEERS";
-const WARM_UP: usize = 16;
+/// Enough calls for the lock to favour this thread.
+const WARM_UP: usize = 64;
 /// Shared memory does chores once in 256 polls, and connecting leaves it anywhere in that cycle.
 const SHM_ROUNDS: usize = 256;
 /// Enough to go round the send queue twice.
@@ -179,13 +181,17 @@ fn count_on_device(transport: &str, idle: usize) -> Outcome {
     let (still, load) =
         (Still::new(if c_ends.is_some() { 4 } else { 2 }), File::open("/proc/loadavg")?);
     let rounds = if transport == "shm" { SHM_ROUNDS } else { VERBS_ROUNDS };
-    count(ours, theirs, rounds, &|| {
+    let settle = || {
         still.pass();
         if transport == "verbs" {
             await_kernel(&load);
         }
-    })?;
+    };
+    count(ours, theirs, rounds, &settle)?;
+    // The copy of a longer page would hide the rest.
+    one_sided::count_pages(ours, theirs, if transport == "shm" { 64 } else { 16 << 10 }, &settle)?;
     let Some([mut us, mut them]) = c_ends else { return Ok(()) };
+    one_sided::count_words(ours, theirs)?;
     for part in [Part::Send, Part::Receive] {
         for round in 0..WARM_UP + rounds {
             let part = if round < WARM_UP { Part::Nothing } else { part };

@@ -4,6 +4,7 @@
 //!     mpiexec -n 4 poisson [POINTS_PER_SIDE]
 
 use std::process::ExitCode;
+use std::time::Instant;
 
 use mpi::collective::SystemOperation;
 use mpi::topology::SimpleCommunicator;
@@ -123,7 +124,11 @@ fn main() -> ExitCode {
         return ExitCode::from(2);
     };
 
-    let (mut solution, iterations) = Strip::new(&world, side).solve();
+    let mut strip = Strip::new(&world, side);
+    world.barrier();
+    let started = Instant::now();
+    let (mut solution, iterations) = strip.solve();
+    let each = started.elapsed().as_secs_f64() * 1e6 / iterations as f64;
     if world.rank() != 0 {
         world.process_at_rank(0).send(&solution[..]);
         return ExitCode::SUCCESS;
@@ -137,7 +142,7 @@ fn main() -> ExitCode {
     let is_right = solution.len() == expected.len() && error < LARGEST_ERROR;
     let verdict = if is_right { "correct" } else { "WRONG" };
     println!(
-        "{side} × {side} points on {size} ranks: {iterations} iterations, largest error {error:.1e}, {verdict}"
+        "{side} × {side} points on {size} ranks: {iterations} iterations of {each:.3} µs, largest error {error:.1e}, {verdict}"
     );
     if is_right { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -42,6 +42,9 @@
 // A bug in Verbline. The call may be half done, so close the endpoint.
 #define VERBLINE_ERROR_INTERNAL -8
 
+// A one-sided operation is not allowed, or its notice was withheld. The peer stays usable.
+#define VERBLINE_ERROR_ACCESS -9
+
 // In an envelope or a status: the message has a data word.
 #define VERBLINE_HAS_DATA 1
 
@@ -51,11 +54,29 @@
 // The longest message that `verbline_inject` takes.
 #define VERBLINE_INJECT_LIMIT 2048
 
+// For `verbline_expose`: peers may only get.
+#define VERBLINE_READ_ONLY 1
+
+// In a target: a put completes only once it has reached the peer.
+#define VERBLINE_DELIVERED 4
+
+// The most pages that a target may list.
+#define VERBLINE_MAX_PAGES 1048576
+
 // A message that `verbline_probe` has taken, so that no other receive can.
 typedef struct verbline_claim verbline_claim;
 
 // One process's door to the fabric. It listens from the start, and connects when it has to.
 typedef struct verbline_endpoint verbline_endpoint;
+
+// Lets any peer of a region's endpoint use the region. It belongs to no endpoint.
+typedef struct verbline_key verbline_key;
+
+// Memory that is open to puts, gets and atomics.
+typedef struct verbline_region verbline_region;
+
+// Memory that stays pinned for the transfers of one endpoint.
+typedef struct verbline_registration verbline_registration;
 
 // One endpoint's handle for another. Equal handles mean the same peer, and none is 0.
 typedef uint64_t verbline_peer;
@@ -102,6 +123,29 @@ typedef struct verbline_status {
     // VERBLINE_HAS_DATA if it has a data word. Later versions may set other bits.
     uint32_t flags;
 } verbline_status;
+
+// Where a one-sided operation goes. It may grow as an envelope does.
+typedef struct verbline_target {
+    // The region's key.
+    const struct verbline_key *key;
+    // Where in the region the bytes start, or page 0 does.
+    size_t offset;
+    // For a put or a get, the numbers of the pages that the bytes lie in, in their order.
+    const size_t *pages;
+    // How many pages there are. With a `page_size` of 0 too, the bytes are contiguous.
+    size_t page_count;
+    // The bytes in a page, and from one's start to the next's.
+    size_t page_size;
+    // Null, or a message to follow a put. The peer can receive it only once the bytes are in place,
+    // and those of every put since the previous notice. It cannot be synchronous.
+    const struct verbline_envelope *notice;
+    // That message's bytes.
+    const void *payload;
+    // Their number.
+    size_t payload_len;
+    // 0 or VERBLINE_DELIVERED.
+    uint32_t flags;
+} verbline_target;
 
 // What a handler is given, until it returns. Later versions may add fields at the end.
 typedef struct verbline_active_message {
@@ -250,6 +294,93 @@ int verbline_post_claimed(struct verbline_claim *claim,
                           const struct iovec *iov,
                           size_t count,
                           void *user);
+
+// Pins `len` writable bytes. Where the adapter has memory windows, a transfer to or from any part
+// of them then makes no system call. Peers get no access by this.
+//
+// Until `verbline_deregister`, the memory must not be freed, unmapped, moved or discarded. If it
+// cannot be pinned and the endpoint has shared memory, it works as ordinary memory.
+int verbline_register(struct verbline_endpoint *endpoint,
+                      void *memory,
+                      size_t len,
+                      struct verbline_registration **registration);
+
+// Frees a registration, before or after its endpoint is closed. Transfers that are under way go on.
+int verbline_deregister(struct verbline_registration *registration);
+
+// Opens `len` bytes to every connected peer that is given their key. `options` is 0 or
+// VERBLINE_READ_ONLY, with which the memory may itself be read-only.
+//
+// The memory must stay mapped until `verbline_revoke`, or until the endpoint is closed. A peer may
+// write it at any moment, so read a part only once a notice or a message has said that it is there.
+int verbline_expose(struct verbline_endpoint *endpoint,
+                    void *memory,
+                    size_t len,
+                    uint32_t options,
+                    struct verbline_region **region);
+
+// Closes a region to peers and frees it, before or after its endpoint is closed. Once this returns,
+// none of them reads or changes the memory. One that tries gets an error, so tell them first.
+int verbline_revoke(struct verbline_region *region);
+
+// Writes a region's key as bytes, for a peer's `verbline_unpack_key`.
+//
+// `*size` is the room at `packed`, and becomes the bytes needed. If that is more, only `*size` is
+// written and the error is VERBLINE_ERROR_TRUNCATED.
+int verbline_pack_key(const struct verbline_region *region, void *packed, size_t *size);
+
+// Makes a key of what `verbline_pack_key` wrote. Zeros may follow that, as padding to a fixed size.
+int verbline_unpack_key(const void *packed, size_t size, struct verbline_key **key);
+
+// Frees a key. Operations that were posted with it go on.
+int verbline_free_key(struct verbline_key *key);
+
+// Starts to write the `count` pieces of `iov`, back to back, to `target` in a region of `peer`.
+//
+// After VERBLINE_OK, `verbline_poll` gives one completion with `user`. Until then the pieces'
+// memory must not change. The list, the target and all that it points to are copied.
+//
+// One-sided operations to one peer complete in the order of their calls, and puts land in that
+// order. One that its key does not allow, or whose pieces are not as long as its pages together,
+// completes with an error and has sent nothing.
+int verbline_post_put(struct verbline_endpoint *endpoint,
+                      verbline_peer peer,
+                      const struct verbline_target *target,
+                      const struct iovec *iov,
+                      size_t count,
+                      void *user);
+
+// Starts to fill the `count` pieces of `iov` from `target`, like `verbline_post_put`. Until the
+// completion nobody else may read or write their memory.
+int verbline_post_get(struct verbline_endpoint *endpoint,
+                      verbline_peer peer,
+                      const struct verbline_target *target,
+                      const struct iovec *iov,
+                      size_t count,
+                      void *user);
+
+// Starts to add `value` to the aligned 64-bit word at `target`. The completion's `status.data` is
+// the word's earlier value.
+//
+// It is atomic against every other Verbline atomic on that word, and not against the owner's own
+// loads and stores. The owner passes `verbline_self`'s handle instead.
+int verbline_post_fetch_add(struct verbline_endpoint *endpoint,
+                            verbline_peer peer,
+                            const struct verbline_target *target,
+                            uint64_t value,
+                            void *user);
+
+// Starts to store `value` in that word if it equals `expected`, like `verbline_post_fetch_add`.
+int verbline_post_compare_swap(struct verbline_endpoint *endpoint,
+                               verbline_peer peer,
+                               const struct verbline_target *target,
+                               uint64_t expected,
+                               uint64_t value,
+                               void *user);
+
+// Gives a completion with `user` once every earlier one-sided operation to `peer` has ended, and
+// every put has reached it, ahead of anything that is sent later.
+int verbline_post_flush(struct verbline_endpoint *endpoint, verbline_peer peer, void *user);
 
 // Has `handler` called with `argument` for each active message with this id, in place of any
 // earlier one. Messages that came before it are kept for it.

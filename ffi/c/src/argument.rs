@@ -20,15 +20,13 @@ const MAX_BYTES: usize = 1 << 56;
 
 #[inline]
 fn check<T>(pointer: *const T, name: &str) -> Outcome<()> {
-    if pointer.is_null() {
-        return Err(Failure::argument(format_args!("`{name}` is null: pass a valid pointer")));
+    #[cold]
+    fn invalid(is_null: bool, name: &str) -> Failure {
+        let fault = if is_null { "null" } else { "misaligned" };
+        Failure::argument(format_args!("`{name}` is {fault}: pass a valid pointer"))
     }
-    if !pointer.is_aligned() {
-        return Err(Failure::argument(format_args!(
-            "`{name}` is misaligned: pass a valid pointer"
-        )));
-    }
-    Ok(())
+    let is_valid = !pointer.is_null() && pointer.is_aligned();
+    if is_valid { Ok(()) } else { Err(invalid(pointer.is_null(), name)) }
 }
 
 /// Checks a pointer to `count` values, and gives one that a slice may have.
@@ -43,6 +41,7 @@ fn check_many<T>(pointer: *const T, count: usize, name: &str) -> Outcome<*const 
     check(pointer, name).map(|()| pointer)
 }
 
+#[cold]
 fn too_long(name: &str) -> Failure {
     Failure::argument(format_args!("`{name}` is longer than any memory: check its length"))
 }
@@ -100,6 +99,9 @@ pub fn piece(pointer: *const c_void, len: usize, name: &str) -> Outcome<IoVec> {
 pub unsafe fn pieces<'a>(iov: *const iovec, count: usize) -> Outcome<&'a [IoVec]> {
     // SAFETY: the header's promise, and the two types are laid out alike.
     let pieces = unsafe { inputs(iov.cast::<IoVec>(), count, "iov") }?;
+    if let [IoVec { base, len }] = *pieces {
+        return piece(base.cast(), len, "iov_base").map(|_| pieces);
+    }
     let mut total = 0;
     for &IoVec { base, len } in pieces {
         total += piece(base.cast(), len, "iov_base")?.len;
@@ -123,8 +125,9 @@ pub fn flags(flags: u32, known: u32) -> Outcome<u32> {
 #[inline]
 pub fn timeout(milliseconds: c_int) -> Outcome<Option<Duration>> {
     match milliseconds {
+        0 => Ok(Some(Duration::ZERO)),
         -1 => Ok(None),
-        0.. => Ok(Some(Duration::from_millis(milliseconds as u64))),
+        1.. => Ok(Some(Duration::from_millis(milliseconds as u64))),
         _ => Err(Failure::argument("`timeout_ms` is below -1: use -1 to wait for ever")),
     }
 }

@@ -25,6 +25,8 @@ pub const VERBLINE_ERROR_PEER: c_int = -6;
 pub const VERBLINE_ERROR_DEVICE: c_int = -7;
 /// A bug in Verbline. The call may be half done, so close the endpoint.
 pub const VERBLINE_ERROR_INTERNAL: c_int = -8;
+/// A one-sided operation is not allowed, or its notice was withheld. The peer stays usable.
+pub const VERBLINE_ERROR_ACCESS: c_int = -9;
 
 const TEXT_ROOM: usize = 1024;
 
@@ -83,6 +85,7 @@ pub(crate) fn code(error: &Error) -> c_int {
         Error::Truncated { .. } => VERBLINE_ERROR_TRUNCATED,
         Error::Cancelled => VERBLINE_ERROR_CANCELLED,
         Error::Peer { .. } | Error::UnknownHost { .. } => VERBLINE_ERROR_PEER,
+        Error::Access(_) => VERBLINE_ERROR_ACCESS,
         Error::Device(_) => VERBLINE_ERROR_DEVICE,
         // The rest come from calls that C does not have.
         _ => VERBLINE_ERROR_INTERNAL,

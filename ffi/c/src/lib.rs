@@ -12,6 +12,12 @@ mod peers;
 
 mod messages;
 
+mod memory;
+
+mod regions;
+
+mod one_sided;
+
 mod active;
 
 mod progress;

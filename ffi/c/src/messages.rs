@@ -70,7 +70,7 @@ pub struct Claim(verbline::Claim);
 
 impl Envelope {
     #[inline]
-    fn convert(&self) -> Outcome<verbline::Envelope> {
+    pub(crate) fn convert(&self) -> Outcome<verbline::Envelope> {
         let flags = flags(self.flags, VERBLINE_HAS_DATA | VERBLINE_SYNCHRONOUS)?;
         let mut envelope = verbline::Envelope::new(self.tag).context(self.context);
         if flags & VERBLINE_HAS_DATA != 0 {

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::ffi::{CString, c_char, c_int, c_void};
-use std::mem::ManuallyDrop;
+use std::mem::{ManuallyDrop, MaybeUninit};
 
 use verbline::{Error, raw};
 
@@ -55,10 +55,7 @@ pub unsafe extern "C" fn verbline_poll(
         };
         let (mut slots, mut texts) = (slots.iter_mut(), Vec::new());
         let count = endpoint.poll_each(max, timeout(timeout_ms)?, |completion| {
-            slots
-                .next()
-                .into_iter()
-                .for_each(|slot| _ = slot.write(convert(completion, &mut texts)));
+            slots.next().into_iter().for_each(|slot| convert(completion, slot, &mut texts));
         });
         if !texts.is_empty() {
             keep(texts);
@@ -75,18 +72,19 @@ fn keep(mut texts: Vec<CString>) {
 }
 
 #[inline(always)]
-fn convert(completion: &raw::Completion, texts: &mut Vec<CString>) -> Completion {
+fn convert(
+    completion: &raw::Completion,
+    to: &mut MaybeUninit<Completion>,
+    texts: &mut Vec<CString>,
+) {
     let user = completion.user as *mut c_void;
     match completion.result {
-        Ok(status) => Completion {
-            user,
-            error: VERBLINE_OK,
-            reserved: 0,
-            error_text: c"".as_ptr(),
-            status: status.into(),
-        },
-        Err(ref error) => failure(user, error, texts),
-    }
+        Ok(status) => {
+            let (error_text, status) = (c"".as_ptr(), status.into());
+            to.write(Completion { user, error: VERBLINE_OK, reserved: 0, error_text, status })
+        }
+        Err(ref error) => to.write(failure(user, error, texts)),
+    };
 }
 
 #[cold]

@@ -225,8 +225,78 @@ static void active_messages_refuse_bad_arguments_and_waits_in_a_handler(void) {
     REFUSES(verbline_reply(kept, 1, NULL, 0, NULL, 0), "`message`");
 }
 
+static void registering_needs_memory_and_a_place_for_the_result(void) {
+    char memory[8];
+    verbline_registration *none;
+    FAILS(verbline_register(NULL, memory, 8, &none), ARGUMENT, "`endpoint` is null");
+    FAILS(verbline_register(a, NULL, 8, &none), ARGUMENT, "`memory` is null");
+    FAILS(verbline_register(a, memory, (size_t)-1, &none), ARGUMENT, "longer than any memory");
+    FAILS(verbline_register(a, memory, 8, NULL), ARGUMENT, "`registration` is null");
+    FAILS(verbline_deregister(none), ARGUMENT, "`registration` is null");
+}
+
+static void regions_and_one_sided_calls_refuse_bad_arguments(void) {
+    static uint64_t word;
+    char packed[256];
+    size_t size = sizeof packed;
+    verbline_region *region;
+    verbline_key *key;
+    REFUSES(verbline_expose(NULL, &word, 8, 0, &region), "`endpoint`");
+    REFUSES(verbline_expose(b, NULL, 8, 0, &region), "`memory`");
+    REFUSES(verbline_expose(b, &word, 0, 0, &region), "empty");
+    REFUSES(verbline_expose(b, &word, 8, 2, &region), "unknown bits");
+    REFUSES(verbline_expose(b, &word, 8, 0, NULL), "`region`");
+    REFUSES(verbline_revoke(region), "`region` is null");
+    OK(verbline_expose(b, &word, 8, 0, &region));
+    REFUSES(verbline_pack_key(NULL, packed, &size), "`region`");
+    REFUSES(verbline_pack_key(region, NULL, &size), "`packed`");
+    REFUSES(verbline_pack_key(region, packed, NULL), "`size`");
+    OK(verbline_pack_key(region, packed, &size));
+    REFUSES(verbline_unpack_key(NULL, size, &key), "`packed`");
+    REFUSES(verbline_unpack_key(packed, size, NULL), "`key`");
+    REFUSES(verbline_unpack_key(packed, size - 1, &key), "is no key");
+    REFUSES(verbline_free_key(key), "`key` is null");
+    OK(verbline_unpack_key(packed, size, &key));
+
+    const verbline_target good = {.key = key};
+    const struct {
+        const verbline_target *target;
+        const char *phrase;
+    } bad_targets[] = {
+        {NULL, "`target` is null"},
+        {&(verbline_target){0}, "`key` is null"},
+        {&(verbline_target){.key = key, .flags = 1}, "unknown bits"},
+        {&(verbline_target){.key = key, .page_count = 1}, "`pages` is null"},
+        {&(verbline_target){.key = key, .pages = &size, .page_count = SIZE_MAX}, "`pages` is longer"},
+        {&(verbline_target){.key = key, .notice = &(verbline_envelope){.flags = 8}}, "unknown bits"},
+        {&(verbline_target){.key = key, .payload_len = 1}, "`payload` is null"},
+    };
+    for (size_t i = 0; i < COUNT(bad_targets); i++) {
+        const verbline_target *target = bad_targets[i].target;
+        REFUSES(verbline_post_put(a, a_to_b, target, &one, 1, NULL), bad_targets[i].phrase);
+        REFUSES(verbline_post_get(a, a_to_b, target, &one, 1, NULL), bad_targets[i].phrase);
+        REFUSES(verbline_post_fetch_add(a, a_to_b, target, 1, NULL), bad_targets[i].phrase);
+    }
+    for (size_t i = 0; i < COUNT(bad_lists); i++) {
+        REFUSES(verbline_post_put(a, a_to_b, &good, bad_lists[i].iov, bad_lists[i].count, NULL),
+                bad_lists[i].phrase);
+        REFUSES(verbline_post_get(a, a_to_b, &good, bad_lists[i].iov, bad_lists[i].count, NULL),
+                bad_lists[i].phrase);
+    }
+    REFUSES(verbline_post_put(NULL, a_to_b, &good, &one, 1, NULL), "`endpoint`");
+    REFUSES(verbline_post_get(a, 0, &good, &one, 1, NULL), "peer is 0");
+    REFUSES(verbline_post_compare_swap(NULL, a_to_b, &good, 0, 1, NULL), "`endpoint`");
+    REFUSES(verbline_post_flush(NULL, a_to_b, NULL), "`endpoint`");
+    REFUSES(verbline_post_flush(a, 0, NULL), "peer is 0");
+    nothing_was_started();
+    OK(verbline_free_key(key));
+    OK(verbline_revoke(region));
+}
+
 int main(void) {
     static const struct test tests[] = {
+        TEST(regions_and_one_sided_calls_refuse_bad_arguments),
+        TEST(registering_needs_memory_and_a_place_for_the_result),
         TEST(opening_refuses_bad_settings),
         TEST(counters_need_a_known_name),
         TEST(peer_calls_refuse_bad_arguments),

@@ -221,6 +221,22 @@ static void a_sleeping_poll_wakes_for_another_threads_receive(void) {
     CHECK(done.user == &done && done.status.len == 8);
 }
 
+static void registered_memory_is_not_pinned_again(void) {
+    verbline_registration *source, *target;
+    OK(verbline_register(a, sent, LARGE, &source));
+    OK(verbline_register(b, received, LARGE, &target));
+    memset(received, 0, LARGE);
+    receive_at_b(any, LARGE, NULL);
+    send_from_a(plain, LARGE);
+    OK(next(b).error);
+    CHECK(memcmp(sent, received, LARGE) == 0);
+    if (counter(a, "regions_exposed") == 0) CHECK(counter(a, "registrations") + counter(b, "registrations") == 0);
+    OK(verbline_deregister(source));
+    OK(verbline_close(b));
+    b = NULL;
+    OK(verbline_deregister(target));
+}
+
 // MPI_Finalize is often called this late, after the main thread's destructors.
 static void an_exit_handler_can_poll_and_close(void) {
     verbline_completion done;
@@ -236,6 +252,7 @@ int main(void) {
         TEST(settings_take_effect_and_a_port_can_be_looked_up),
         TEST(pieces_are_cut_differently_at_each_end),
         TEST(a_filter_picks_by_source_context_and_masked_tag),
+        TEST(registered_memory_is_not_pinned_again),
         TEST(a_synchronous_send_waits_for_its_receive),
         TEST(injected_messages_arrive_in_order_with_no_completion),
         TEST(each_failed_completion_of_a_batch_has_its_own_text),

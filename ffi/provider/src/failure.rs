@@ -46,6 +46,7 @@ impl From<Error> for Failure {
             Error::Access(AccessError::Misaligned) => FI_EINVAL,
             Error::Access(AccessError::Revoked | AccessError::ForeignKey) => FI_EKEYREJECTED,
             Error::Access(AccessError::Unpinned { .. }) => FI_ENOMEM,
+            Error::Access(AccessError::InDoubt) => FI_EIO,
             Error::Access(_) => FI_EACCES,
             Error::Peer { cause, .. } => match cause {
                 PeerError::Closed => FI_ESHUTDOWN,

@@ -1,13 +1,14 @@
 //! `fi_getinfo`: what the provider offers, cut down to what the program asks for.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::net::SocketAddr;
 use std::{mem, ptr};
 
 use verbline::raw::INJECT_LIMIT;
 
 use crate::boundary::{Result, given_mut};
-use crate::objects::av::NAME_SIZE;
 use crate::objects::cq::ERROR_TEXT_SIZE;
+use crate::places::{self, NAME_SIZE, RawName};
 use crate::sys::*;
 use crate::{program, settings};
 
@@ -104,7 +105,6 @@ impl Hints {
                 info.addr_format == FI_FORMAT_UNSPEC && ep.protocol == FI_PROTO_UNSPEC,
                 "address format or protocol",
             ),
-            (info.src_addr.is_null(), "source address"),
             (info.dest_addr.is_null() || info.dest_addrlen == NAME_SIZE, "destination address"),
             (tx.op_flags & !TX_FLAGS == 0 && rx.op_flags & !RX_FLAGS == 0, "operation flags"),
             ((tx.msg_order | rx.msg_order) & !ORDER == 0, "message order"),
@@ -192,7 +192,13 @@ fn allocate() -> Result<*mut fi_info> {
     }
 }
 
-fn answer(api: u32, hints: &Hints) -> Result<*mut fi_info> {
+/// `place` is where the program asks to listen if it `is_source`, or else whom it means to reach.
+fn answer(
+    api: u32,
+    hints: &Hints,
+    place: Option<SocketAddr>,
+    is_source: bool,
+) -> Result<*mut fi_info> {
     let lacks = |what| {
         log::info!("the hints cannot be met: {what}");
         FI_ENODATA
@@ -201,7 +207,18 @@ fn answer(api: u32, hints: &Hints) -> Result<*mut fi_info> {
     let mr_mode = hints.mr_mode(api);
     let caps =
         caps(hints.info.caps, mr_mode.is_some()).ok_or_else(|| lacks("registration mode"))?;
-    let inject_size = settings::inject_size()?.max(hints.tx.inject_size);
+    let source = match place.filter(|_| is_source) {
+        Some(place) => Some(place).filter(|&place| places::may_listen(place)),
+        // SAFETY: `Hints::read` was promised valid hints.
+        None => unsafe { places::source(&hints.info) },
+    };
+    let source =
+        source.ok_or_else(|| lacks("source address, which for an MPI can have no port"))?;
+    let name = |place| places::encode(&places::address_of(place));
+    // SAFETY: `unmet` has checked the address's length.
+    let hinted = unsafe { hints.info.dest_addr.cast::<RawName>().as_ref() }.copied();
+    let destination = place.filter(|_| !is_source).map(name).or(hinted);
+    let inject_size = settings::inject_size(source)?.max(hints.tx.inject_size);
     let or = |asked: u32, default: u32| if asked == 0 { default } else { asked };
 
     let answer = allocate()?;
@@ -218,16 +235,11 @@ fn answer(api: u32, hints: &Hints) -> Result<*mut fi_info> {
         )
     };
     info.caps = caps;
-    // SAFETY: `fi_freeinfo` frees these, and `unmet` has checked the address's length.
-    unsafe {
-        (fabric.name, domain.name) = (libc::strdup(NAME.as_ptr()), libc::strdup(NAME.as_ptr()));
-        if !hints.info.dest_addr.is_null() {
-            info.dest_addr = libc::malloc(NAME_SIZE);
-            if !info.dest_addr.is_null() {
-                info.dest_addr.copy_from_nonoverlapping(hints.info.dest_addr, NAME_SIZE);
-                info.dest_addrlen = NAME_SIZE;
-            }
-        }
+    // SAFETY: the name is a C string. `fi_freeinfo` frees these.
+    [fabric.name, domain.name] = [(); 2].map(|()| unsafe { libc::strdup(NAME.as_ptr()) });
+    (info.src_addr, info.src_addrlen) = places::give(&name(source));
+    if let Some(destination) = destination {
+        (info.dest_addr, info.dest_addrlen) = places::give(&destination);
     }
 
     (tx.caps, rx.caps) = (caps & TX_CAPS, caps & RX_CAPS);
@@ -262,13 +274,11 @@ fn answer(api: u32, hints: &Hints) -> Result<*mut fi_info> {
 }
 
 entry_points! {
-    pub fn getinfo(api: u32, node: *const c_char, service: *const c_char, _flags: u64, hints: *const fi_info, out: *mut *mut fi_info) -> c_int {
-        // An address holds a random name, which no host and port can stand for.
-        if !node.is_null() || !service.is_null() {
-            return Err(FI_ENODATA);
-        }
+    pub fn getinfo(api: u32, node: *const c_char, service: *const c_char, flags: u64, hints: *const fi_info, out: *mut *mut fi_info) -> c_int {
+        let has_place = !node.is_null() || !service.is_null();
+        let place = has_place.then(|| places::resolve(node, service, flags)).transpose().map_err(|_| FI_ENODATA)?;
         let out = given_mut(out)?;
-        *out = answer(api, &Hints::read(hints))?;
+        *out = answer(api, &Hints::read(hints), place, flags & FI_SOURCE != 0)?;
         Ok(())
     }
 }

@@ -1,10 +1,11 @@
-//! A libfabric provider named `verbline`. `docs/provider.md` says what it offers.
+//! A libfabric provider named `verbline`. `docs/c.md` says what it offers.
 //!
 //! From the top down: `calls` are libfabric's tables, `engine` turns an endpoint's calls into
-//! Verbline's, and `objects` are what an endpoint is bound to. `wire` is what providers send.
+//! Verbline's, and `objects` are what an endpoint is bound to.
 
 #[macro_use]
 mod boundary;
+#[macro_use]
 mod burst;
 mod calls;
 mod engine;
@@ -12,11 +13,11 @@ mod failure;
 mod info;
 mod logger;
 mod objects;
+mod places;
 mod program;
 mod registry;
 mod settings;
 mod sys;
-mod wire;
 
 use std::ptr;
 

@@ -15,6 +15,17 @@ pub fn is_open_mpi() -> bool {
     is_set("OMPI_COMM_WORLD_RANK") || is_loaded(c"ompi_mpi_comm_world")
 }
 
+/// Whether a launcher says that all of the job's ranks are on this host.
+pub fn is_on_one_host() -> bool {
+    let counts =
+        [["MPI_LOCALNRANKS", "PMI_SIZE"], ["OMPI_COMM_WORLD_LOCAL_SIZE", "OMPI_COMM_WORLD_SIZE"]];
+    let mut given = counts.iter().map(|names| names.map(std::env::var_os));
+    match given.find(|[here, _]| here.is_some()) {
+        Some([here, all]) => here == all,
+        None => std::env::var_os("SLURM_STEP_NUM_NODES").is_some_and(|nodes| nodes == "1"),
+    }
+}
+
 fn is_set(variable: &str) -> bool {
     std::env::var_os(variable).is_some()
 }

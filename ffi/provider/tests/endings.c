@@ -103,11 +103,9 @@ TEST(a_goodbye_fails_sends_and_leaves_receives_to_be_cancelled) {
     }
 }
 
-TEST(a_goodbye_is_remembered_of_a_peer_that_was_only_heard_from) {
+TEST(a_goodbye_is_remembered_of_a_peer_that_has_only_connected) {
     PAIR(a, b);
-    OK(receive_with(a, ANY, 1, NULL, 0, 1, 0));
     RETRY(fi_tinject(b->ep, NULL, 0, 0, 1));
-    NEXT(a, 1);
     close_node(b);
     EQ(fi_tinject(a->ep, NULL, 0, 0, 1), -FI_ESHUTDOWN);
 }

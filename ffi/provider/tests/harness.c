@@ -55,12 +55,12 @@ struct node *open_node(struct options options) {
     hints->domain_attr->threading = options.threading;
     hints->tx_attr->op_flags = options.tx_flags;
     if (options.offsets) hints->domain_attr->mr_mode &= ~FI_MR_VIRT_ADDR;
-    OK(fi_getinfo(fi_version(), NULL, NULL, 0, hints, &node->info));
+    OK(fi_getinfo(fi_version(), NULL, options.port, options.port ? FI_SOURCE : 0, hints, &node->info));
     fi_freeinfo(hints);
 
     struct fi_av_attr av = {.type = options.av_type};
-    struct fi_cq_attr cq = {.format = options.format ?: FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_UNSPEC};
-    struct fi_cntr_attr counter = {.wait_obj = FI_WAIT_UNSPEC};
+    struct fi_cq_attr cq = {.format = options.format ?: FI_CQ_FORMAT_TAGGED, .wait_obj = options.wait ?: FI_WAIT_UNSPEC};
+    struct fi_cntr_attr counter = {.wait_obj = cq.wait_obj};
     OK(fi_fabric(node->info->fabric_attr, &node->fabric, NULL));
     OK(fi_domain(node->fabric, node->info, &node->domain, NULL));
     OK(fi_av_open(node->domain, &av, &node->av, NULL));

@@ -58,6 +58,9 @@ struct options {
     enum fi_threading threading;
     enum fi_cq_format format;
     enum fi_av_type av_type;
+    enum fi_wait_obj wait;
+    /* To listen at. */
+    const char *port;
     bool offsets, unbound;
 };
 

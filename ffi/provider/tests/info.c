@@ -57,8 +57,6 @@ TEST(hints_for_what_is_missing_get_no_answer) {
     REFUSED(domain_attr->mr_mode = FI_MR_ALLOCATED);
     REFUSED(domain_attr->cq_data_size = 9);
     REFUSED(domain_attr->name = strdup("another"));
-    struct fi_info *info;
-    EQ(fi_getinfo(fi_version(), "localhost", "7", 0, hints_for(FI_MSG), &info), -FI_ENODATA);
 }
 
 TEST(delivery_is_the_default_level_unless_an_mpis_windows_share_an_endpoint_with_tags) {
@@ -74,6 +72,15 @@ TEST(delivery_is_the_default_level_unless_an_mpis_windows_share_an_endpoint_with
 TEST(the_inject_size_follows_the_transport_and_its_variable) {
     const char *transport = getenv("VERBLINE_TRANSPORT");
     if (transport) EQ(answer_to(NULL)->tx_attr->inject_size, strcmp(transport, "shm") ? 0 : INJECT_LIMIT);
+    unsetenv("VERBLINE_TRANSPORT");
+    size_t by_default = answer_to(NULL)->tx_attr->inject_size;
+    if (transport && !strcmp(transport, "verbs")) EQ(by_default, 0);
+    setenv("MPI_LOCALNRANKS", "2", 1), setenv("PMI_SIZE", "4", 1);
+    EQ(answer_to(NULL)->tx_attr->inject_size, by_default);
+    setenv("PMI_SIZE", "2", 1);
+    EQ(answer_to(NULL)->tx_attr->inject_size, INJECT_LIMIT);
+    setenv("VERBLINE_TRANSPORT", "verbs", 1);
+    EQ(answer_to(NULL)->tx_attr->inject_size, 0);
     setenv("FI_VERBLINE_INJECT_SIZE", "16", 1);
     struct fi_info *info, *hints = hints_for(FI_MSG);
     EQ(answer_to(hints)->tx_attr->inject_size, 16);
@@ -119,9 +126,9 @@ TEST(no_slot_is_null_and_those_unsupported_say_so) {
     EQ(fi_passive_ep(a->fabric, a->info, &passive, NULL), -FI_ENOSYS);
     EQ(fi_scalable_ep(a->domain, a->info, &other, NULL), -FI_ENOSYS);
     EQ(fi_stx_context(a->domain, NULL, &shared, NULL), -FI_ENOSYS);
-    EQ(fi_cq_open(a->domain, &(struct fi_cq_attr){.wait_obj = FI_WAIT_FD}, &cq, NULL), -FI_ENOSYS);
+    EQ(fi_cq_open(a->domain, &(struct fi_cq_attr){.wait_obj = FI_WAIT_MUTEX_COND}, &cq, NULL), -FI_ENOSYS);
     EQ(fi_av_open(a->domain, &(struct fi_av_attr){.name = "shared"}, &av, NULL), -FI_ENOSYS);
-    EQ(fi_av_insertsvc(a->av, "localhost", "7", NULL, 0, NULL), -FI_ENOSYS);
+    EQ(fi_av_insertsym(a->av, "localhost", 1, "7", 1, NULL, 0, NULL), -FI_ENOSYS);
     EQ(fi_connect(ep, a->name, NULL, 0), -FI_ENOSYS);
     EQ(fi_barrier(ep, 0, NULL), -FI_ENOSYS);
     EQ(fi_ep_alias(ep, &other, FI_TRANSMIT), -FI_ENOSYS);

@@ -236,11 +236,12 @@ TEST(an_atomic_is_valid_exactly_if_it_can_be_posted) {
             EQ(fi_compare_atomic(a->ep, value, 1, NULL, value, NULL, value, NULL, 0, AT(word), key, type, op, NULL), said[2]);
             for (int family = 0; family < 3; family++) {
                 EQ(fi_query_atomic(a->domain, type, op, &attr, families[family]), said[family]);
-                CHECK(said[family] ? said[family] == -FI_EOPNOTSUPP : counts[family] == 1 && attr.count == 1 && attr.size == 8);
+                CHECK(said[family] ? said[family] == -FI_EOPNOTSUPP : counts[family] == 1 && attr.count == 1 && attr.size == (type == FI_INT32 || type == FI_UINT32 || type == FI_FLOAT ? 4 : 8));
                 valid += !said[family];
             }
         }
     }
-    EQ(valid, 8);
+    /* An integer has 11 updates, those and a read as fetches, and a swap. A float lacks the 3 on bits. */
+    EQ(valid, 4 * 24 + 2 * 18);
     while (valid--) NEXT(a, 0);
 }

@@ -2,8 +2,11 @@
 # shellcheck disable=SC2154 # out, log and cpus come from rounds.sh.
 # Building the programs that several parts run, and running the tool.
 
-# One cargo call builds both, so the library is compiled once.
-build_tool() { scripts/install --prefix "$out" --only tool,provider 2>&1 | { grep -v ': installed in ' || true; } >&2; }
+# build_tool [PART FLAG...]: one cargo call builds all, so the library is compiled once.
+# shellcheck disable=SC2120 # Its arguments are optional.
+build_tool() {
+  scripts/install --prefix "$out" --only "tool,provider${1:+,$1}" "${@:2}" 2>&1 | { grep -Ev ': (installed in|built the PML)' || true; } >&2
+}
 
 # build_benches PACKAGE NAME...
 build_benches() {
@@ -42,4 +45,35 @@ tool() {
   wait "$server"
   jq --compact-output 'if .transport != env.VERBLINE_TRANSPORT then error("it ran on \(.transport)") else . end
     | .results[0] + .counters | .doorbells_each = .doorbells / .messages' "$log.json"
+}
+
+# ucx COLUMN ARGUMENT...: prints one column of the client's only row.
+ucx() {
+  local server port=$((20000 + RANDOM % 10000))
+  local command=(env "UCX_TLS=${ucx_transports:-sm,self}" timeout 60 "$(mpich_prefix)/bin/ucx_perftest" "${@:2}" -p "$port")
+  "${command[@]}" -c "${cpus[1]}" >&2 &
+  server=$!
+  until ss --no-header --listening --tcp "sport = $port" | grep . > /dev/null; do
+    kill -0 "$server" 2> /dev/null || die "its server did not start"
+    sleep 0.02
+  done
+  "${command[@]}" -c "${cpus[0]}" -f -v 127.0.0.1 > "$log" || { kill "$server" 2> /dev/null; die "$(cat "$log")"; }
+  wait "$server"
+  printf '{"figure": %s}\n' "$(tail -n 1 "$log" | cut -d , -f "$1")"
+}
+
+# on_verbline_under MPI_PREFIX COMMAND...: leaves the counters in $log.stats.
+on_verbline_under() {
+  local status=0 variables
+  variables=$("$out/bin/verbline" env -- "$1/bin/mpiexec")
+  (eval "$variables" && MPIR_CVAR_NOLOCAL=1 VERBLINE_STATS=1 "${@:2}") 2> "$log.stats" || status=$?
+  grep -Ev '^verbline (stats|pml):' "$log.stats" >&2 || true
+  [ "$status" = 0 ] || return "$status"
+  carried_by "$VERBLINE_TRANSPORT" "$log.stats" || die "the counters do not show that Verbline carried this on $VERBLINE_TRANSPORT"
+}
+
+# size_name POWER: of two.
+size_name() {
+  local units=(B KiB MiB)
+  echo "$((1 << $1 % 10)) ${units[$1 / 10]}"
 }

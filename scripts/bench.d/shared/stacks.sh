@@ -29,14 +29,7 @@ on_libfabric() {
   MPIR_CVAR_NOLOCAL=1 MPIR_CVAR_CH4_NETMOD=ofi FI_PROVIDER=$provider FI_UNIVERSE_SIZE=4 "$@"
 }
 
-on_verbline() {
-  local status=0 variables
-  variables=$("$out/bin/verbline" env -- "$(mpich_prefix)/bin/mpiexec")
-  (eval "$variables" && MPIR_CVAR_NOLOCAL=1 VERBLINE_STATS=1 "$@") 2> "$log.stats" || status=$?
-  grep -v '^verbline stats:' "$log.stats" >&2 || true
-  [ "$status" = 0 ] || return "$status"
-  carried_by "$VERBLINE_TRANSPORT" "$log.stats" || die "the counters do not show that Verbline carried this on $VERBLINE_TRANSPORT"
-}
+on_verbline() { on_verbline_under "$(mpich_prefix)" "$@"; }
 
 # pair TEST...: MPI starts slowly in a guest, so one job runs every test.
 pair() {

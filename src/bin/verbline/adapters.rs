@@ -19,6 +19,8 @@ pub struct Adapter {
     pub model: Option<String>,
     pub firmware: Option<String>,
     pub ports: Vec<Port>,
+    /// EFA and usNIC have no connected queue pairs.
+    pub has_connections: bool,
 }
 
 #[derive(Serialize)]
@@ -32,6 +34,7 @@ pub struct Port {
     /// Its network interface comes first, then any VLANs on that.
     pub interfaces: Vec<String>,
     pub gids: Vec<Gid>,
+    pub is_iwarp: bool,
 }
 
 #[derive(Serialize)]
@@ -52,6 +55,8 @@ pub fn all() -> Vec<Adapter> {
             .zip(read(path.join("device/device")))
             .map(|(vendor, device)| format!("{vendor}:{device}")),
         firmware: read(path.join("fw_ver")),
+        has_connections: read(path.join("node_type"))
+            .is_none_or(|kind| kind.starts_with("1:") || kind.starts_with("4:")),
         ports: entries(path.join("ports"))
             .into_iter()
             .map(|port| Port::read(&path, port))
@@ -62,12 +67,13 @@ pub fn all() -> Vec<Adapter> {
 
 impl Port {
     fn read(adapter: &Path, (number, path): (u8, PathBuf)) -> Self {
+        let is_iwarp = read(adapter.join("node_type")).is_some_and(|kind| kind.starts_with("4:"));
         let attribute =
             |name: &str, index: u16| read(path.join(format!("gid_attrs/{name}/{index}")));
         let gid = |(index, file): (u16, PathBuf)| {
             let value: Ipv6Addr = read(file)?.parse().ok()?;
-            // An empty entry is all zeros, or on InfiniBand a bare prefix.
-            let is_used = value.segments()[4..] != [0; 4];
+            // An empty entry is all zeros, or on InfiniBand a bare prefix. iWARP's is a MAC address.
+            let is_used = value.segments()[4..] != [0; 4] || is_iwarp && !value.is_unspecified();
             is_used.then(|| Gid {
                 index,
                 value,
@@ -82,7 +88,14 @@ impl Port {
             entries(adapter.join("device/net")).into_iter().filter(is_ours).map(|(name, _)| name);
         let mut interfaces = Vec::new();
         let of_gids = gids.iter().filter_map(|gid| attribute("ndevs", gid.index));
-        for name in of_gids.chain(read(adapter.join("parent"))).chain(own) {
+        // Older kernels name no interface for that GID.
+        let has_mac = |(name, interface): (String, PathBuf)| {
+            let octets = gids.first().filter(|_| is_iwarp)?.value.octets();
+            let mac = Vec::from_iter(octets[..6].iter().map(|octet| format!("{octet:02x}")));
+            (read(interface.join("address"))? == mac.join(":")).then_some(name)
+        };
+        let by_mac = entries("/sys/class/net").into_iter().filter_map(has_mac);
+        for name in of_gids.chain(read(adapter.join("parent"))).chain(own).chain(by_mac) {
             if !interfaces.contains(&name) {
                 interfaces.push(name);
             }
@@ -95,6 +108,7 @@ impl Port {
             rate: read(path.join("rate")),
             interfaces,
             gids,
+            is_iwarp,
         }
     }
 
@@ -123,10 +137,12 @@ impl Port {
     }
 
     /// The GIDs by which the connection manager can route, which is by IP address.
-    fn routable_gids(&self) -> impl Iterator<Item = (&Gid, IpAddr)> {
+    pub fn routable_gids(&self) -> impl Iterator<Item = (&Gid, IpAddr)> {
         let has_v2 = self.gids.iter().any(|gid| gid.kind == "RoCE v2");
         let usable = move |gid: &&Gid| {
-            !gid.value.is_unicast_link_local() && (gid.kind == "RoCE v2" || !has_v2)
+            !self.is_iwarp
+                && !gid.value.is_unicast_link_local()
+                && (gid.kind == "RoCE v2" || !has_v2)
         };
         self.gids.iter().filter(usable).map(|gid| (gid, gid.value.to_canonical()))
     }
@@ -138,6 +154,17 @@ impl Port {
     pub fn mtu(&self) -> Option<u32> {
         read(format!("/sys/class/net/{}/mtu", self.interfaces.first()?))?.parse().ok()
     }
+
+    pub fn is_roce(&self) -> bool {
+        self.gids.iter().any(|gid| gid.kind == "RoCE v2")
+    }
+}
+
+/// The largest RoCE packet that fits an interface of this MTU.
+pub fn roce_packet(interface_mtu: u32) -> Option<u32> {
+    /// What RoCE's headers take of an Ethernet frame, as the kernel reckons it.
+    const HEADERS: u32 = 96;
+    [4096, 2048, 1024, 512, 256].into_iter().find(|packet| packet + HEADERS <= interface_mtu)
 }
 
 /// The device and the IP address that stand for a port and a GID index. As in perftest, the device
@@ -167,9 +194,10 @@ pub fn source(
     };
     let address = match gid {
         None => first,
-        Some(0) if port.is_infiniband() => first,
-        Some(_) if port.is_infiniband() => {
-            bail!("{place} is InfiniBand, which uses GID 0: drop -x")
+        Some(0) if port.is_infiniband() || port.is_iwarp => first,
+        Some(_) if port.is_infiniband() || port.is_iwarp => {
+            let kind = if port.is_iwarp { "iWARP" } else { "InfiniBand" };
+            bail!("{place} is {kind}, which uses GID 0: drop -x")
         }
         Some(index) => {
             let found = port.routable_gids().find(|(gid, _)| gid.index == index);

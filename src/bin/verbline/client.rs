@@ -1,21 +1,23 @@
 //! The client: reaches a server, leads it through the plan, and reports each size.
 
 use std::iter;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use verbline::{Peer, Transport};
 
-use crate::connection::{Connection, Message, Watch, is_shared_memory};
+use crate::connection::{Connection, Message, Server, Watch, is_shared_memory};
+use crate::egress::Egress;
 use crate::flags::{DEFAULT_PORT, Invocation, Target};
 use crate::loopback::LocalServer;
 use crate::measure::Bench;
 use crate::output::{self, say};
-use crate::plan::{Memory, Plan, Side};
+use crate::plan::{Plan, Side};
 use crate::report::{Report, Setup};
 use crate::station::Station;
 use crate::tally::Tally;
-use crate::{size, terminal};
+use crate::{size, sysfs, terminal};
 
 pub fn run(invocation: &Invocation, target: &Target, report: &Report) -> Result<()> {
     invocation.cpus.check()?;
@@ -36,21 +38,20 @@ pub fn run(invocation: &Invocation, target: &Target, report: &Report) -> Result<
         }
     };
     let plan = invocation.plan(&endpoint.settings());
-    let server = endpoint.peer_address(peer)?.sockets()[0].to_string();
-    let talk =
-        |conns: &[Connection], memory| lead(conns, invocation, &plan, server, memory, report);
+    let server = endpoint.peer_address(peer)?.sockets()[0];
+    let talk = |conns: &[Connection], about| lead(conns, invocation, &plan, server, about, report);
     converse(&stations, peer, invocation.timeout, &plan, talk)?;
     stations.into_iter().try_for_each(Station::close)
 }
 
-/// Has the server at `peer` accept the plan, and gives `talk` the connections and the server's
-/// kind of memory. If that fails, the server is told why, or its own reason is given.
+/// Has the server at `peer` accept the plan, and gives `talk` the connections and what the
+/// server says of itself. If that fails, the server is told why, or its own reason is given.
 pub fn converse(
     stations: &[Station],
     peer: Peer,
     patience: Duration,
     plan: &Plan,
-    talk: impl FnOnce(&[Connection], Memory) -> Result<()>,
+    talk: impl FnOnce(&[Connection], Server) -> Result<()>,
 ) -> Result<()> {
     let watch = &Watch::new(None);
     let conn = Connection { station: &stations[0], peer, side: Side::Client, patience, watch };
@@ -59,7 +60,7 @@ pub fn converse(
     // The server is now finding out how much memory it can lock.
     let conn = conns[0].allowing_for(plan.largest_size() * plan.connections);
     let outcome = conn.receive().and_then(|answer| match answer {
-        Message::Accepted { memory } => talk(&conns, memory),
+        Message::Accepted(about) => talk(&conns, about),
         _ => Err(conn.confused()),
     });
     outcome.map_err(|error| match conn.abandon(error) {
@@ -109,8 +110,8 @@ fn lead(
     conns: &[Connection],
     invocation: &Invocation,
     plan: &Plan,
-    server: String,
-    server_memory: Memory,
+    server: SocketAddr,
+    about: Server,
     report: &Report,
 ) -> Result<()> {
     let (conn, endpoint) = (conns[0], conns[0].endpoint());
@@ -130,10 +131,14 @@ fn lead(
     let bench = Bench::new(conns, plan, invocation.cpus.clone())?;
     let setup = Setup {
         plan: plan.clone(),
+        client_host: sysfs::host_name(),
+        egress: Egress::towards(server, endpoint, &route.device),
         route,
-        server,
+        server: server.to_string(),
+        server_host: about.host,
+        server_settings: about.settings,
         client_memory: bench.memory(),
-        server_memory,
+        server_memory: about.memory,
         cpus: invocation.cpus.list().iter().take(plan.threads).copied().collect(),
         settings: endpoint.settings(),
     };

@@ -9,6 +9,7 @@ mod completions;
 mod connection;
 mod cpu;
 mod doctor;
+mod egress;
 mod flags;
 mod loopback;
 mod manual;

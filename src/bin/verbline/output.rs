@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
@@ -30,19 +31,31 @@ pub fn say(message: impl Display) {
     let _ = io::stderr().write_all(format!("verbline: {line}\n").as_bytes());
 }
 
+/// The present time, in RFC 3339 and UTC.
+pub fn date() -> String {
+    humantime::format_rfc3339_seconds(SystemTime::now()).to_string()
+}
+
 /// Prints a document, with the fields that every document has.
 pub fn print_json(body: impl Serialize, error: Option<&anyhow::Error>) -> Result<()> {
     #[derive(Serialize)]
     struct Document<T> {
         format: u32,
         version: &'static str,
+        date: String,
         #[serde(flatten)]
         body: T,
         #[serde(skip_serializing_if = "Option::is_none")]
         error: Option<String>,
     }
     let (version, error) = (env!("CARGO_PKG_VERSION"), error.map(|error| format!("{error:#}")));
-    print(&serde_json::to_string_pretty(&Document { format: FORMAT, version, body, error })?)
+    print(&serde_json::to_string_pretty(&Document {
+        format: FORMAT,
+        version,
+        date: date(),
+        body,
+        error,
+    })?)
 }
 
 /// One line of CSV. Text is always quoted, and kept from being taken for a spreadsheet's formula.
@@ -66,6 +79,14 @@ pub fn plain(text: &str) -> String {
 
 pub fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+/// As many findings of one kind as tell a reader anything, and how many more there are.
+pub fn first_lines(findings: Vec<String>) -> impl Iterator<Item = String> {
+    const MOST: usize = 20;
+    let rest = findings.len().saturating_sub(MOST);
+    let more = (rest > 0).then(|| format!("and {rest} more: see --csv or --plot"));
+    findings.into_iter().take(MOST).map(|line| plain(&line)).chain(more)
 }
 
 /// Two decimals, or as many as it takes to show two digits.

@@ -7,13 +7,12 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
-use crate::size::{self, MAX_SIZE};
+use crate::size::{self, MAX_SIZE, MAX_SIZES};
 
 pub const MAX_DEPTH: usize = 16384;
 pub const MAX_CONNECTIONS: usize = 64;
 pub const MAX_PIECES: usize = 1024;
 pub const MAX_DURATION: Duration = Duration::from_secs(7 * 24 * 3600);
-const MAX_SIZES: usize = 64;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {
@@ -85,8 +84,9 @@ impl Plan {
         self.sizes.iter().copied().max().unwrap_or(0)
     }
 
+    /// Whether that side sends messages, or starts one-sided operations.
     pub fn sends(&self, side: Side) -> bool {
-        side == Side::Client || self.bidirectional || self.test == Test::Lat
+        side == Side::Client || self.bidirectional || (self.test, self.op) == (Test::Lat, Op::Send)
     }
 
     pub fn receives(&self, side: Side) -> bool {
@@ -129,7 +129,9 @@ pub enum Test {
 #[serde(rename_all = "kebab-case")]
 pub enum Op {
     Send,
+    #[value(alias = "write")]
     Put,
+    #[value(alias = "read")]
     Get,
     Atomic,
 }

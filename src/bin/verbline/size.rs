@@ -1,6 +1,42 @@
 //! Message sizes as people type them.
 
+use std::collections::BTreeSet;
+use std::iter;
+use std::str::FromStr;
+
 pub const MAX_SIZE: usize = 1 << 30;
+pub const MAX_SIZES: usize = 64;
+
+/// The sizes of one run, smallest first.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sizes(pub Vec<usize>);
+
+/// Reads a list of sizes and ranges. `4k-1M`, `4k:1M` and `4k..1M` double from the first size, and
+/// end with the last.
+impl FromStr for Sizes {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut sizes = BTreeSet::new();
+        for item in text.split(',') {
+            if text.contains(',') && matches!(item.as_bytes(), [b'0', b'0'..=b'9', ..]) {
+                return Err("a comma separates sizes: write 1024, and not 1,024".into());
+            }
+            let range = item.split_once("..").or(item.split_once(['-', ':']));
+            let (first, last) = range.unwrap_or((item, item));
+            let (first, last) = (parse(first)?, parse(last)?);
+            if first > last {
+                return Err("a range starts with its smaller size, as in 4k-1M".into());
+            }
+            let doubled = iter::successors(Some(first), |size| Some((2 * size).max(1)));
+            sizes.extend(doubled.take_while(|&size| size < last).chain([last]));
+        }
+        match sizes.len() {
+            ..=MAX_SIZES => Ok(Self(sizes.into_iter().collect())),
+            count => Err(format!("that is {count} sizes: use {MAX_SIZES} at most")),
+        }
+    }
+}
 
 /// Reads `65536`, `64k`, `64K` or `64KiB`. As in perftest, every unit is a power of two.
 pub fn parse(text: &str) -> Result<usize, String> {
@@ -51,6 +87,18 @@ mod tests {
         }
         assert_eq!(parse("3M"), Ok(3 << 20));
         assert_eq!(parse("1GiB"), Ok(1 << 30));
+    }
+
+    #[test]
+    fn a_range_doubles_and_a_list_is_sorted() {
+        let sizes = |text: &str| text.parse().map(|Sizes(sizes)| sizes);
+        for text in ["1k-4k", "1k:4KiB", "1024..4k", "4k, 1k-2k,2k"] {
+            assert_eq!(sizes(text), Ok(vec![1024, 2048, 4096]), "{text}");
+        }
+        assert_eq!(sizes("0-2,3-20"), Ok(vec![0, 1, 2, 3, 6, 12, 20]));
+        for text in ["", "8,", "4k-1k", "1-2-4", "1,024", "1-2G", "1-1G,3-1G,5-1G"] {
+            assert!(sizes(text).is_err(), "{text}");
+        }
     }
 
     #[test]

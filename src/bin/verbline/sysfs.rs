@@ -8,6 +8,10 @@ pub fn read(path: impl AsRef<Path>) -> Option<String> {
     Some(fs::read_to_string(path).ok()?.trim().to_owned()).filter(|text| !text.is_empty())
 }
 
+pub fn host_name() -> String {
+    read("/proc/sys/kernel/hostname").unwrap_or_default()
+}
+
 /// The entries of a directory whose names can be read as a `T`, in order.
 pub fn entries<T: std::str::FromStr + Ord>(directory: impl AsRef<Path>) -> Vec<(T, PathBuf)> {
     let named =

@@ -9,12 +9,13 @@ use crate::device::FRAME_SIZE;
 use crate::device::adapter::{Driver, NicId, Region, Segment};
 use crate::error::DeviceError;
 use crate::memory::Span;
+use crate::settings::Settings;
 
-/// One buffer of [`FRAME_SIZE`] bytes. It cannot be copied, so it has one user at a time.
+/// One buffer. It cannot be copied, so it has one user at a time.
 #[derive(Debug)]
 pub(crate) struct Bounce {
     start: usize,
-    /// Its local key, its adapter above that, and [`SPARE`]. One word, since frames carry it.
+    /// Its local key, its adapter and its size above that, and [`SPARE`]. One word, since frames carry it.
     origin: u64,
 }
 
@@ -27,11 +28,15 @@ impl Bounce {
     /// # Safety
     /// The [`FRAME_SIZE`] bytes at `start` are its alone, and outlive it.
     pub unsafe fn unregistered(start: *mut u8) -> Self {
-        Self { start: start.expose_provenance(), origin: 0 }
+        Self { start: start.expose_provenance(), origin: (FRAME_SIZE as u64) << 40 }
     }
 
     pub(super) fn nic(&self) -> NicId {
         usize::from((self.origin >> 32) as u8)
+    }
+
+    pub(super) fn size(&self) -> usize {
+        usize::from((self.origin >> 40) as u16)
     }
 
     pub(super) fn is_spare(&self) -> bool {
@@ -44,15 +49,16 @@ impl Bounce {
 
     pub(super) fn segment(&self, len: usize) -> Segment {
         Segment {
-            span: Span { start: self.start, len: len.min(FRAME_SIZE) },
+            span: Span { start: self.start, len: len.min(self.size()) },
             local_key: self.origin as u32,
         }
     }
 }
 
 /// Grows by whole mappings, and gives them up only all at once.
-#[derive(Default)]
 pub(super) struct BouncePool {
+    /// Of each buffer.
+    size: u16,
     mappings: Vec<(MmapRaw, Region)>,
     /// Last in, first out, so that the next buffer is still in the processor's cache.
     free: Vec<Bounce>,
@@ -61,8 +67,13 @@ pub(super) struct BouncePool {
 }
 
 impl BouncePool {
-    pub fn spare() -> Self {
-        Self { spare: true, ..Self::default() }
+    pub fn new(settings: &Settings) -> Self {
+        let size = settings.buffer_size().try_into().expect("the setting's range is narrower");
+        Self { size, mappings: Vec::new(), free: Vec::new(), total: 0, spare: false }
+    }
+
+    pub fn spare(settings: &Settings) -> Self {
+        Self { spare: true, ..Self::new(settings) }
     }
 
     pub fn grow(
@@ -71,16 +82,17 @@ impl BouncePool {
         pins: &mut Pins,
         count: usize,
     ) -> Result<(), DeviceError> {
-        let memory = MmapMut::map_anon(count * FRAME_SIZE)
+        let memory = MmapMut::map_anon(count * usize::from(self.size))
             .map_err(|error| DeviceError::io("map bounce buffers", &error))?;
         let memory = MmapRaw::from(memory);
         let span = Span::new(memory.as_ptr(), memory.len());
-        let region = pins.register_own(adapter, &memory, false)?;
+        let region = pins.register_own(adapter, &memory)?;
         self.total += count;
         self.free.reserve(self.total - self.free.len());
-        let starts = (span.start..span.end()).step_by(FRAME_SIZE).rev();
+        let starts = (span.start..span.end()).step_by(self.size.into()).rev();
         let origin = u64::from(region.local_key)
             | (pins.nic as u64) << 32
+            | u64::from(self.size) << 40
             | if self.spare { SPARE } else { 0 };
         self.free.extend(starts.map(|start| Bounce { start, origin }));
         self.mappings.push((memory, region));

@@ -8,7 +8,8 @@ use std::ops::Range;
 
 use slotmap::{SlotMap, new_key_type};
 
-use super::mappings::{Changes, Watch};
+use super::guards::Faults;
+use super::mappings::{Changes, Watch, hooks};
 use crate::counters::Counters;
 use crate::device::adapter::{Driver, NicId, Region};
 use crate::memory::Span;
@@ -25,6 +26,7 @@ struct Entry {
     region: Region,
     users: usize,
     last_use: u64,
+    faults: Faults,
     /// Its mapping has changed. It is out of the index, and goes with its last user.
     stale: bool,
 }
@@ -78,6 +80,10 @@ impl Cache {
         }
         let mut below = self.index.range(..=(span.start, usize::MAX)).rev().take(NEIGHBOURS);
         let (_, &id) = below.find(|((_, end), _)| *end >= span.end())?;
+        if !hooks::insists() && !self.entries[id].faults.vouch_for(span) {
+            self.invalidate(adapter, span.start..span.end());
+            return None;
+        }
         let entry = &mut self.entries[id];
         self.uses += 1;
         self.hits += 1;
@@ -117,6 +123,7 @@ impl Cache {
             region,
             users: 1,
             last_use: self.uses,
+            faults: Faults::now(),
             stale: false,
         });
         self.index.insert(key, id);

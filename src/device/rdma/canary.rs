@@ -57,12 +57,14 @@ pub(super) struct Canaries {
     planted: VecDeque<Option<Canary>>,
     random: fastrand::Rng,
     newest_is_atomic: bool,
+    /// Once one has stood, no later read counts as done, so those that do have no gap among them.
+    has_stood: bool,
 }
 
 impl Canaries {
     pub fn new(reads: usize) -> Box<Self> {
         let (planted, random) = (VecDeque::with_capacity(reads), fastrand::Rng::new());
-        Box::new(Self { planted, random, newest_is_atomic: false })
+        Box::new(Self { planted, random, newest_is_atomic: false, has_stood: false })
     }
 
     /// Returns whether the last packet has room for one.
@@ -79,7 +81,8 @@ impl Canaries {
     }
 
     fn is_oldest_overwritten(&mut self) -> bool {
-        !self.planted.pop_front().flatten().is_some_and(Canary::lift)
+        self.has_stood |= self.planted.pop_front().flatten().is_some_and(Canary::lift);
+        !self.has_stood
     }
 
     /// For a link whose queue pair is gone.

@@ -1,9 +1,9 @@
 //! Turning completions into events, and freeing what the completed work held.
 
 use super::Rdma;
-use super::link::{Held, decode};
-use crate::device::adapter::{ACCESS_REFUSED, Completion};
-use crate::device::{Event, FRAME_SIZE, Frame, LinkId, Loss};
+use super::link::{Held, READ, decode};
+use crate::device::adapter::{ACCESS_REFUSED, Completion, UNANSWERED};
+use crate::device::{Event, Frame, LinkId, Loss};
 
 impl Rdma {
     #[inline(always)]
@@ -33,22 +33,25 @@ impl Rdma {
     #[inline(always)]
     pub(super) fn take_frame(&mut self) -> Option<Frame> {
         while self.events.is_empty() {
-            let Some(&Completion { id, outcome }) = self.completions.get(self.taken) else {
+            let Some(&Completion { id: work, outcome }) = self.completions.get(self.taken) else {
                 self.taken = 0;
                 self.completions.clear();
                 break;
             };
             self.taken += 1;
-            let (id, is_receive) = decode(id);
+            let (id, is_receive) = decode(work);
             // A closed link's completions outlive it.
             let Some(link) = self.links.get_mut(id) else { continue };
-            link.pulse.heard = true;
             match outcome {
                 Ok(len) if is_receive => {
-                    let len = FRAME_SIZE.min(len as usize);
-                    return link.receives.pop_front().map(|buffer| Frame { link: id, buffer, len });
+                    link.pulse.hear();
+                    let buffer = link.receives.pop_front()?;
+                    return Some(Frame { link: id, len: buffer.size().min(len as usize), buffer });
                 }
-                Ok(_) => self.on_work_done(id),
+                Ok(_) => {
+                    link.pulse.hear();
+                    self.on_completion(id, work & READ != 0)
+                }
                 Err(reason) => self.on_work_failed(id, reason),
             }
         }
@@ -57,24 +60,40 @@ impl Rdma {
 
     #[cold]
     fn on_work_failed(&mut self, id: LinkId, reason: &'static str) {
+        self.links[id].pulse.is_unanswered |= reason.starts_with(UNANSWERED);
         match reason {
             // Its receives are flushed when it is refused, and the connection manager says why.
-            // They are no sign of life: a link that has shown one is probed.
-            _ if self.links[id].dialing => self.links[id].pulse.heard = false,
+            _ if self.links[id].dialing => {}
             ACCESS_REFUSED => self.lose(id, Loss::AccessRefused),
             _ => self.lose(id, Loss::Work(reason)),
         }
     }
 
+    /// Takes completions in the order of their work, even where a send's has overtaken a read's.
     #[inline(never)]
+    fn on_completion(&mut self, id: LinkId, is_read: bool) {
+        if !is_read && self.links[id].awaits_read() {
+            return self.links[id].early += 1;
+        }
+        loop {
+            self.on_work_done(id);
+            let link = &mut self.links[id];
+            if link.early == 0 || link.awaits_read() {
+                return;
+            }
+            link.early -= 1;
+        }
+    }
+
+    #[inline(always)]
     fn on_work_done(&mut self, id: LinkId) {
         let nic = self.links[id].nic;
         while let Some((held, signalled)) = self.links[id].free_slot() {
             match held {
                 Held::Nothing => {}
-                Held::Frame { buffer, confirm } => {
-                    if let Some(buffer) = buffer {
-                        self.rails[nic].send_buffers.give(buffer);
+                Held::Frame { is_long, confirm } => {
+                    if is_long {
+                        self.on_long_frame_sent(id);
                     }
                     if confirm {
                         self.events.push_back(Event::Confirmed { link: id });
@@ -96,7 +115,7 @@ impl Rdma {
                 }
                 Held::Fetch { buffer, from, token } => {
                     self.links[id].reads -= 1;
-                    let frame = Frame { link: id, buffer, len: FRAME_SIZE.min(from.len) };
+                    let frame = Frame { link: id, len: buffer.size().min(from.len), buffer };
                     if self.has_arrived(id) {
                         let address = from.address;
                         self.events.push_back(Event::Fetched { token, address, frame });
@@ -108,6 +127,7 @@ impl Rdma {
                     self.links[id].reads -= usize::from(read);
                     self.links[id].pulse.probing = false;
                 }
+                Held::Bind { token } => self.events.push_back(Event::Bound { link: id, token }),
                 Held::Invalidation { exposure, token } => self.finish_revocation(exposure, token),
             }
             if signalled {

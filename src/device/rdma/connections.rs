@@ -6,13 +6,10 @@ use super::canary::Canaries;
 use super::link::{Held, Link};
 use super::pins::shortage;
 use super::rail::Rail;
-use super::{Rdma, fence};
+use super::{Rdma, fence, tuning};
 use crate::device::adapter::{CmEvent, NicId, QueueSizes};
 use crate::device::{Event, FIRST_RECEIVES, Frames, LinkId, Loss, PrivateData, RemoteMemory};
 use crate::error::DeviceError;
-
-/// More reads in flight on one link gain nothing at a mebibyte each.
-const MAX_READS: u8 = 16;
 
 /// A link that has no queue pair yet.
 pub(super) enum Pending {
@@ -37,21 +34,45 @@ impl Rdma {
                 limits
             }
         };
-        self.drop_unused_pools();
+        self.drop_ended_leases();
         let mut rail = Rail::open(&mut self.adapter, nic, limits, &self.settings)?;
-        for memory in &self.pools {
-            // The pool's caller has had its answer, and a connection matters more than its speed.
-            if let Err(error) = rail.pins.add_pool(&mut self.adapter, memory) {
-                note!(Warn, "a pool is pinned for each transfer, like other memory: {error}");
+        if self.spread.side_links > 0 {
+            rail.prepare_for_stripes(self.adapter.is_software(nic));
+        }
+        for lease in self.leases.iter().filter(|lease| lease.covers(lease.span)) {
+            // Its owner has had its answer, and a connection matters more than its speed.
+            if let Err(error) = rail.pins.add_lease(&mut self.adapter, lease) {
+                note!(
+                    Warn,
+                    "{} is pinned for each transfer, like other memory: {error}",
+                    lease.describe()
+                );
             }
         }
         self.rails.0[nic] = Some(rail);
         Ok(())
     }
 
+    /// Half the locked-memory limit is for transfers, and the rails that carry any share that. The
+    /// other half is for bounce buffers, pools, queues and other endpoints.
+    fn share_pinned_memory(&mut self) {
+        let Some(limit) = self.adapter.locked_memory_limit() else { return };
+        let share = limit / 2 / self.rails.iter_mut().filter(|rail| rail.has_had_links).count();
+        self.rails.iter_mut().for_each(|rail| rail.pins.lower_budget(&mut self.adapter, share));
+    }
+
+    /// Its rail must be open.
+    pub(super) fn is_soft_iwarp(&self, nic: NicId) -> bool {
+        !self.rails[nic].limits.write_completion_means_placed && self.adapter.is_software(nic)
+    }
+
     /// Gives the link a queue pair with its first receives posted, and returns the reads that we allow.
     fn build_link(&mut self, id: LinkId, nic: NicId, peer_reads: u8) -> Result<u8, DeviceError> {
         self.open_rail(nic)?;
+        if !std::mem::replace(&mut self.rails[nic].has_had_links, true) {
+            self.share_pinned_memory();
+        }
+        let is_soft_iwarp = self.is_soft_iwarp(nic);
         let rail = &mut self.rails[nic];
         let pinned = rail.pins.pinned_bytes();
         let deepest = rail.limits.max_queue_depth.min(rail.limits.max_cq_entries / 2);
@@ -67,14 +88,20 @@ impl Rdma {
         if !self.cqs.contains(&cq) {
             self.cqs.push(cq);
         }
-        let reads = MAX_READS.min(rail.limits.max_reads).min(peer_reads);
+        let reads =
+            tuning::reads_per_link(&self.settings).min(rail.limits.max_reads).min(peer_reads);
         let mut link = Link::new(id, nic, queue, sizes);
         (link.reserved, link.max_reads) = (reserved, reads.into());
+        // Soft iWARP lends an unsignalled request's pages to TCP, which may still have to send them
+        // when a later request completes. It copies those of a signalled one.
+        if is_soft_iwarp {
+            link.longest_run = 1;
+        }
         link.canaries = self.adapter.cuts_reads_short(nic).then(|| Canaries::new(reads.into()));
         let inline = self.adapter.create_queue_pair(id, cq, sizes);
         link.inline_size = inline.unwrap_or(0).min(sizes.inline) as usize;
         self.pending.remove(id);
-        self.links.insert(id, link);
+        self.links.insert(id, Box::new(link));
         inline.map_err(|errno| shortage(&self.adapter, "create a queue pair", errno, pinned))?;
         (0..FIRST_RECEIVES).try_for_each(|_| self.stage_new_receive(id, false))?;
         self.flush(id);
@@ -100,9 +127,7 @@ impl Rdma {
     pub(super) fn add_receive(&mut self, id: LinkId) -> bool {
         let link = &mut self.links[id];
         let (nic, queue) = (link.nic, link.queue);
-        if link.credit_limit >= link.max_credits
-            || !self.rails[nic].queues.reserve(&mut self.adapter, queue, 1)
-        {
+        if link.credit_limit >= link.max_credits || !self.rails[nic].queues.reserve(queue, 1) {
             return false;
         }
         let staged = self.stage_new_receive(id, true).is_ok();
@@ -151,14 +176,16 @@ impl Rdma {
                 }
             }
             CmEvent::Request { link, nic, private_data, reads } => {
-                self.pending.insert(link, Pending::Requested { nic, reads });
+                self.pending.insert(link, Pending::Requested { nic, reads: reads.get() });
                 self.events.push_back(Event::Request { link, rail: nic as u8, private_data });
             }
             CmEvent::Established { link: id, private_data, reads } => {
                 if let Some(link) = self.links.get_mut(id).filter(|link| link.dialing) {
-                    (link.dialing, link.pulse.heard) = (false, true);
-                    link.max_reads = link.max_reads.min(reads.into());
+                    link.dialing = false;
+                    link.pulse.hear();
+                    link.max_reads = link.max_reads.min(reads.get().into());
                     self.events.push_back(Event::Accepted { link: id, private_data });
+                    self.plan_nudges(id);
                 }
             }
             CmEvent::Rejected { link, private_data } => {
@@ -178,13 +205,20 @@ impl Rdma {
         let is_vague = matches!(loss, Loss::Work(_) | Loss::Local(DeviceError::System { .. }));
         let is_first = self.links.get(id).is_some_and(|link| !link.lost);
         let better = if is_vague && is_first { self.adapter.explain(id) } else { None };
+        if matches!(better, Some(Loss::Work(_))) {
+            // Its port or its address may have gone at any time since it was last heard.
+            self.links[id].pulse.is_unanswered = true;
+        }
         self.note_loss(id, better.unwrap_or(loss));
     }
 
     /// Notes a link's first failure.
     fn note_loss(&mut self, id: LinkId, loss: Loss) {
         let first = match (self.links.get_mut(id), self.pending.get_mut(id)) {
-            (Some(link), _) => !std::mem::replace(&mut link.lost, true),
+            (Some(link), _) => {
+                link.pulse.is_unanswered |= matches!(loss, Loss::NoAnswer);
+                !std::mem::replace(&mut link.lost, true)
+            }
             (_, Some(pending)) => {
                 !matches!(std::mem::replace(pending, Pending::Lost), Pending::Lost)
             }
@@ -203,6 +237,7 @@ impl Rdma {
     /// Releases windows, the queue pair and regions, in that order.
     pub(super) fn close_link(&mut self, id: LinkId) {
         self.forget_events(id);
+        self.nudges.retain(|&(_, link)| link != id);
         self.pending.remove(id);
         let Some(mut link) = self.links.remove(id) else {
             return self.adapter.destroy_link(id);
@@ -217,9 +252,9 @@ impl Rdma {
         let rail = &mut self.rails[link.nic];
         while let Some((held, _)) = link.free_slot() {
             match held {
-                Held::Frame { buffer: Some(buffer), .. }
-                | Held::Write { buffer: Some(buffer), .. }
-                | Held::Fetch { buffer, .. } => rail.send_buffers.give(buffer),
+                Held::Write { buffer: Some(buffer), .. } | Held::Fetch { buffer, .. } => {
+                    rail.send_buffers.give(buffer)
+                }
                 Held::Read { pin, .. } | Held::Write { pin: Some(pin), .. } => {
                     rail.pins.release(&mut self.adapter, pin)
                 }
@@ -227,9 +262,11 @@ impl Rdma {
                 | Held::Frame { .. }
                 | Held::Write { .. }
                 | Held::Probe { .. }
+                | Held::Bind { .. }
                 | Held::Invalidation { .. } => {}
             }
         }
+        link.kept.clear(rail);
         link.inlined.into_iter().for_each(|buffer| rail.send_buffers.give(buffer));
         link.receives
             .into_iter()
@@ -259,7 +296,9 @@ impl Rdma {
 /// The connection manager answers EINVAL when the other side has already given up.
 fn cm_failure(action: &'static str, errno: Errno) -> Loss {
     match errno {
-        Errno::EINVAL | Errno::ECONNREFUSED | Errno::ECONNRESET => Loss::Refused,
+        Errno::EINVAL | Errno::ECONNRESET => Loss::Refused,
+        // Soft iWARP makes its TCP connection within the call.
+        Errno::ECONNREFUSED => Loss::Vacant,
         Errno::ENETUNREACH | Errno::EHOSTUNREACH | Errno::ETIMEDOUT => Loss::NoRoute,
         _ => Loss::Local(DeviceError::system(action, errno)),
     }

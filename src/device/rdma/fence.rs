@@ -60,7 +60,7 @@ impl Link {
     fn bind_fence(&mut self, fence: Fence) {
         let fence @ Fence { window, key, region, span } =
             Fence { key: next_key(fence.key), ..fence };
-        self.stage(Verb::Bind { window, region, span, key }, Held::Nothing);
+        self.stage(Verb::Bind { window, region, span, key, write: false }, Held::Nothing);
         self.fence = Some(fence);
     }
 

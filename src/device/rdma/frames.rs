@@ -1,36 +1,57 @@
 //! Frames on a queue pair: filling a bounce buffer, posting it, and posting a receive buffer again.
 
 use super::Rdma;
+use super::kept::SHORT;
 use super::link::{Held, decode};
 use crate::device::adapter::{Segment, Verb};
-use crate::device::{Busy, FRAME_SIZE, Frame, Frames, Lane, LinkId, Loss};
+use crate::device::{Busy, Frame, Frames, Lane, LinkId, Loss};
 use crate::error::DeviceError;
 use crate::memory::Span;
 
-/// Send buffers that only control frames may take.
-const CONTROL_BUFFERS: usize = 2;
-
 impl Rdma {
     #[inline(always)]
-    pub(super) fn take_send_buffer(&mut self, link: LinkId, lane: Lane) -> Result<(), Busy> {
+    pub(super) fn take_send_buffer(&mut self, id: LinkId, lane: Lane) -> Result<(), Busy> {
         self.abandon_frame();
-        let link = &mut self.links[link];
+        let link = &mut self.links[id];
         if !link.admits(lane, 1) {
             return Err(Busy::Link);
         }
-        let buffers = &mut self.rails[link.nic].send_buffers;
-        if lane == Lane::Data && buffers.available() <= CONTROL_BUFFERS {
-            return Err(Busy::Shared);
+        if !link.kept.has_room() {
+            self.lose(id, Loss::Unacknowledged);
+            return Err(Busy::Link);
         }
-        self.open_frame = Some(buffers.take().ok_or(Busy::Shared)?);
+        let nic = link.nic;
+        if self.rails[nic].send_buffers.available() < self.rails[nic].ration.plenty() {
+            self.ration_send_buffers(id, lane)?;
+        }
+        self.open_frame = self.rails[nic].send_buffers.take();
         Ok(())
+    }
+
+    /// Succeeds if the link may take one of the few that are left.
+    #[inline(never)]
+    fn ration_send_buffers(&mut self, id: LinkId, lane: Lane) -> Result<(), Busy> {
+        let (nic, in_flight) = (self.links[id].nic, self.links[id].buffers_in_flight());
+        let wanted = self.rails[nic].ration.wanted(in_flight, lane);
+        if self.rails[nic].send_buffers.available() < wanted {
+            self.reclaim_send_buffers(nic, wanted);
+        }
+        match in_flight {
+            _ if self.rails[nic].send_buffers.available() >= wanted => Ok(()),
+            0 => Err(Busy::Shared),
+            // In the queue for shared things, a link that has gone silent would hold up the others.
+            _ => {
+                self.links[id].refused = true;
+                Err(Busy::Link)
+            }
+        }
     }
 
     #[inline(always)]
     pub(super) fn open_bytes(&mut self) -> &mut [u8] {
         let buffer = self.open_frame.as_ref().expect("a frame is open");
         // SAFETY: the buffer is ours alone until it is sent, which takes another borrow of `self`.
-        unsafe { std::slice::from_raw_parts_mut(buffer.start(), FRAME_SIZE) }
+        unsafe { std::slice::from_raw_parts_mut(buffer.start(), buffer.size()) }
     }
 
     #[inline(always)]
@@ -46,13 +67,17 @@ impl Rdma {
         let link = &mut self.links[link];
         let inline = len <= link.inline_size;
         let verb = Verb::Send { from: buffer.segment(len), inline };
-        if inline {
-            self.counters.inline_frames += 1;
-            link.inlined.push(buffer);
-            link.stage(verb, Held::Frame { buffer: None, confirm });
+        let is_long = !inline || len > SHORT;
+        self.counters.inline_frames += u64::from(inline);
+        if is_long {
+            link.kept.add_long(buffer, len);
         } else {
-            link.stage(verb, Held::Frame { buffer: Some(buffer), confirm });
+            // SAFETY: the buffer is still ours alone, and has room for more than a short frame.
+            let frame = unsafe { std::slice::from_raw_parts(buffer.start(), len) };
+            link.kept.add_short(len).expect("an open frame has room").copy_from_slice(frame);
+            link.inlined.push(buffer);
         }
+        link.stage(verb, Held::Frame { is_long, confirm });
     }
 
     #[inline]
@@ -98,7 +123,7 @@ impl Rdma {
     ) -> bool {
         let link = &mut self.links[id];
         link.pacing.on_small_send(link.reads);
-        if len > link.inline_size || !link.is_flushed() {
+        if len > link.inline_size || len > SHORT || !link.is_flushed() {
             let Some(frame) = self.open_data_frame(id) else { return false };
             fill(&mut frame[..len]);
             self.send_and_flush(id, len);
@@ -108,13 +133,14 @@ impl Rdma {
             return false;
         }
         // An inline frame is copied during the post, so it needs no registered buffer.
-        let frame = &mut self.inline_frame[..len];
+        let Some(frame) = link.kept.add_short(len) else {
+            self.lose(id, Loss::Unacknowledged);
+            return false;
+        };
         fill(frame);
         let from = Segment { span: Span::new(frame.as_ptr(), len), local_key: 0 };
         let work = link.account(Verb::Send { from, inline: true });
-        self.counters.inline_frames += 1;
-        self.counters.doorbells += 1;
-        self.counters.work_requests += 1;
+        self.lone_frames += 1;
         self.counters.signalled_requests += u64::from(work.signalled);
         // SAFETY: the work names no memory once this returns.
         if let Err(errno) = unsafe { self.adapter.post(id, &[work]) } {
@@ -140,8 +166,13 @@ impl Rdma {
     }
 
     #[inline(always)]
-    pub(super) fn post_again(&mut self, Frame { link: id, mut buffer, .. }: Frame) {
+    pub(super) fn post_again(
+        &mut self,
+        Frame { link: id, mut buffer, .. }: Frame,
+        acknowledged: u16,
+    ) {
         let link = &mut self.links[id];
+        link.kept.acknowledged = acknowledged;
         if buffer.is_spare()
             && let Some(own) = link.resting.pop()
         {
@@ -165,11 +196,12 @@ impl Rdma {
         }
     }
 
-    pub(super) fn retire_frame(&mut self, frame: Frame) {
+    pub(super) fn retire_frame(&mut self, frame: Frame, acknowledged: u16) {
         let (link, rail) = (frame.link, &mut self.rails[frame.buffer.nic()]);
         let Some(link) = self.links.get_mut(link) else {
             return rail.give_receive_buffer(frame.buffer);
         };
+        link.kept.acknowledged = acknowledged;
         link.credit_limit -= 1;
         link.reserved -= 1;
         rail.queues.release(link.queue, 1);

@@ -7,31 +7,43 @@ use slotmap::{Key, KeyData};
 use super::bounce::Bounce;
 use super::canary::Canaries;
 use super::fence::Fence;
+use super::kept::Kept;
 use super::liveness::Pulse;
 use super::pacing::Pacing;
 use super::pins::Pin;
 use crate::device::adapter::{NicId, QueueSizes, Segment, Verb, Work};
-use crate::device::{ExposureId, FRAME_SIZE, Lane, LinkId, Remote};
+use crate::device::{ExposureId, Lane, LinkId, Remote, SHORT_READ};
 
 /// Send-queue slots that only control frames may take.
 const CONTROL_SLOTS: usize = 2;
+/// The long reads in flight that a shallow queue allows.
+const LONG_READS: usize = 12;
+
+/// A deeper queue serves a link that it barely fills. There the slots of a long chain must come back
+/// as its frames arrive, a short run at a time, and not all a round trip after its last.
+const SHALLOW: usize = 32;
+const LONGEST_RUN: usize = 4;
 
 /// Marks a receive in a work id. The rest is the link's key, whose index never reaches this bit.
 /// Each queue completes in order, so the id need not say which request it was.
 const RECEIVE: u64 = 1 << 31;
 
+/// Marks a read likewise. Soft iWARP completes a send ahead of the reads that were posted before it.
+pub(super) const READ: u64 = 1 << 30;
+
 /// The link that a completion belongs to, and whether it is a receive's.
 pub(super) fn decode(id: u64) -> (LinkId, bool) {
-    (KeyData::from_ffi(id & !RECEIVE).into(), id & RECEIVE != 0)
+    (KeyData::from_ffi(id & !(RECEIVE | READ)).into(), id & RECEIVE != 0)
 }
 
 /// What to do when a send-queue slot comes free.
 pub(super) enum Held {
     Nothing,
-    Frame { buffer: Option<Bounce>, confirm: bool },
+    Frame { is_long: bool, confirm: bool },
     Read { pin: Pin, token: u64 },
     Write { pin: Option<Pin>, buffer: Option<Bounce>, token: u64 },
     Fetch { buffer: Bounce, from: Remote, token: u64 },
+    Bind { token: u64 },
     Invalidation { exposure: ExposureId, token: u64 },
     Probe { read: bool },
 }
@@ -39,6 +51,7 @@ pub(super) enum Held {
 struct Slot {
     held: Held,
     signalled: bool,
+    is_read: bool,
     bare_before: usize,
 }
 
@@ -59,6 +72,7 @@ pub(super) struct Link {
     pub pulse: Pulse,
     pub fence: Option<Fence>,
     pub canaries: Option<Box<Canaries>>,
+    pub kept: Kept,
 
     depth: usize,
     /// The slots that may be filled: `depth`, or none while its port is down.
@@ -67,6 +81,8 @@ pub(super) struct Link {
     /// only counted: in the next entry, or here until there is one.
     slots: VecDeque<Slot>,
     bare: usize,
+    /// Completions that have overtaken a read, and wait for it.
+    pub early: usize,
     used: usize,
     pub staged: Vec<Work>,
     /// Buffers of staged inline frames, which are free again after the post.
@@ -74,6 +90,8 @@ pub(super) struct Link {
     unsignalled: usize,
     /// Whether unsignalled work holds something that must come back.
     owes_signal: bool,
+    /// Such work is signalled at least once in so many requests.
+    pub longest_run: usize,
     /// Invalidations that wait for a slot.
     pub revocations: VecDeque<(ExposureId, u64)>,
     /// Whether someone was refused and waits for [`Event::Room`](crate::device::Event::Room).
@@ -106,15 +124,18 @@ impl Link {
             pulse: Pulse::default(),
             fence: None,
             canaries: None,
+            kept: Kept::default(),
             depth,
             room: depth,
             slots: VecDeque::with_capacity(depth),
             bare: 0,
+            early: 0,
             used: 0,
             staged: Vec::with_capacity(depth),
             inlined: Vec::with_capacity(depth),
             unsignalled: 0,
             owes_signal: false,
+            longest_run: if depth > SHALLOW { LONGEST_RUN } else { depth },
             revocations: VecDeque::new(),
             refused: false,
             receives: VecDeque::with_capacity(sizes.receives as usize),
@@ -136,6 +157,19 @@ impl Link {
         fits
     }
 
+    /// The send buffers that its completions will free.
+    pub fn buffers_in_flight(&self) -> usize {
+        let has_buffer = |slot: &&Slot| {
+            matches!(
+                slot.held,
+                Held::Frame { is_long: true, .. }
+                    | Held::Write { buffer: Some(_), .. }
+                    | Held::Fetch { .. }
+            )
+        };
+        self.slots.iter().filter(has_buffer).count()
+    }
+
     /// Whether all its work is known to have completed.
     pub fn is_drained(&self) -> bool {
         self.used == 0
@@ -147,9 +181,12 @@ impl Link {
         !cut_off
     }
 
-    /// Whether another read fits. If not, the link will report when it has room.
-    pub fn admits_read(&mut self) -> bool {
-        let fits = self.reads < self.max_reads && self.pacing.admits(self.reads);
+    /// Whether another read, of up to `len` bytes, fits. If not, the link will report when it has room.
+    pub fn admits_read(&mut self, len: usize) -> bool {
+        // A message takes three slots at its sender, whose next announcements wait behind the
+        // answers to these reads. So if all that it has announced were read at once, the link would run dry.
+        let most = if len < SHORT_READ { usize::MAX } else { (self.depth / 3).max(LONG_READS) };
+        let fits = self.reads < self.max_reads.min(most) && self.pacing.admits(self.reads);
         self.refused |= !fits;
         fits && self.admits(Lane::Data, 1)
     }
@@ -172,6 +209,16 @@ impl Link {
         self.signal_last();
     }
 
+    /// The same, if that is a bind which reports nothing yet. Returns whether it is.
+    pub fn hand_to_bind(&mut self, held: Held) -> bool {
+        let is_bind = matches!(self.staged.last(), Some(Work { verb: Verb::Bind { .. }, .. }))
+            && matches!(self.slots.back(), Some(Slot { held: Held::Nothing, .. }));
+        if is_bind {
+            self.hand_to_newest(held);
+        }
+        is_bind
+    }
+
     pub fn ends_with_fetch(&self) -> bool {
         self.bare == 0 && matches!(self.slots.back(), Some(Slot { held: Held::Fetch { .. }, .. }))
     }
@@ -179,15 +226,21 @@ impl Link {
     #[inline(always)]
     pub fn stage_unguarded(&mut self, verb: Verb, held: Held) {
         // A read is signalled by itself, so that the pipeline refills without waiting for the next.
-        let urgent = matches!(held, Held::Read { .. } | Held::Fetch { .. });
+        let urgent = matches!(held, Held::Read { .. } | Held::Fetch { .. } | Held::Probe { .. });
+        let is_read = matches!(verb, Verb::Read { .. } | Verb::Probe { read: true });
         self.owes_signal |=
-            !matches!(held, Held::Nothing | Held::Frame { buffer: None, confirm: false });
+            !matches!(held, Held::Nothing | Held::Frame { is_long: false, confirm: false });
         self.unsignalled += 1;
         self.used += 1;
-        self.push_slot(held, false);
-        self.staged.push(Work { id: self.id, signalled: false, verb });
+        self.push_slot(held, false, is_read);
+        self.staged.push(Work {
+            id: self.id | if is_read { READ } else { 0 },
+            signalled: false,
+            verb,
+        });
         // Unsignalled work keeps its slots, so half a queue of it is the most that leaves room.
-        if urgent || self.unsignalled >= self.depth / 2 {
+        let is_due = self.owes_signal && self.unsignalled >= self.longest_run;
+        if urgent || is_due || self.unsignalled >= self.depth / 2 {
             self.signal_last();
         }
     }
@@ -205,15 +258,20 @@ impl Link {
         let signalled = self.unsignalled >= self.depth / 2;
         if signalled {
             self.unsignalled = 0;
-            self.push_slot(Held::Nothing, true);
+            self.push_slot(Held::Nothing, true, false);
         } else {
             self.bare += 1;
         }
         Work { id: self.id, signalled, verb }
     }
 
-    fn push_slot(&mut self, held: Held, signalled: bool) {
-        self.slots.push_back(Slot { held, signalled, bare_before: std::mem::take(&mut self.bare) });
+    fn push_slot(&mut self, held: Held, signalled: bool, is_read: bool) {
+        self.slots.push_back(Slot {
+            held,
+            signalled,
+            is_read,
+            bare_before: std::mem::take(&mut self.bare),
+        });
     }
 
     /// Ends a chain. The link may go idle next, so nothing may stay held behind unsignalled work.
@@ -231,9 +289,14 @@ impl Link {
         }
     }
 
+    /// Whether the next completion in the order of posting is a read's.
+    pub fn awaits_read(&self) -> bool {
+        self.reads > 0 && self.slots.iter().find(|slot| slot.signalled).is_some_and(|it| it.is_read)
+    }
+
     /// Frees the oldest slot. A completion frees every slot up to the first signalled one.
     pub fn free_slot(&mut self) -> Option<(Held, bool)> {
-        let Slot { held, signalled, bare_before } = self.slots.pop_front()?;
+        let Slot { held, signalled, bare_before, .. } = self.slots.pop_front()?;
         self.used -= 1 + bare_before;
         Some((held, signalled))
     }
@@ -247,7 +310,7 @@ impl Link {
     /// Takes a buffer that the caller posts by itself.
     #[inline(always)]
     pub fn account_receive(&mut self, buffer: Bounce) -> (u64, Segment) {
-        let segment = buffer.segment(FRAME_SIZE);
+        let segment = buffer.segment(buffer.size());
         self.receives.push_back(buffer);
         (self.id | RECEIVE, segment)
     }

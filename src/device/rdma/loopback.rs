@@ -26,17 +26,12 @@ impl Loopback {
         Ok(Self { link: link.inspect_err(|_| adapter.destroy_cq(cq))?, cq })
     }
 
-    /// Posts `verbs` and waits for them. After an error the link is halted, and fit only to destroy.
+    /// Posts `verb` and waits for it. After an error the link is halted, and fit only to destroy.
     ///
     /// # Safety
     /// As for [`Adapter::post`].
-    pub unsafe fn run<const N: usize>(
-        &self,
-        adapter: &mut Driver,
-        verbs: [Verb; N],
-    ) -> Result<(), Errno> {
-        let mut work = verbs.map(|verb| Work { id: 0, signalled: false, verb });
-        work[N - 1].signalled = true;
+    pub unsafe fn run(&self, adapter: &mut Driver, verb: Verb) -> Result<(), Errno> {
+        let work = [Work { id: 0, signalled: true, verb }];
         // SAFETY: the caller's promise is the same one.
         let outcome = unsafe { adapter.post(self.link, &work) }.and_then(|()| self.wait(adapter));
         outcome.inspect_err(|_| adapter.halt(self.link))

@@ -312,15 +312,19 @@ pub(super) struct Watch {
 
 impl Watch {
     /// Whether the pages, which must be present, are all private and anonymous. Others can be
-    /// replaced through their file or by another process, with no event.
+    /// replaced through their file or by another process, with no event. One that is absent though
+    /// it was just pinned is a GPU's, behind a `PROT_NONE` mapping, and is freed with none either.
     pub fn is_private(&self) -> bool {
+        const PRESENT: u64 = 1 << 63;
         const FILE_OR_SHARED: u64 = 1 << 61;
         let page = self.monitor.page;
         let mut entries = [[0; 8]; 512];
         (self.pages.start / page..self.pages.end / page).step_by(entries.len()).all(|first| {
             let entries = &mut entries[..(self.pages.end / page - first).min(512)];
             self.monitor.pagemap.read_exact_at(entries.as_flattened_mut(), first as u64 * 8).is_ok()
-                && entries.iter().all(|&entry| u64::from_ne_bytes(entry) & FILE_OR_SHARED == 0)
+                && entries
+                    .iter()
+                    .all(|&entry| u64::from_ne_bytes(entry) & (PRESENT | FILE_OR_SHARED) == PRESENT)
         })
     }
 }
@@ -333,7 +337,8 @@ pub(crate) mod hooks {
     static INSISTS: AtomicBool = AtomicBool::new(false);
     static STALLED: AtomicBool = AtomicBool::new(false);
 
-    /// Has the registration cache take whatever time it needs, so that its counters are exact.
+    /// Has the registration cache take whatever time it needs, and overlook page faults, so that its
+    /// counters are exact.
     #[cfg(feature = "__testing")]
     pub fn insist_on_caching(insists: bool) {
         INSISTS.store(insists, Relaxed);
@@ -345,7 +350,7 @@ pub(crate) mod hooks {
         STALLED.store(stalled, Relaxed);
     }
 
-    pub(super) fn insists() -> bool {
+    pub(crate) fn insists() -> bool {
         INSISTS.load(Relaxed)
     }
 

@@ -4,19 +4,27 @@ mod address_space;
 mod bounce;
 mod cache;
 mod canary;
+mod choice;
 mod completions;
 mod connections;
 mod fence;
 mod frames;
+mod grants;
+mod guards;
+mod kept;
 mod link;
 mod liveness;
 mod loopback;
 mod mappings;
+mod nudge;
 mod one_sided;
 mod pacing;
 mod pins;
+mod ports;
 mod queues;
 mod rail;
+mod ration;
+mod tuning;
 mod windows;
 mod zero_copy;
 
@@ -25,24 +33,26 @@ use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use memmap2::MmapRaw;
 use slotmap::{SecondaryMap, SlotMap};
 
 pub(super) use self::bounce::Bounce;
+use self::choice::Choice;
 use self::connections::Pending;
-use self::link::Link;
+use self::link::{Held, Link};
 #[cfg(feature = "__testing")]
 pub(crate) use self::mappings::hooks;
 use self::one_sided::Shared;
+use self::ports::Spread;
 use self::rail::Rail;
 use self::zero_copy::Exposed;
-use super::adapter::{Completion, CqId, Driver, Limits, NicId, POLL_BATCH};
+use super::adapter::{Completion, CqId, Driver, Limits, NicId, POLL_BATCH, Verb, Wake};
+use super::lease::Lease;
 use super::{
     Bounced, Busy, Capabilities, Connect, Device, Event, ExposureId, ExposureLimits, Frame, Frames,
-    Lane, LinkId, Loss, PrivateData, Remote, RemoteMemory, Share, ShareId, TransportAddress,
-    TransportAddresses,
+    Lane, LinkId, Loss, Port, PrivateData, Remains, Remote, RemoteMemory, Share, ShareId,
+    TransportAddress, TransportAddresses,
 };
-use crate::address::Address;
+use crate::address::{Address, Socket};
 use crate::counters::Counters;
 use crate::error::DeviceError;
 use crate::memory::{Loan, SharedMemory};
@@ -55,17 +65,19 @@ use crate::time::Time;
 pub(crate) struct Rdma {
     adapter: Driver,
     settings: Settings,
+    choice: Choice,
+    spread: Spread,
     rails: Rails,
     /// Adapters that are open. One may still lack its rail, if memory was short.
     opened: Vec<(NicId, Limits)>,
     /// Links without a queue pair yet.
     pending: SecondaryMap<LinkId, Pending>,
-    links: Table<LinkId, Link>,
+    /// Boxed, or each field on the short path would cost an index.
+    links: Table<LinkId, Box<Link>>,
     exposed: SlotMap<ExposureId, Exposed>,
     shares: SlotMap<ShareId, Shared>,
-    pools: Vec<Arc<MmapRaw>>,
+    leases: Vec<Arc<Lease>>,
     open_frame: Option<Bounce>,
-    inline_frame: [u8; super::FRAME_SIZE],
     /// The completion queues of all rails, what has been polled from them, and how much of that is dealt with.
     cqs: Vec<CqId>,
     completions: Vec<Completion>,
@@ -74,7 +86,10 @@ pub(crate) struct Rdma {
     /// Failed links, to be reported once their frames have been, and whether those are all polled.
     losses: Vec<(LinkId, Loss, bool)>,
     next_look: Time,
+    nudges: Vec<(Time, LinkId)>,
     counters: Counters,
+    /// Inline frames that had a doorbell to themselves. Three counters follow from this.
+    lone_frames: u64,
 }
 
 /// The rails by adapter. Each is opened when the first link needs it.
@@ -104,38 +119,45 @@ impl std::ops::IndexMut<NicId> for Rails {
 }
 
 impl Rdma {
-    /// Listens, and returns the device and where peers can reach it.
+    /// Fits the defaults to the adapters, listens, and returns the device and where peers can reach it.
     pub fn open(
         mut adapter: Driver,
         listen: SocketAddr,
-        settings: &Settings,
-    ) -> Result<(Self, Vec<SocketAddr>), DeviceError> {
+        settings: &mut Settings,
+    ) -> Result<(Self, Vec<Socket>), DeviceError> {
+        tuning::follow_rate(&adapter, settings);
         // A rail may be opened only by its first link, when peers already have our address.
         let needed = Rail::least_pinned(settings);
         if let Some(limit) = adapter.locked_memory_limit().filter(|&limit| limit < needed) {
             return Err(DeviceError::LockedMemory { limit, needed });
         }
-        let sockets = adapter.listen(listen)?;
+        let choice = Choice::new(&mut adapter);
+        let sockets = choice.listen(&mut adapter, listen)?;
         let nics = adapter.nics();
+        let port = sockets.first().map_or(0, |socket| socket.address.port());
+        let spread = Spread::new(&adapter, listen, port, settings);
         let mut device = Self {
             adapter,
             settings: settings.clone(),
+            choice,
+            spread,
             rails: Rails::default(),
             opened: Vec::new(),
             pending: SecondaryMap::new(),
             links: Table::default(),
             exposed: SlotMap::with_key(),
             shares: SlotMap::with_key(),
-            pools: Vec::new(),
+            leases: Vec::new(),
             open_frame: None,
-            inline_frame: [0; _],
             completions: Vec::with_capacity(POLL_BATCH),
             cqs: Vec::new(),
             taken: 0,
             events: VecDeque::with_capacity(4 * POLL_BATCH),
             losses: Vec::new(),
+            nudges: Vec::new(),
             next_look: Time::default(),
             counters: Counters::default(),
+            lone_frames: 0,
         };
         // With no choice to make, a limit or a bad setting shows now and not at the first message.
         if let [only] = nics[..] {
@@ -148,29 +170,40 @@ impl Rdma {
         self.adapter.wake_fd()
     }
 
-    /// Deregisters the pools that nobody else holds.
-    fn drop_unused_pools(&mut self) {
-        let mut index = 0;
-        while let Some(memory) = self.pools.get(index) {
-            let holders = 1 + self.rails.iter_mut().filter(|it| it.pins.has_pool(memory)).count();
-            if Arc::strong_count(memory) > holders {
-                index += 1;
-                continue;
-            }
-            let memory = self.pools.remove(index);
-            self.rails
+    pub fn keep_registered(&mut self, lease: &Arc<Lease>) -> Result<(), DeviceError> {
+        self.drop_ended_leases();
+        let outcome = self
+            .rails
+            .iter_mut()
+            .try_for_each(|rail| rail.pins.add_lease(&mut self.adapter, lease));
+        match outcome {
+            Ok(()) => self.leases.push(lease.clone()),
+            Err(_) => self
+                .rails
                 .iter_mut()
-                .for_each(|rail| rail.pins.remove_pool(&mut self.adapter, &memory));
+                .for_each(|rail| rail.pins.remove_lease(&mut self.adapter, lease)),
         }
+        outcome
+    }
+
+    /// Deregisters the memory that neither its owner nor a transfer holds.
+    fn drop_ended_leases(&mut self) {
+        self.leases.retain(|lease| {
+            let ours = 1 + self.rails.iter_mut().filter(|it| it.pins.has_lease(lease)).count();
+            let is_held = Arc::strong_count(lease) > ours;
+            if !is_held {
+                self.rails
+                    .iter_mut()
+                    .for_each(|rail| rail.pins.remove_lease(&mut self.adapter, lease));
+            }
+            is_held
+        });
     }
 }
 
 impl Connect for Rdma {
     fn addresses(&self, to: &Address) -> Result<TransportAddresses, Loss> {
-        // An endpoint that has only shared memory gives a loopback address.
-        let listens = |socket: &&SocketAddr| to.local().is_none() || !socket.ip().is_loopback();
-        let addresses: TransportAddresses =
-            to.sockets().iter().filter(listens).copied().map(TransportAddress::Verbs).collect();
+        let addresses = self.choice.ways(&self.adapter, to);
         if addresses.is_empty() { Err(Loss::NoPath) } else { Ok(addresses) }
     }
 
@@ -179,7 +212,10 @@ impl Connect for Rdma {
         to: TransportAddress,
         private_data: &PrivateData,
     ) -> Result<LinkId, Loss> {
-        let link = self.adapter.resolve(to.socket())?;
+        let link = match to {
+            TransportAddress::VerbsFrom(to, from) => self.adapter.resolve(to, Some(from)),
+            _ => self.adapter.resolve(to.socket(), None),
+        }?;
         self.pending.insert(link, Pending::Resolving(*private_data));
         Ok(link)
     }
@@ -197,6 +233,15 @@ impl Connect for Rdma {
         self.close_link(link);
     }
 
+    fn remains(&self, link: LinkId) -> Option<Remains> {
+        self.links.get(link)?;
+        Some(Remains { silence: self.silence(link), peer_ip: self.adapter.peer_ip(link) })
+    }
+
+    fn unacknowledged(&self, link: LinkId) -> Vec<Vec<u8>> {
+        self.links[link].kept.unacknowledged()
+    }
+
     fn route(&self, link: LinkId) -> Option<Route> {
         let link = self.links.get(link)?;
         let rail = &self.rails[link.nic];
@@ -204,9 +249,34 @@ impl Connect for Rdma {
             transport: Transport::Verbs,
             device: rail.limits.name.clone(),
             exposure: Some(rail.windows.exposure()),
+            eager_limit: rail.eager_limit,
             inline_size: link.inline_size,
             reads_in_flight: link.max_reads,
         })
+    }
+
+    fn least_eager_limit(&self, link: LinkId) -> usize {
+        self.rails[self.links[link].nic].eager_limit
+    }
+
+    fn most_side_links(&self) -> usize {
+        self.spread.side_links
+    }
+
+    fn ports(&self) -> Vec<Port> {
+        self.list_ports()
+    }
+
+    fn way_to(
+        &self,
+        to: SocketAddr,
+        may_use: &dyn Fn(u8) -> bool,
+    ) -> Option<(TransportAddress, u8)> {
+        self.find_way(to, may_use)
+    }
+
+    fn take_pulse(&mut self, link: LinkId) -> bool {
+        self.was_heard(link)
     }
 
     fn capabilities(&self, link: LinkId) -> Capabilities {
@@ -214,8 +284,8 @@ impl Connect for Rdma {
         let (rail, reads) = (&self.rails[link.nic], link.max_reads > 0);
         Capabilities {
             rail: link.nic as u8,
+            frame_size: rail.frame_size,
             free_credits: 0,
-            readable: true,
             limits: Some(ExposureLimits {
                 windows: rail.windows.limit,
                 pinned_bytes: rail.pins.budget,
@@ -254,23 +324,35 @@ impl Frames for Rdma {
         self.post_frame(id, len, fill)
     }
 
+    fn hurry(&mut self, link: LinkId) {
+        if let Some(work) = self.links[link].staged.last_mut()
+            && let Verb::Send { from, inline } = work.verb
+        {
+            work.verb = Verb::SolicitedSend { from, inline };
+        }
+    }
+
     fn add_receives(&mut self, link: LinkId, count: u16) -> u16 {
         (0..count).take_while(|_| self.add_receive(link)).count() as u16
     }
 
     #[inline(always)]
-    fn repost(&mut self, frame: Frame) {
-        self.post_again(frame)
+    fn repost(&mut self, frame: Frame, acknowledged: u16) {
+        self.post_again(frame, acknowledged)
     }
 
-    fn retire(&mut self, frame: Frame) {
-        self.retire_frame(frame)
+    fn retire(&mut self, frame: Frame, acknowledged: u16) {
+        self.retire_frame(frame, acknowledged)
     }
 }
 
 impl RemoteMemory for Rdma {
     fn expose(&mut self, link: LinkId, memory: Loan) -> Result<(ExposureId, Remote), Busy> {
         self.start_exposure(link, memory)
+    }
+
+    fn confirm_bind(&mut self, link: LinkId, token: u64) -> bool {
+        self.links[link].hand_to_bind(Held::Bind { token })
     }
 
     fn revoke(&mut self, link: LinkId, exposure: ExposureId, token: u64) {
@@ -307,8 +389,8 @@ impl RemoteMemory for Rdma {
         self.rails[frame.buffer.nic()].send_buffers.give(frame.buffer);
     }
 
-    fn share(&mut self, memory: &SharedMemory) -> Result<Share, DeviceError> {
-        self.start_sharing(memory)
+    fn share(&mut self, memory: &SharedMemory, is_grant: bool) -> Result<Share, DeviceError> {
+        self.start_sharing(memory, is_grant)
     }
 
     fn unshare(&mut self, share: ShareId) {
@@ -327,6 +409,9 @@ impl Device for Rdma {
 
     fn add_counters(&self, to: &mut Counters) {
         to.add(&self.counters);
+        for counter in [&mut to.inline_frames, &mut to.doorbells, &mut to.work_requests] {
+            *counter += self.lone_frames;
+        }
         for rail in self.rails.0.iter().flatten() {
             rail.pins.add_counters(to);
         }
@@ -344,13 +429,25 @@ impl Device for Rdma {
             self.on_cm_event(event);
         }
         self.check_pulses();
-        self.drop_unused_pools();
-        self.rails.iter_mut().for_each(|rail| rail.tidy(&mut self.adapter));
+        self.send_due_nudges();
+        self.drop_ended_leases();
+        for nic in 0..self.rails.0.len() {
+            if let Some(rail) = &mut self.rails.0[nic] {
+                rail.tidy(&mut self.adapter);
+                self.reclaim_send_buffers(nic, 0);
+            }
+        }
     }
 
     #[inline(always)]
-    fn next_frame(&mut self) -> Option<Frame> {
-        self.take_frame()
+    fn each_frame<O>(
+        owner: &mut O,
+        device: impl Fn(&mut O) -> &mut Self,
+        mut take: impl FnMut(&mut O, Frame),
+    ) {
+        while let Some(frame) = device(owner).take_frame() {
+            take(owner, frame);
+        }
     }
 
     #[inline(always)]
@@ -363,25 +460,11 @@ impl Device for Rdma {
     }
 
     fn arm(&mut self) {
-        self.rails.iter_mut().for_each(|rail| rail.queues.arm(&mut self.adapter));
+        self.cqs.iter().for_each(|&cq| _ = self.adapter.arm(cq, Wake::Any));
     }
-}
 
-impl Rdma {
-    pub fn keep_registered(&mut self, memory: Arc<MmapRaw>) -> Result<(), DeviceError> {
-        self.drop_unused_pools();
-        let outcome = self
-            .rails
-            .iter_mut()
-            .try_for_each(|rail| rail.pins.add_pool(&mut self.adapter, &memory));
-        match outcome {
-            Ok(()) => self.pools.push(memory),
-            Err(_) => self
-                .rails
-                .iter_mut()
-                .for_each(|rail| rail.pins.remove_pool(&mut self.adapter, &memory)),
-        }
-        outcome
+    fn arm_for_hurried(&mut self) -> bool {
+        self.cqs.iter().fold(false, |any, &cq| self.adapter.arm(cq, Wake::Solicited) | any)
     }
 }
 

@@ -3,32 +3,50 @@
 use nix::errno::Errno;
 
 use super::Rdma;
+use super::grants::Bound;
 use super::link::Held;
-use super::loopback::Loopback;
 use crate::device::adapter::{Access, NicId, Region, Segment, Verb};
 use crate::device::{Bounced, Busy, Lane, LinkId, Remote, Share, ShareId};
 use crate::error::DeviceError;
 use crate::memory::{Loan, SharedMemory};
 use crate::message::Atomic;
 
-/// A share's registration on each adapter.
+/// A share's registration or window on each adapter.
 pub(super) struct Shared {
     memory: SharedMemory,
     regions: Vec<(NicId, Region)>,
+    windows: Vec<(NicId, Bound)>,
 }
 
 impl Rdma {
-    pub(super) fn start_sharing(&mut self, memory: &SharedMemory) -> Result<Share, DeviceError> {
-        self.drop_unused_pools();
+    pub(super) fn start_sharing(
+        &mut self,
+        memory: &SharedMemory,
+        is_grant: bool,
+    ) -> Result<Share, DeviceError> {
+        self.drop_ended_leases();
         let nics = self.adapter.nics();
         nics.iter().try_for_each(|&nic| self.open_rail(nic))?;
         // One adapter's atomics are not atomic against another's.
-        let atomic = self.settings.adapter_atomics
+        let atomic = !is_grant
+            && self.settings.adapter_atomics
             && matches!(nics[..], [only] if self.rails[only].limits.atomics);
         let (span, access) =
             (memory.span(), Access::Shared { write: memory.is_writable(), atomic });
-        let id = self.shares.insert(Shared { memory: memory.clone(), regions: Vec::new() });
+        let id = self.shares.insert(Shared {
+            memory: memory.clone(),
+            regions: Vec::new(),
+            windows: Vec::new(),
+        });
         for nic in nics {
+            // SAFETY: the share keeps its clone until it has unbound the window.
+            let bound =
+                is_grant.then(|| unsafe { self.rails[nic].bind(&mut self.adapter, memory) });
+            if let Some(bound) = bound.flatten() {
+                self.shares[id].windows.push((nic, bound));
+                self.counters.window_binds += 1;
+                continue;
+            }
             // SAFETY: peers may use the memory for as long as the share keeps its clone.
             match unsafe { self.rails[nic].pins.register_lasting(&mut self.adapter, span, access) }
             {
@@ -39,16 +57,19 @@ impl Rdma {
                 }
             }
         }
-        let keys = self.shares[id]
-            .regions
-            .iter()
-            .map(|&(nic, region)| (nic as u8, region.remote_key))
+        let Shared { regions, windows, .. } = &self.shares[id];
+        let keys = (regions.iter().map(|&(nic, region)| (nic as u8, region.remote_key)))
+            .chain(windows.iter().map(|(nic, bound)| (*nic as u8, bound.window.key)))
             .collect();
         Ok(Share { id, keys, atomics: atomic })
     }
 
     pub(super) fn stop_sharing(&mut self, share: ShareId) {
-        let Some(Shared { memory, regions }) = self.shares.remove(share) else { return };
+        let Some(Shared { memory, regions, windows }) = self.shares.remove(share) else { return };
+        for (nic, bound) in windows {
+            self.rails[nic].unbind(&mut self.adapter, bound);
+            self.counters.window_invalidations += 1;
+        }
         for (nic, region) in regions {
             self.rails[nic].pins.deregister_lasting(&mut self.adapter, region, memory.span().len);
         }
@@ -63,33 +84,13 @@ impl Rdma {
         let failed =
             |errno: Errno| DeviceError::system("do an atomic on this endpoint's own region", errno);
         self.abandon_frame();
-        let (nic, rail) = self
-            .rails
-            .0
-            .iter_mut()
-            .enumerate()
-            .find_map(|(nic, rail)| Some((nic, rail.as_mut()?)))
-            .ok_or(failed(Errno::ENODEV))?;
-        let loopback = match rail.loopback.take() {
-            Some(loopback) => loopback,
-            None => Loopback::new(&mut self.adapter, nic).map_err(failed)?,
-        };
+        let rail = self.rails.iter_mut().next().ok_or(failed(Errno::ENODEV))?;
         // Send buffers can all be in flight, but a receive buffer can always be had.
-        let outcome = rail.take_receive_buffer(&mut self.adapter, false).map(|buffer| {
-            let verb = Verb::Atomic {
-                into: buffer.segment(8),
-                address: word.address,
-                key: word.key,
-                atomic,
-            };
-            // SAFETY: the buffer is held until the work has completed or its link is destroyed.
-            (unsafe { loopback.run(&mut self.adapter, [verb]) }, buffer)
-        });
-        match outcome {
-            Ok((Ok(()), _)) => rail.loopback = Some(loopback),
-            _ => loopback.destroy(&mut self.adapter),
-        }
-        let (ran, buffer) = outcome?;
+        let buffer = rail.take_receive_buffer(&mut self.adapter, false)?;
+        let verb =
+            Verb::Atomic { into: buffer.segment(8), address: word.address, key: word.key, atomic };
+        // SAFETY: the buffer is held until this returns.
+        let ran = unsafe { rail.run(&mut self.adapter, verb) };
         // SAFETY: the adapter is done with the buffer, whose start is aligned to a cache line.
         let value = unsafe { buffer.start().cast::<u64>().read() };
         rail.give_receive_buffer(buffer);
@@ -132,7 +133,7 @@ impl Rdma {
         token: u64,
     ) -> Result<(), Busy> {
         let link = &mut self.links[id];
-        if !matches!(work, Bounced::Write) && !link.admits_read() {
+        if !matches!(work, Bounced::Write) && !link.admits_read(remote.len) {
             return Err(Busy::Link);
         }
         let buffer = self.open_frame.take().expect("a frame is open");

@@ -9,9 +9,17 @@ use nix::errno::Errno;
 use super::cache::{Cache, EntryId};
 use crate::counters::Counters;
 use crate::device::adapter::{Access, Driver, NicId, Region};
+use crate::device::lease::Lease;
 use crate::error::DeviceError;
 use crate::memory::{Loan, Span};
 use crate::settings::Settings;
+
+/// Leases may overlap, so this many that start at or below a span are tried.
+const OVERLAPS: usize = 16;
+
+fn key(lease: &Arc<Lease>) -> (usize, usize) {
+    (lease.span.start, Arc::as_ptr(lease).addr())
+}
 
 /// The use of a region by one transfer.
 pub(super) struct Pin {
@@ -28,8 +36,8 @@ impl Pin {
 }
 
 enum Source {
-    /// Part of a pool, which outlives the transfer.
-    Pool,
+    /// Part of a pool or a registered buffer, whose region stays while this holds it.
+    Lease(#[expect(dead_code)] Arc<Lease>),
     Cache(EntryId),
     /// Registered for this transfer alone.
     Own {
@@ -41,10 +49,13 @@ pub(super) struct Pins {
     pub nic: NicId,
     /// What pools and the cache register for. It serves both directions and no peer.
     local_access: Access,
-    pools: BTreeMap<usize, (Arc<MmapRaw>, Region)>,
+    leases: BTreeMap<(usize, usize), (Arc<Lease>, Region)>,
     cache: Cache,
     /// The most of the caller's memory to pin for transfers, the cache included.
     pub budget: usize,
+    /// Stripes are cut differently each time. If there may be any, the cache takes what surrounds them,
+    /// in units of at least this.
+    pub least_cached: usize,
     uncached_bytes: usize,
     /// Bounce buffers, pools and one-sided regions.
     lasting_bytes: usize,
@@ -52,18 +63,25 @@ pub(super) struct Pins {
 }
 
 impl Pins {
-    pub fn new(nic: NicId, budget: usize, local_access: Access, settings: &Settings) -> Self {
+    pub fn new(nic: NicId, local_access: Access, settings: &Settings) -> Self {
         let cache = Cache::new(settings.cache_size, settings.cache_entries);
         Self {
             nic,
             local_access,
-            pools: BTreeMap::new(),
+            leases: BTreeMap::new(),
             cache,
-            budget,
+            budget: settings.max_pinned,
+            least_cached: 0,
             uncached_bytes: 0,
             lasting_bytes: 0,
             registrations: 0,
         }
+    }
+
+    pub fn lower_budget(&mut self, adapter: &mut Driver, most: usize) {
+        self.budget = self.budget.min(most);
+        let excess = (self.uncached_bytes + self.cache.bytes()).saturating_sub(self.budget);
+        self.cache.evict(adapter, excess);
     }
 
     pub fn pinned_bytes(&self) -> usize {
@@ -119,13 +137,11 @@ impl Pins {
         &mut self,
         adapter: &mut Driver,
         memory: &MmapRaw,
-        bindable: bool,
     ) -> Result<Region, DeviceError> {
         let span = Span::new(memory.as_ptr(), memory.len());
         adapter.place(self.nic, span);
-        let access = if bindable { self.local_access } else { Access::Local };
         // SAFETY: no remote access is granted.
-        unsafe { self.register_lasting(adapter, span, access) }
+        unsafe { self.register_lasting(adapter, span, Access::Local) }
     }
 
     pub fn deregister_lasting(&mut self, adapter: &mut Driver, region: Region, len: usize) {
@@ -133,23 +149,33 @@ impl Pins {
         self.lasting_bytes -= len;
     }
 
-    pub fn add_pool(
+    pub fn add_lease(
         &mut self,
         adapter: &mut Driver,
-        memory: &Arc<MmapRaw>,
+        lease: &Arc<Lease>,
     ) -> Result<(), DeviceError> {
-        let region = self.register_own(adapter, memory, true)?;
-        self.pools.insert(memory.as_ptr().addr(), (memory.clone(), region));
+        if lease.is_pool {
+            adapter.place(self.nic, lease.span);
+        }
+        // SAFETY: no remote access is granted.
+        let region = unsafe { self.register_lasting(adapter, lease.span, self.local_access) }?;
+        self.leases.insert(key(lease), (lease.clone(), region));
         Ok(())
     }
 
-    pub fn has_pool(&self, memory: &MmapRaw) -> bool {
-        self.pools.contains_key(&memory.as_ptr().addr())
+    pub fn has_lease(&self, lease: &Arc<Lease>) -> bool {
+        self.leases.contains_key(&key(lease))
     }
 
-    pub fn remove_pool(&mut self, adapter: &mut Driver, memory: &MmapRaw) {
-        if let Some((_, region)) = self.pools.remove(&memory.as_ptr().addr()) {
-            self.deregister_lasting(adapter, region, memory.len());
+    /// The lease that has all of `span`. Its region stays while a clone of it does.
+    pub fn lease_of(&self, span: Span) -> Option<&(Arc<Lease>, Region)> {
+        let below = self.leases.range(..=(span.start, usize::MAX)).rev().take(OVERLAPS);
+        below.map(|(_, found)| found).find(|(lease, _)| lease.covers(span))
+    }
+
+    pub fn remove_lease(&mut self, adapter: &mut Driver, lease: &Arc<Lease>) {
+        if let Some((_, region)) = self.leases.remove(&key(lease)) {
+            self.deregister_lasting(adapter, region, lease.span.len);
         }
     }
 
@@ -165,31 +191,57 @@ impl Pins {
         );
         adapter.on_loan(loan.span(), true);
         // SAFETY: the pin keeps the loan, and releasing it ends any remote access.
-        let pinned = unsafe { self.find_or_register(adapter, loan.span(), access) };
+        let pinned = unsafe { self.find_or_register(adapter, loan, access) };
         let (region, source) = pinned.inspect_err(|_| adapter.on_loan(loan.span(), false))?;
         Ok(Pin { region, source, loan: loan.clone() })
     }
 
     /// # Safety
-    /// `span` stays valid for `access` until the pin is released.
+    /// The loan's span stays valid for `access` until the pin is released.
     unsafe fn find_or_register(
         &mut self,
         adapter: &mut Driver,
-        span: Span,
+        loan: &Loan,
         access: Access,
     ) -> Result<(Region, Source), Errno> {
+        let span = loan.span();
         // A region that grants remote access must end with its transfer.
         let reusable = matches!(access, Access::Local | Access::Bindable);
         if reusable {
-            if let Some((_, (memory, region))) = self.pools.range(..=span.start).next_back()
-                && Span::new(memory.as_ptr(), memory.len()).contains(span)
-            {
-                return Ok((*region, Source::Pool));
+            if let Some((lease, region)) = self.lease_of(span) {
+                return Ok((*region, Source::Lease(lease.clone())));
             }
             if let Some((entry, region)) = self.cache.find(adapter, span) {
                 return Ok((region, Source::Cache(entry)));
             }
+            if let Some(wide) = self.widen(adapter, loan)
+                // SAFETY: no remote access is granted.
+                && let Ok(pinned) = unsafe { self.register_anew(adapter, wide, access, true) }
+            {
+                return Ok(pinned);
+            }
         }
+        // SAFETY: the caller's promise is the same one.
+        unsafe { self.register_anew(adapter, span, access, reusable) }
+    }
+
+    /// What surrounds a stripe, if the cache would keep that.
+    fn widen(&mut self, adapter: &mut Driver, loan: &Loan) -> Option<Span> {
+        (self.least_cached > 0).then_some(())?;
+        let wide = loan.surroundings(loan.span().len.next_power_of_two().max(self.least_cached));
+        (wide != loan.span() && wide.len <= self.budget / 4).then_some(())?;
+        self.cache.prepare(adapter, self.nic, wide)?.is_private().then_some(wide)
+    }
+
+    /// # Safety
+    /// `span` stays valid for `access` until the pin is released.
+    unsafe fn register_anew(
+        &mut self,
+        adapter: &mut Driver,
+        span: Span,
+        access: Access,
+        reusable: bool,
+    ) -> Result<(Region, Source), Errno> {
         let excess =
             (self.uncached_bytes + self.cache.bytes() + span.len).saturating_sub(self.budget);
         if excess > 0 {
@@ -216,7 +268,7 @@ impl Pins {
 
     pub fn release(&mut self, adapter: &mut Driver, pin: Pin) {
         match pin.source {
-            Source::Pool => {}
+            Source::Lease(_) => {}
             Source::Cache(entry) => self.cache.release(adapter, entry),
             Source::Own { bytes } => {
                 adapter.deregister(pin.region.id);
@@ -237,7 +289,7 @@ impl Pins {
 
     pub fn destroy(mut self, adapter: &mut Driver) {
         self.empty_cache(adapter);
-        self.pools.values().for_each(|(_, region)| adapter.deregister(region.id));
+        self.leases.values().for_each(|(_, region)| adapter.deregister(region.id));
     }
 }
 

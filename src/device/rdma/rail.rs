@@ -1,36 +1,51 @@
 //! What the links on one adapter share.
 
+use nix::errno::Errno;
+
 use super::bounce::{Bounce, BouncePool};
+use super::kept::Keepers;
 use super::loopback::Loopback;
 use super::pins::Pins;
 use super::queues::CompletionQueues;
+use super::ration::Ration;
+use super::tuning;
 use super::windows::Windows;
-use crate::device::FRAME_SIZE;
-use crate::device::adapter::{Access, Driver, Limits, NicId};
+use crate::device::adapter::{Access, Driver, Limits, NicId, Verb};
+use crate::device::{HEADROOM, PACKET, SHORT_READ};
 use crate::error::DeviceError;
 use crate::settings::Settings;
 
-/// Receive buffers are mapped this many at a time, which fills 64 pages.
+/// Receive buffers are mapped this many at a time, which fills 64 pages if they are of one packet.
 const RECEIVE_CHUNK: usize = 63;
+/// Several reads or writes of this size overlap, and frames pass between them.
+const PIECE: usize = 1 << 20;
 
 pub(super) struct Rail {
     pub limits: Limits,
     pub queues: CompletionQueues,
     pub pins: Pins,
     pub windows: Windows,
+    /// Where it has no windows, messages up to this long are copied.
+    pub eager_limit: usize,
+    /// The setting, or less if the adapter sends no such frame.
+    pub frame_size: usize,
     pub send_buffers: BouncePool,
+    pub ration: Ration,
+    pub keepers: Keepers,
     /// The buffers that every link has, and those that it has only while it is busy. They are kept
     /// apart so that the second kind can be unpinned once all links are quiet.
     receive_buffers: BouncePool,
     spare_buffers: BouncePool,
-    /// Made for the first atomic on our own memory.
+    /// Made for the first atomic on our own memory, or the first grant.
     pub loopback: Option<Loopback>,
+    pub has_had_links: bool,
+    longest_piece: usize,
 }
 
 impl Rail {
     /// What a rail pins before it has any link.
     pub fn least_pinned(settings: &Settings) -> usize {
-        (settings.send_buffers + RECEIVE_CHUNK + 2) * FRAME_SIZE
+        (settings.send_buffers + RECEIVE_CHUNK + 2) * settings.buffer_size()
     }
 
     pub fn open(
@@ -40,20 +55,26 @@ impl Rail {
         settings: &Settings,
     ) -> Result<Self, DeviceError> {
         let windows = Windows::choose(adapter, nic, &limits, settings)?;
-        // The other half of the limit is for bounce buffers, pools, queues and other endpoints.
-        let budget = settings
-            .max_pinned
-            .min(adapter.locked_memory_limit().map_or(usize::MAX, |limit| limit / 2));
         let local_access = if windows.kind.is_some() { Access::Bindable } else { Access::Local };
+        let eager_limit = windows
+            .kind
+            .map_or_else(|| tuning::eager_limit(adapter, nic, &limits, settings), |_| 0);
+        let packets = (limits.max_transfer.saturating_sub(HEADROOM) / PACKET).max(1);
         let mut rail = Self {
-            queues: CompletionQueues::new(nic, limits.max_cq_entries),
-            pins: Pins::new(nic, budget, local_access, settings),
+            eager_limit,
+            frame_size: settings.frame_size.min(packets * PACKET),
+            queues: CompletionQueues::new(nic, limits.max_cq_entries, settings.spare_credits),
+            pins: Pins::new(nic, local_access, settings),
             limits,
             windows,
-            send_buffers: BouncePool::default(),
-            receive_buffers: BouncePool::default(),
-            spare_buffers: BouncePool::spare(),
+            send_buffers: BouncePool::new(settings),
+            ration: Ration::new(settings),
+            keepers: Keepers::default(),
+            receive_buffers: BouncePool::new(settings),
+            spare_buffers: BouncePool::spare(settings),
             loopback: None,
+            has_had_links: false,
+            longest_piece: PIECE,
         };
         let grown = (rail.send_buffers.grow(adapter, &mut rail.pins, settings.send_buffers))
             .and_then(|()| rail.receive_buffers.grow(adapter, &mut rail.pins, RECEIVE_CHUNK));
@@ -88,15 +109,37 @@ impl Rail {
             .give(buffer);
     }
 
+    /// Has the adapter do `verb` on a queue pair connected to itself, and waits for that.
+    ///
+    /// # Safety
+    /// As for [`Adapter::post`]. The work has completed or its link is destroyed when this returns.
+    pub unsafe fn run(&mut self, adapter: &mut Driver, verb: Verb) -> Result<(), Errno> {
+        let loopback =
+            self.loopback.take().map_or_else(|| Loopback::new(adapter, self.pins.nic), Ok)?;
+        // SAFETY: the caller's promise is the same one.
+        let outcome = unsafe { loopback.run(adapter, verb) };
+        match outcome {
+            Ok(()) => self.loopback = Some(loopback),
+            Err(_) => loopback.destroy(adapter),
+        }
+        outcome
+    }
+
     /// Unpins what is no longer needed.
     pub fn tidy(&mut self, adapter: &mut Driver) {
         self.spare_buffers.release_if_unused(adapter, &mut self.pins);
         self.pins.drop_stale(adapter);
     }
 
-    /// The longest read or write to post. Several of a mebibyte overlap, and frames pass between them.
+    /// A software adapter's link may be so slow that a full queue of long pieces would look like a stall.
+    pub fn prepare_for_stripes(&mut self, is_software: bool) {
+        self.pins.least_cached = PIECE;
+        self.longest_piece = if is_software { SHORT_READ } else { PIECE };
+    }
+
+    /// The longest read or write to post.
     pub fn piece_size(&self) -> usize {
-        self.limits.max_transfer.min(self.pins.budget / 4).min(1 << 20)
+        self.limits.max_transfer.min(self.pins.budget / 4).min(self.longest_piece)
     }
 
     /// Every link must be closed.

@@ -7,7 +7,9 @@ use nix::errno::Errno;
 use super::fence::Anchor;
 use super::loopback::Loopback;
 use super::pins::shortage;
-use crate::device::adapter::{Access, Driver, Limits, NicId, Verb, WindowId, WindowKind, next_key};
+use crate::device::adapter::{
+    Access, Driver, Limits, NicId, Region, Segment, Verb, WindowId, WindowKind, next_key,
+};
 use crate::error::DeviceError;
 use crate::memory::Span;
 use crate::settings::{Exposure, Settings};
@@ -27,6 +29,8 @@ pub(super) struct Windows {
     pub in_use: usize,
     /// First in, first out, since a window's key recurs after 256 binds.
     unbound: VecDeque<Window>,
+    /// Likewise, the type 1 windows of grants that have ended.
+    pub retired: VecDeque<Window>,
     /// Present if binds need a fence.
     pub anchor: Option<Anchor>,
 }
@@ -46,7 +50,7 @@ impl Windows {
         };
         let mut kind = None;
         for &candidate in wanted.iter().filter(|kind| limits.windows.contains(kind)) {
-            match try_bind(adapter, nic, candidate) {
+            match try_window(adapter, nic, candidate) {
                 Ok(()) => {
                     kind = Some(candidate);
                     break;
@@ -58,7 +62,7 @@ impl Windows {
                 }
                 Err(errno) => note!(
                     Info,
-                    "{} claims {candidate:?} windows but cannot bind one: {errno}",
+                    "{} claims {candidate:?} windows but none works: {errno}",
                     limits.name
                 ),
             }
@@ -69,11 +73,19 @@ impl Windows {
         }
         let limit =
             settings.max_windows.min(if kind.is_some() { limits.max_windows } else { usize::MAX });
-        let anchor = (kind.is_some() && adapter.repeats_binds(nic))
+        let anchor = (kind.is_some() && settings.fence_binds && adapter.repeats_binds(nic))
             .then(|| Anchor::new(adapter, nic))
             .transpose()
             .map_err(|errno| shortage(adapter, "register a page", errno, 1 << 20))?;
-        Ok(Self { nic, kind, limit, in_use: 0, unbound: VecDeque::new(), anchor })
+        Ok(Self {
+            nic,
+            kind,
+            limit,
+            in_use: 0,
+            unbound: VecDeque::new(),
+            retired: VecDeque::new(),
+            anchor,
+        })
     }
 
     pub fn exposure(&self) -> Exposure {
@@ -105,27 +117,34 @@ impl Windows {
     }
 
     pub fn destroy(self, adapter: &mut Driver) {
-        self.unbound.iter().for_each(|window| adapter.destroy_window(window.id));
+        self.unbound
+            .iter()
+            .chain(&self.retired)
+            .for_each(|window| adapter.destroy_window(window.id));
         self.anchor.into_iter().for_each(|anchor| anchor.destroy(adapter));
     }
 }
 
-/// Binds and invalidates a window on a queue pair of its own. Some drivers allocate windows that
-/// they cannot bind, and a failed bind would cost a real connection.
-fn try_bind(adapter: &mut Driver, nic: NicId, kind: WindowKind) -> Result<(), Errno> {
-    let mut memory = vec![0u8; 64];
-    let span = Span::new(memory.as_mut_ptr(), memory.len());
+/// Binds a window, reads through it and invalidates it, on a queue pair of its own. Some drivers
+/// allocate windows that do not work, and finding that out later would cost a real connection.
+fn try_window(adapter: &mut Driver, nic: NicId, kind: WindowKind) -> Result<(), Errno> {
+    let mut memory = Box::new([[0xa5_u8; 64], [0; 64]]);
+    let [span, target] = memory.each_mut().map(|half| Span::new(half.as_mut_ptr(), half.len()));
+    let both = Span { len: span.len + target.len, ..span };
     // SAFETY: no remote access is granted.
-    let region = unsafe { adapter.register(nic, span, Access::Bindable) }?.id;
+    let Region { id: region, local_key, .. } =
+        unsafe { adapter.register(nic, both, Access::Bindable) }?;
     let outcome = Loopback::new(adapter, nic).and_then(|loopback| {
         let outcome = adapter.create_window(nic, kind).and_then(|(window, key)| {
-            let key = next_key(key);
+            let (key, into) = (next_key(key), Segment { span: target, local_key });
             let verbs = [
-                Verb::Bind { window, region, span, key },
+                Verb::Bind { window, region, span, key, write: false },
+                Verb::Read { into, address: span.start as u64, key },
                 Verb::Invalidate { window, region, key },
             ];
             // SAFETY: `memory` is freed only after the window and the link are destroyed.
-            let outcome = unsafe { loopback.run(adapter, verbs) };
+            let outcome =
+                verbs.into_iter().try_for_each(|verb| unsafe { loopback.run(adapter, verb) });
             adapter.destroy_window(window);
             outcome
         });
@@ -133,5 +152,5 @@ fn try_bind(adapter: &mut Driver, nic: NicId, kind: WindowKind) -> Result<(), Er
         outcome
     });
     adapter.deregister(region);
-    outcome
+    outcome.and(if memory[0] == memory[1] { Ok(()) } else { Err(Errno::EIO) })
 }

@@ -11,7 +11,7 @@ use crate::device::{Busy, Event, ExposureId, Lane, LinkId, Remote};
 use crate::memory::Loan;
 
 /// mlx5 refuses a window above 2 GiB.
-const MAX_EXPOSURE: usize = 1 << 30;
+pub(super) const MAX_EXPOSURE: usize = 1 << 30;
 
 pub(super) struct Exposed {
     link: LinkId,
@@ -54,7 +54,10 @@ impl Rdma {
                 return Err(Busy::Shared);
             };
             link.stage_fence();
-            link.stage(Verb::Bind { window: id, region: pin.region.id, span, key }, Held::Nothing);
+            link.stage(
+                Verb::Bind { window: id, region: pin.region.id, span, key, write: false },
+                Held::Nothing,
+            );
             window = Some(Window { id, key });
             self.counters.window_binds += 1;
         } else {
@@ -149,7 +152,7 @@ impl Rdma {
         if link.max_reads == 0 {
             return Err(Busy::Shared);
         }
-        if !link.admits_read() {
+        if !link.admits_read(from.len) {
             return Err(Busy::Link);
         }
         assert!(into.is_writable());

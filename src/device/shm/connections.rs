@@ -151,7 +151,7 @@ impl Shm {
     fn open_link(&mut self, id: LinkId, outbound: Outbound, attached: Attached) {
         let Attached { inbound, bell, number, process } = attached;
         outbound.set_reads(process.is_readable());
-        self.links.insert(id, Link::new(outbound, inbound, bell, number, process));
+        self.links.insert(id, Link::new(outbound, inbound, bell, number, process).into());
         // Polls add links to this list, and must not allocate.
         self.listed.reserve(self.channels.len().saturating_sub(self.listed.len()));
     }
@@ -234,7 +234,12 @@ impl Shm {
         for number in 0..self.numbered.len() {
             let id = self.numbered[number];
             let Some(channel) = self.channels.get_mut(id) else { continue };
+            self.links.get_mut(id).into_iter().for_each(|link| link.visitor.tidy());
             let link = self.links.get(id);
+            if link.is_some_and(|link| link.is_asked()) {
+                self.reads.join(id);
+                self.next_attention = 0;
+            }
             if matches!(channel.stage, Stage::Silent(since) if now.since(since) > REQUEST_TIME) {
                 self.close(id);
             } else if link.is_some_and(|link| link.inbound.check().is_err()) {

@@ -1,13 +1,18 @@
 //! The device for peers on this host: frames go through shared rings, and large messages are
-//! copied once by the kernel. No peer writes another's ordinary memory.
+//! read by the kernel, or piped by their sender. No peer writes another's ordinary memory, but
+//! each maps the regions that the other has allocated.
 
 mod bell;
 mod connections;
 mod host;
+mod pipe;
+mod reads;
+mod region_file;
 mod ring;
 mod segment;
 mod single_copy;
 mod socket;
+mod visitor;
 mod watch;
 
 /// What the kit's harness needs to play a local peer.
@@ -29,22 +34,27 @@ use std::time::Instant;
 use memmap2::{MmapMut, MmapRaw};
 use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
 use nix::sys::eventfd::EventFd;
-use slotmap::SlotMap;
+use slab::Slab;
+use slotmap::{Key, KeyData, SlotMap};
 
 use self::bell::Bell;
 use self::connections::{ALARM, Channel, LISTENER};
 use self::host::OwnAddresses;
-use self::ring::{INLINE_SIZE, Inbound, MAX_LIMIT, Outbound};
+use self::reads::{Read, Reads};
+pub(crate) use self::region_file::{RegionFile, Rights};
+use self::ring::{INLINE_SIZE, Inbound, MAX_LIMIT, NextCell, Outbound};
 use self::single_copy::Process;
 use self::socket::Socket;
+use self::visitor::Visitor;
 use super::{
     Busy, Capabilities, Connect, Device, Event, ExposureId, FRAME_SIZE, Frame, Frames, Lane,
-    LinkId, Loss, PrivateData, Remote, RemoteMemory, TransportAddress, TransportAddresses,
+    LinkId, Loss, PrivateData, Remote, RemoteMemory, TransportAddress, TransportAddresses, Visit,
 };
 use crate::address::{Address, Local};
 use crate::counters::Counters;
-use crate::error::DeviceError;
-use crate::memory::Loan;
+use crate::error::{AccessError, DeviceError};
+use crate::key::RemoteKey;
+use crate::memory::{Loan, Span, View};
 use crate::route::Route;
 use crate::settings::{Settings, Transport};
 use crate::sync;
@@ -68,13 +78,14 @@ pub struct Shm {
     /// The channels by their number on our bell.
     numbered: Vec<LinkId>,
     /// Those whose rings are mapped.
-    links: Table<LinkId, Link>,
-    /// Memory that a peer may read.
-    exposed: SlotMap<ExposureId, (LinkId, Loan)>,
+    links: Table<LinkId, Box<Link>>,
+    /// Memory that a peer may read, by its key.
+    exposed: Slab<(LinkId, Loan)>,
     next_inspection: Time,
 
     /// The rings that a poll looks at, whose turn it is, and how many more frames that may give.
-    listed: Vec<LinkId>,
+    /// A link leaves the list as its ring is unmapped.
+    listed: Vec<(LinkId, NextCell)>,
     turn: usize,
     batch: u32,
     polls: u64,
@@ -88,11 +99,7 @@ pub struct Shm {
     frames_at_chores: u32,
     /// Links whose unread frames need the peer's processor.
     hurried: Vec<LinkId>,
-    /// Bytes read since the last poll, and the links that were refused a read for that.
-    bytes_read: usize,
-    awaiting_room: Vec<LinkId>,
-    /// How many more reads are kept short for the sake of small messages.
-    short_reads: u32,
+    reads: Reads,
 
     /// The start of the open frame.
     open_frame: usize,
@@ -110,6 +117,10 @@ struct Link {
     bell: Bell,
     number: usize,
     process: Process,
+    visitor: Visitor,
+    /// Our read of its memory, and how many there have been.
+    read: Option<Read>,
+    requests: u32,
     /// Credits granted to the peer.
     credit_limit: u16,
     lost: bool,
@@ -137,7 +148,10 @@ impl Link {
             inbound,
             bell,
             number,
+            visitor: Visitor::new(process.pid()),
             process,
+            read: None,
+            requests: 0,
             credit_limit: super::FIRST_RECEIVES,
             lost: false,
             unannounced: false,
@@ -188,7 +202,7 @@ impl Shm {
             channels: SlotMap::with_key(),
             numbered: Vec::new(),
             links: Table::default(),
-            exposed: SlotMap::with_key(),
+            exposed: Slab::new(),
             next_inspection: Time::default(),
             listed: Vec::new(),
             turn: 0,
@@ -200,9 +214,7 @@ impl Shm {
             frames: 0,
             frames_at_chores: 0,
             hurried: Vec::new(),
-            bytes_read: 0,
-            awaiting_room: Vec::new(),
-            short_reads: 0,
+            reads: Reads::default(),
             open_frame: 0,
             landing: ManuallyDrop::new(landing),
             landing_lent: false,
@@ -264,16 +276,17 @@ impl Connect for Shm {
             transport: Transport::Shm,
             device: "shm".into(),
             exposure: None,
+            eager_limit: 0,
             inline_size: INLINE_SIZE,
             reads_in_flight: usize::from(link.inbound.reads() && link.process.is_readable()),
         })
     }
 
-    fn capabilities(&self, link: LinkId) -> Capabilities {
+    fn capabilities(&self, _: LinkId) -> Capabilities {
         Capabilities {
             rail: 0,
+            frame_size: super::PACKET,
             free_credits: MAX_LIMIT,
-            readable: self.links[link].inbound.reads(),
             limits: None,
             one_sided: false,
             fetches: false,
@@ -336,7 +349,7 @@ impl Frames for Shm {
     #[inline(always)]
     fn send_at_once(&mut self, id: LinkId, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
         self.open_frame = 0;
-        let link = &mut self.links[id];
+        let link = &mut *self.links[id];
         if link.lost || link.outbound.send(len, &link.inbound, fill).is_err() {
             return false;
         }
@@ -349,11 +362,7 @@ impl Frames for Shm {
     }
 
     fn hurry(&mut self, id: LinkId) {
-        if self.links[id].hurried.replace(false).is_none() {
-            self.hurried.push(id);
-        }
-        // Whoever sleeps on this endpoint will not poll, so the service must knock.
-        self.sound_alarm();
+        self.hurry_peer(id);
     }
 
     fn add_receives(&mut self, link: LinkId, count: u16) -> u16 {
@@ -364,11 +373,11 @@ impl Frames for Shm {
     }
 
     #[inline(always)]
-    fn repost(&mut self, _: Frame) {
+    fn repost(&mut self, _: Frame, _: u16) {
         self.landing_lent = false;
     }
 
-    fn retire(&mut self, frame: Frame) {
+    fn retire(&mut self, frame: Frame, _: u16) {
         self.landing_lent = false;
         self.links.get_mut(frame.link).into_iter().for_each(|link| link.credit_limit -= 1);
     }
@@ -376,12 +385,13 @@ impl Frames for Shm {
 
 impl RemoteMemory for Shm {
     fn expose(&mut self, link: LinkId, memory: Loan) -> Result<(ExposureId, Remote), Busy> {
-        let remote = Remote { address: memory.span().start as u64, len: memory.span().len, key: 0 };
-        Ok((self.exposed.insert((link, memory)), remote))
+        let (Span { start, len }, key) =
+            (memory.span(), self.exposed.insert((link, memory)) as u32);
+        Ok((KeyData::from_ffi(key.into()).into(), Remote { address: start as u64, len, key }))
     }
 
     fn revoke(&mut self, link: LinkId, exposure: ExposureId, token: u64) {
-        self.exposed.remove(exposure);
+        self.exposed.remove(exposure.data().as_ffi() as u32 as usize);
         self.raise(Event::Revoked { link, token });
     }
 
@@ -393,10 +403,20 @@ impl RemoteMemory for Shm {
         token: u64,
         short: bool,
     ) -> Result<usize, Busy> {
-        if short {
-            self.short_reads = single_copy::SHORT_READS;
-        }
-        self.copy_from(link, &into, from, token)
+        self.start_read(link, into, from, token, short)
+    }
+
+    #[inline(always)]
+    fn visit<T>(
+        &mut self,
+        link: LinkId,
+        key: &RemoteKey,
+        visit: Visit,
+        work: impl FnOnce(&View) -> Result<T, AccessError>,
+    ) -> Option<Result<T, AccessError>> {
+        let link =
+            self.links.get_mut(link).filter(|it| !it.lost && it.inbound.generation() != 0)?;
+        link.visitor.visit(key, visit, work)
     }
 }
 
@@ -420,8 +440,14 @@ impl Device for Shm {
     }
 
     #[inline(always)]
-    fn next_frame(&mut self) -> Option<Frame> {
-        if self.events.is_empty() { self.take_frame() } else { None }
+    fn each_frame<O>(
+        owner: &mut O,
+        device: impl Fn(&mut O) -> &mut Self,
+        mut take: impl FnMut(&mut O, Frame),
+    ) {
+        while let Some(frame) = device(owner).take_frame() {
+            take(owner, frame);
+        }
     }
 
     #[inline(always)]

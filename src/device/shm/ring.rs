@@ -1,6 +1,6 @@
 //! The frames of one link: each side writes its own segment, and maps the other's read-only.
 //!
-//! A segment is a few words of state, a ring of cells and some buffers. Each frame takes one cell.
+//! A segment is a few words of state, a ring of cells, some buffers and the pipe. Each frame takes one cell.
 //! A short frame lies in the cell itself, so that it costs the receiver one cache miss. A longer
 //! one lies in a buffer that the cell names. A credit stands for a cell and a buffer, so neither
 //! runs out.
@@ -11,7 +11,7 @@ use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use super::segment::{Segment, Writers};
-use crate::device::FRAME_SIZE;
+use crate::device::{FRAME_SIZE, PACKET};
 use crate::error::DeviceError;
 use crate::sync::atomic::{AtomicU64, compiler_fence, fence};
 
@@ -39,7 +39,10 @@ const READS: usize = 16;
 const TAKEN: usize = CELL;
 const FIRST_CELL: usize = 2 * CELL;
 const FIRST_BUFFER: usize = FIRST_CELL + CELLS * CELL;
-const SIZE: usize = FIRST_BUFFER + CELLS * FRAME_SIZE;
+/// The pipe's bytes. Its two counts follow them, and the request lies in the second line of the state.
+pub(super) const PIPE: usize = (FIRST_BUFFER + CELLS * FRAME_SIZE).next_multiple_of(PACKET);
+pub(super) const PIPE_SIZE: usize = 64 * PACKET;
+const SIZE: usize = PIPE + PIPE_SIZE + 2 * CELL;
 
 #[inline(always)]
 fn cell(number: u32) -> usize {
@@ -58,7 +61,7 @@ fn stamp(number: u32, buffer: u8, len: usize) -> u64 {
 
 /// Our segment.
 pub struct Outbound {
-    segment: Segment<SIZE>,
+    pub(super) segment: Segment<SIZE>,
     /// The next frame's number.
     next: u32,
     last_len: usize,
@@ -72,9 +75,39 @@ pub struct Outbound {
 
 /// The peer's segment. Nothing in it is trusted.
 pub struct Inbound {
-    segment: Segment<SIZE>,
+    pub(super) segment: Segment<SIZE>,
     /// The next frame's number.
     next: u32,
+}
+
+/// Where an [`Inbound`]'s next frame will be stamped, so that a poll need not look its link up.
+#[derive(Clone, Copy)]
+pub struct NextCell {
+    word: *const AtomicU64,
+    number: u32,
+}
+
+// SAFETY: it only loads an atomic.
+unsafe impl Send for NextCell {}
+
+impl NextCell {
+    /// The frame's stamp, if that has come.
+    ///
+    /// # Safety
+    /// The ring is still mapped.
+    #[inline(always)]
+    pub unsafe fn peek(self) -> Option<u64> {
+        // SAFETY: the caller's promise.
+        Some(acquire(unsafe { &*self.word })).filter(|&stamp| stamp as u32 == self.number)
+    }
+}
+
+/// An acquiring load, in the form that read-only memory allows.
+#[inline(always)]
+fn acquire(word: &AtomicU64) -> u64 {
+    let value = word.load(Relaxed);
+    fence(Acquire);
+    value
 }
 
 /// The peer's segment holds what no sender writes.
@@ -206,14 +239,12 @@ impl Inbound {
         Ok(Segment::attach(file, Writers::Creator)?.map(|segment| Self { segment, next: 1 }))
     }
 
-    /// An acquiring load, in the form that read-only memory allows.
     #[inline(always)]
-    fn load(&self, offset: usize) -> u64 {
-        let value = self.segment.word(offset).load(Relaxed);
-        fence(Acquire);
-        value
+    pub(super) fn load(&self, offset: usize) -> u64 {
+        acquire(self.segment.word(offset))
     }
 
+    #[inline(always)]
     pub fn generation(&self) -> u64 {
         self.load(GENERATION)
     }
@@ -227,10 +258,15 @@ impl Inbound {
         self.load(READS) != 0
     }
 
-    /// The stamp of the next frame, if that has come.
     #[inline(always)]
+    pub fn next_cell(&self) -> NextCell {
+        NextCell { word: self.segment.word(cell(self.next)), number: self.next }
+    }
+
+    /// The stamp of the next frame, if that has come.
     pub fn peek(&self) -> Option<u64> {
-        Some(self.load(cell(self.next))).filter(|&stamp| stamp as u32 == self.next)
+        // SAFETY: `self` keeps the ring mapped.
+        unsafe { self.next_cell().peek() }
     }
 
     /// Checks that the next cell is unused, or holds the next frame or the one of a lap ago.
@@ -239,6 +275,18 @@ impl Inbound {
         let behind = next.wrapping_sub(stamp as u32) as usize;
         let unused = stamp == 0 && next as usize <= CELLS;
         if unused || behind == 0 || behind == CELLS { Ok(()) } else { Err(Corrupt) }
+    }
+
+    /// A full frame is often a piece of a longer message. Starts to fetch the next, if that has come.
+    #[inline(never)]
+    fn prepare_next(&self, len: usize) {
+        let number = self.next.wrapping_add(1);
+        let stamp = (len == PACKET).then(|| self.load(cell(number)));
+        if let Some(stamp) = stamp.filter(|&stamp| stamp as u32 == number) {
+            let lines = (0..PACKET.min((stamp >> 48) as usize)).step_by(LINE);
+            lines.for_each(|line| self.segment.prefetch(buffer((stamp >> 32) as u8) + line));
+            self.segment.prefetch(cell(number.wrapping_add(1)));
+        }
     }
 
     /// Copies out the frame that [`Inbound::peek`] found, so that it cannot change while it is
@@ -265,6 +313,7 @@ impl Inbound {
                     into,
                     len,
                 );
+                self.prepare_next(len);
             } else {
                 return Err(Corrupt);
             }

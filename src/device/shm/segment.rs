@@ -78,6 +78,19 @@ impl<const LEN: usize> Segment<LEN> {
         }
     }
 
+    /// Asks for the cache line at `offset`, which is read soon but not next. This is only a hint.
+    #[inline(always)]
+    pub fn prefetch(&self, offset: usize) {
+        let _line = self.bytes(offset, 1);
+        // SAFETY: a prefetch changes no memory and never faults.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            std::arch::asm!("prefetcht1 [{}]", in(reg) _line, options(nostack, readonly, preserves_flags));
+            #[cfg(target_arch = "aarch64")]
+            std::arch::asm!("prfm pldl2keep, [{}]", in(reg) _line, options(nostack, readonly, preserves_flags));
+        }
+    }
+
     /// The word at `offset`. In a segment that is mapped read-only it takes only relaxed loads.
     #[inline(always)]
     pub fn word(&self, offset: usize) -> &AtomicU64 {

@@ -7,15 +7,8 @@ use nix::errno::Errno;
 use nix::libc::{iovec, process_vm_readv};
 use nix::unistd::Pid;
 
-use super::Shm;
 use super::ring::Inbound;
-use crate::device::{Busy, Event, LinkId, Loss, Remote, SHORT_READ};
-use crate::memory::{Loan, Span};
-
-/// Bytes read between two polls. The endpoint is locked meanwhile, and small messages wait.
-const BYTES_PER_POLL: usize = 1 << 20;
-/// For how many reads after the last such message that is [`SHORT_READ`] instead.
-pub(super) const SHORT_READS: u32 = 16;
+use crate::memory::Span;
 
 /// The process at the other end of a link.
 pub(super) struct Process {
@@ -26,13 +19,11 @@ pub(super) struct Process {
     readable: bool,
 }
 
-enum Unread {
+pub(super) enum Unread {
     /// The link is closed or the process is another, so the bytes may be anything.
     Stale,
-    /// These bytes cannot be read, as those of a device's memory cannot.
+    /// These bytes cannot be read, as those of a device's memory cannot, or else none can.
     Refused,
-    /// No bytes can. That is also the answer once the process, or only its main thread, has ended.
-    Forbidden,
 }
 
 impl Process {
@@ -46,6 +37,10 @@ impl Process {
         process
     }
 
+    pub fn pid(&self) -> Pid {
+        self.pid
+    }
+
     pub fn is_readable(&self) -> bool {
         self.readable
     }
@@ -55,7 +50,12 @@ impl Process {
     ///
     /// # Safety
     /// `into` is valid for writing.
-    unsafe fn read(&self, into: Span, address: u64, inbound: &Inbound) -> Result<(), Unread> {
+    pub unsafe fn read(
+        &mut self,
+        into: Span,
+        address: u64,
+        inbound: &Inbound,
+    ) -> Result<(), Unread> {
         let piece = |start: usize, len: usize| iovec {
             iov_base: ptr::with_exposed_provenance_mut(start),
             iov_len: len,
@@ -77,57 +77,10 @@ impl Process {
             Ok(_) if seen == self.generation => Ok(()),
             Ok(_) => Err(Unread::Stale),
             Err(Errno::EFAULT | Errno::ENOMEM) => Err(Unread::Refused),
-            Err(_) => Err(Unread::Forbidden),
-        }
-    }
-}
-
-impl Shm {
-    /// The read is done when this returns. Where it is refused, the protocol has the bytes packed.
-    pub(super) fn copy_from(
-        &mut self,
-        id: LinkId,
-        into: &Loan,
-        from: Remote,
-        token: u64,
-    ) -> Result<usize, Busy> {
-        let link = &self.links[id];
-        if link.lost {
-            return Err(Busy::Link);
-        }
-        if !link.process.readable {
-            return Err(Busy::Shared);
-        }
-        let most = if self.short_reads > 0 { SHORT_READ } else { BYTES_PER_POLL };
-        if self.bytes_read >= most {
-            if !self.awaiting_room.contains(&id) {
-                self.awaiting_room.push(id);
-            }
-            self.next_attention = 0;
-            self.sound_alarm();
-            return Err(Busy::Link);
-        }
-        assert!(into.is_writable());
-        let into = into.span().first(from.len.min(most));
-        // SAFETY: the memory is on loan for writing until this returns.
-        match unsafe { link.process.read(into, from.address, &link.inbound) } {
-            Ok(()) => {
-                self.bytes_read += into.len;
-                self.short_reads = self.short_reads.saturating_sub(1);
-                self.counters.shm_reads += 1;
-                self.raise(Event::Done { link: id, token });
-                Ok(into.len)
-            }
-            Err(Unread::Refused) => Err(Busy::Shared),
-            Err(Unread::Forbidden) => {
-                let link = &mut self.links[id];
-                link.process.readable = false;
-                link.outbound.set_reads(false);
-                Err(Busy::Shared)
-            }
-            Err(Unread::Stale) => {
-                self.lose(id, Loss::Disconnected);
-                Err(Busy::Link)
+            // That is also the answer once the process, or only its main thread, has ended.
+            Err(_) => {
+                self.readable = false;
+                Err(Unread::Refused)
             }
         }
     }

@@ -8,6 +8,7 @@
 //! fence, and look at the ring once more. So either it rings or we find the frame.
 
 use super::bell::BITS;
+use super::ring::NextCell;
 use super::{Link, Shm};
 use crate::device::{Bounce, Event, Frame, LinkId, Loss};
 use crate::sync::atomic::{Ordering, fence};
@@ -32,36 +33,43 @@ impl Shm {
         if (self.polls >= self.next_attention || self.bell.has_rung()) && self.attend() {
             return true;
         }
-        let turn = self.listed.iter().position(|&id| self.links[id].inbound.peek().is_some());
+        // SAFETY: a listed ring is mapped.
+        let turn = self.listed.iter().position(|(_, cell)| unsafe { cell.peek() }.is_some());
         turn.map(|turn| (self.turn, self.batch) = (turn, BATCH)).is_some()
     }
 
-    /// Does all that most polls can leave out, and says whether there is an event.
+    /// Does all that most polls can leave out, and says whether there is an event or a read moved.
     #[inline(never)]
     fn attend(&mut self) -> bool {
-        (self.bytes_read, self.turn, self.batch) = (0, 0, BATCH);
-        self.events.extend(self.awaiting_room.drain(..).map(|link| Event::Room { link }));
+        (self.reads.bytes, self.turn, self.batch) = (0, 0, BATCH);
         if self.bell.has_rung() {
             let numbered = &self.numbered;
             for &id in self.bell.answer().flat_map(|bit| numbered.iter().skip(bit).step_by(BITS)) {
                 if let Some(link) = self.links.get_mut(id) {
                     link.join(&mut self.listed, id);
+                    if !self.exposed.is_empty() && link.is_asked() {
+                        self.reads.join(id);
+                    }
                 }
             }
         }
         if self.polls >= self.next_chores {
             self.next_chores = self.polls + CHORE_POLLS;
             self.ignore_quiet_rings();
+            // A pass that is cut short gives the first ring more than the others.
+            let first = self.listed.len().min(1);
+            self.listed.rotate_left(first);
             self.knock_for_hurried(false);
         }
         self.next_attention = self.next_chores;
+        let has_moved = self.flow();
         self.dismiss_idle_rings();
-        !self.events.is_empty()
+        has_moved || !self.events.is_empty()
     }
 
     /// Takes the empty rings off the list whose peer will ring the bell, or has gone.
     fn dismiss_idle_rings(&mut self) {
-        self.listed.retain(|&id| {
+        self.listed.retain(|&(id, _)| {
             let link = &mut self.links[id];
             link.listed = link.watching && !link.lost || link.inbound.peek().is_some();
             match &self.channels[id].loss {
@@ -78,7 +86,7 @@ impl Shm {
     }
 
     pub(super) fn unlist(&mut self, id: LinkId) {
-        let Some(place) = self.listed.iter().position(|&listed| listed == id) else { return };
+        let Some(place) = self.listed.iter().position(|&(its, _)| its == id) else { return };
         self.listed.remove(place);
         self.turn -= usize::from(place < self.turn);
     }
@@ -87,7 +95,7 @@ impl Shm {
         let since_chores =
             self.frames.wrapping_sub(std::mem::replace(&mut self.frames_at_chores, self.frames));
         let (mut surplus, mut ignores) = (self.listed.len().saturating_sub(KEPT), false);
-        for &id in &self.listed {
+        for &(id, _) in &self.listed {
             let link = &mut self.links[id];
             let passed = self.frames.wrapping_sub(link.last_frame);
             if link.watching && passed >= since_chores && (surplus > 0 || passed >= OVERTAKEN) {
@@ -107,22 +115,25 @@ impl Shm {
         self.batch = BATCH;
     }
 
+    /// The next frame of the pass, unless an event must come first.
     #[inline(always)]
-    pub(super) fn take_frame(&mut self) -> Option<Frame> {
-        let (id, link, stamp) = loop {
-            let &id = self.listed.get(self.turn)?;
-            let link = &mut self.links[id];
-            match link.inbound.peek() {
-                Some(stamp) => break (id, link, stamp),
+    pub fn take_frame(&mut self) -> Option<Frame> {
+        self.events.is_empty().then_some(())?;
+        let (id, cell, stamp) = loop {
+            let (id, cell) = self.listed.get_mut(self.turn)?;
+            // SAFETY: a listed ring is mapped.
+            match unsafe { cell.peek() } {
+                Some(stamp) => break (*id, cell, stamp),
                 None => (self.turn, self.batch) = (self.turn + 1, BATCH),
             }
         };
+        let link: &mut Link = &mut self.links[id];
         assert!(!self.landing_lent, "one frame is read at a time");
         let start = self.landing.as_mut_ptr();
         // An answer that we were waiting for is likely to be alone, and to be answered in turn.
         // Looking at the next cell, and fetching ours, would each cost a cache miss on the way.
-        let was_waiting = self.polls - self.busy_poll > WAITING_POLLS;
-        let is_answer = std::mem::take(&mut link.has_asked) && was_waiting;
+        let has_asked = std::mem::take(&mut link.has_asked);
+        let is_answer = self.polls - self.busy_poll > WAITING_POLLS && has_asked;
         if is_answer {
             link.outbound.prepare_cell();
         }
@@ -131,6 +142,7 @@ impl Shm {
             self.events.push_back(Event::Lost { link: id, loss: Loss::Corrupt });
             return None;
         };
+        *cell = link.inbound.next_cell();
         self.frames = self.frames.wrapping_add(1);
         link.last_frame = self.frames;
         if !link.watching && !self.bell.is_asleep() {
@@ -157,13 +169,21 @@ impl Shm {
         self.channels[id].socket.knock();
     }
 
-    /// Wakes the service thread of each peer that has left urgent frames unread since the last
+    pub(super) fn hurry_peer(&mut self, id: LinkId) {
+        if self.links[id].hurried.replace(false).is_none() {
+            self.hurried.push(id);
+        }
+        // Whoever sleeps on this endpoint will not poll, so the service must knock.
+        self.sound_alarm();
+    }
+
+    /// Wakes the service thread of each peer that has left urgent frames or a read waiting since the last
     /// round, or at all if `now`. Its program is computing.
     fn knock_for_hurried(&mut self, now: bool) {
         let mut hurried = std::mem::take(&mut self.hurried);
         hurried.retain(|&id| {
             let Some(link) = self.links.get_mut(id) else { return false };
-            let unread = link.outbound.unread(&link.inbound) > 0;
+            let unread = link.outbound.unread(&link.inbound) > 0 || link.awaits_pipe();
             let overdue = link.hurried.replace(true) == Some(true) || now;
             if unread && !overdue {
                 return true;
@@ -178,7 +198,7 @@ impl Shm {
     }
 
     pub(super) fn prepare_to_sleep(&mut self) {
-        self.listed.iter().for_each(|&id| self.links[id].set_watching(false));
+        self.listed.iter().for_each(|&(id, _)| self.links[id].set_watching(false));
         self.bell.fall_asleep();
         self.next_attention = 0;
         fence(Ordering::SeqCst);
@@ -212,9 +232,9 @@ impl Link {
         !self.inbound.is_watching()
     }
 
-    fn join(&mut self, listed: &mut Vec<LinkId>, id: LinkId) {
+    fn join(&mut self, listed: &mut Vec<(LinkId, NextCell)>, id: LinkId) {
         if !std::mem::replace(&mut self.listed, true) {
-            listed.push(id);
+            listed.push((id, self.inbound.next_cell()));
         }
     }
 

@@ -1,32 +1,39 @@
 //! The RDMA connection manager: listening, finding routes, and its events.
 
-use std::ffi::c_void;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::ffi::{CStr, c_void};
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::RawFd;
 use std::ptr::{self, NonNull};
 
 use nix::errno::Errno;
 use nix::sys::socket::{SockaddrLike, SockaddrStorage};
-use rdma_sys as sys;
 use slotmap::{Key, KeyData};
 
 use super::health::REMOVED;
-use super::nic::Nic;
+use super::nic::{Nic, is_iwarp};
 use super::queue_pair::Link;
-use super::{Verbs, check, created};
-use crate::device::adapter::{CmEvent, NicId};
-use crate::device::{LinkId, Loss, PrivateData, ip_of};
+use super::sys::{RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY};
+use super::{Verbs, check, created, sys};
+use crate::device::adapter::{CmEvent, NicId, ReadDepth};
+use crate::device::{LinkId, Loss, PrivateData, socket_of};
 use crate::error::DeviceError;
 
 pub(super) const RESOLVE_TIMEOUT_MS: i32 = 2000;
+/// On InfiniBand a route comes from the subnet manager, which every rank of a job asks at once.
+const ROUTE_TIMEOUT_MS: i32 = 15_000;
 /// The kernel lowers this to `net.rdma_ucm.max_backlog`.
 const BACKLOG: i32 = 4096;
 /// The status of a rejection where nobody listens. A listener whose backlog is full gives another.
 const IB_CM_REJ_INVALID_SERVICE_ID: i32 = 8;
 /// The same on iWARP.
 const TCP_REFUSED: i32 = -(Errno::ECONNREFUSED as i32);
-const RDMA_OPTION_ID: i32 = 0;
-const RDMA_OPTION_ID_AFONLY: i32 = 2;
+/// The statuses of a rejection by the listener itself.
+const IB_CM_REJ_CONSUMER_DEFINED: i32 = 28;
+const TCP_RESET: i32 = -(Errno::ECONNRESET as i32);
+const ONE_FAMILY: IdOption = (RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY);
+
+/// An option's level and name.
+pub(super) type IdOption = (u32, u32);
 
 pub(super) struct Channel(NonNull<sys::rdma_event_channel>);
 
@@ -56,25 +63,36 @@ impl Channel {
         unsafe {
             check(sys::rdma_get_cm_event(self.0.as_ptr(), &mut event)).ok()?;
             let (kind, status, id) = ((*event).event, (*event).status, (*event).id);
-            let (mut private_data, mut reads): (PrivateData, u8) = ([0; _], 0);
+            let (mut private_data, mut reads): (PrivateData, _) = ([0; _], ReadDepth::default());
+            let mut is_answer = false;
             if matches!(
                 kind,
                 RDMA_CM_EVENT_CONNECT_REQUEST | RDMA_CM_EVENT_ESTABLISHED | RDMA_CM_EVENT_REJECTED
             ) {
                 let offer = &(*event).param.conn;
-                reads = offer.initiator_depth.min(offer.responder_resources);
+                reads.reported = offer.initiator_depth.min(offer.responder_resources);
                 if !offer.private_data.is_null() {
-                    let len = private_data.len().min(offer.private_data_len.into());
-                    ptr::copy_nonoverlapping(
+                    let said: &[u8] = std::slice::from_raw_parts(
                         offer.private_data.cast(),
-                        private_data.as_mut_ptr(),
-                        len,
+                        offer.private_data_len.into(),
                     );
+                    let (ours, rest) = said.split_at(said.len().min(private_data.len()));
+                    private_data[..ours.len()].copy_from_slice(ours);
+                    is_answer = !said.is_empty() && is_iwarp((*id).verbs);
+                    reads.stated = rest.first().copied().filter(|_| is_iwarp((*id).verbs));
                 }
             }
             let link = KeyData::from_ffi((*id).context.addr() as u64).into();
             sys::rdma_ack_cm_event(event);
-            Some(RawEvent { kind, status, id: NonNull::new(id)?, link, private_data, reads })
+            Some(RawEvent {
+                kind,
+                status,
+                id: NonNull::new(id)?,
+                link,
+                private_data,
+                reads,
+                is_answer,
+            })
         }
     }
 }
@@ -93,7 +111,9 @@ struct RawEvent {
     /// Names no link for the listener or a new request.
     link: LinkId,
     private_data: PrivateData,
-    reads: u8,
+    reads: ReadDepth,
+    /// On iWARP, whether a listener has spoken. Its refusal may have the status of a closed port.
+    is_answer: bool,
 }
 
 /// An owned `rdma_cm_id`.
@@ -138,12 +158,21 @@ impl Id {
         nics.iter().position(|nic| nic.context.as_ptr() == self.fields().verbs)
     }
 
-    /// The address of ours that the id is bound to.
-    pub fn source(&self) -> Option<IpAddr> {
+    /// The address of ours that the id is bound to, with no port.
+    pub fn source(&self) -> Option<SocketAddr> {
         // SAFETY: the id is live, and its route starts with room for a socket address of any family.
-        ip_of(&unsafe {
+        let mut source = socket_of(&unsafe {
             SockaddrStorage::from_raw((&raw const self.fields().route.addr).cast(), None)
-        }?)
+        }?)?;
+        source.set_port(0);
+        Some(source)
+    }
+
+    /// The peer's address.
+    pub fn destination(&self) -> Option<SocketAddr> {
+        let address = &raw const self.fields().route.addr.__bindgen_anon_2;
+        // SAFETY: the id is live, and this has room for a socket address of any family.
+        socket_of(&unsafe { SockaddrStorage::from_raw(address.cast(), None) }?)
     }
 
     pub fn bind(&mut self, address: SocketAddr) -> Result<(), Errno> {
@@ -152,21 +181,15 @@ impl Id {
         check(unsafe { sys::rdma_bind_addr(self.as_ptr(), address.as_ptr().cast_mut()) })
     }
 
+    pub fn set_option(&self, (level, name): IdOption, value: &[u8]) -> Result<(), Errno> {
+        let (start, len) = (value.as_ptr().cast_mut().cast(), value.len());
+        // SAFETY: the id is live, and the call only reads that many bytes.
+        check(unsafe { sys::rdma_set_option(self.as_ptr(), level as i32, name as i32, start, len) })
+    }
+
     fn listen(channel: &Channel, on: SocketAddr) -> Result<(Self, u16), Errno> {
         let mut id = Self::new(channel)?;
-        if on.is_ipv6() && on.ip().is_unspecified() {
-            let mut only_ipv6: i32 = 0;
-            // SAFETY: the id is live, and the option is an `int`.
-            check(unsafe {
-                sys::rdma_set_option(
-                    id.as_ptr(),
-                    RDMA_OPTION_ID,
-                    RDMA_OPTION_ID_AFONLY,
-                    (&raw mut only_ipv6).cast(),
-                    4,
-                )
-            })?;
-        }
+        id.set_option(ONE_FAMILY, &1i32.to_ne_bytes())?;
         id.bind(on)?;
         // SAFETY: the id is live and bound.
         let port = unsafe {
@@ -205,36 +228,27 @@ impl Verbs {
         address
     }
 
-    pub(super) fn start_listener(
-        &mut self,
-        on: SocketAddr,
-    ) -> Result<Vec<SocketAddr>, DeviceError> {
-        let listening = match Id::listen(&self.channel, on) {
-            Err(Errno::EAFNOSUPPORT) if on.ip().is_unspecified() => {
-                Id::listen(&self.channel, (Ipv4Addr::UNSPECIFIED, on.port()).into())
-            }
-            other => other,
-        };
-        let (id, port) = listening.map_err(|errno| match errno {
+    pub(super) fn start_listener(&mut self, on: SocketAddr) -> Result<u16, DeviceError> {
+        let (id, port) = Id::listen(&self.channel, on).map_err(|errno| match errno {
             Errno::EADDRINUSE => DeviceError::PortInUse(on.port()),
             Errno::EADDRNOTAVAIL if on.ip().is_unspecified() => DeviceError::PortInUse(on.port()),
             Errno::EADDRNOTAVAIL | Errno::ENODEV | Errno::ENOENT => DeviceError::ForeignAddress(on),
             Errno::EACCES => DeviceError::PrivilegedPort(on.port()),
             errno => DeviceError::system("listen", errno),
         })?;
-        let sockets: Vec<SocketAddr> = if on.ip().is_unspecified() {
-            let reachable = self.addresses.iter().filter(|own| on.is_ipv6() || own.ip.is_ipv4());
-            reachable.map(|own| SocketAddr::new(own.ip, port)).collect()
-        } else {
+        if !on.ip().is_unspecified() {
             id.nic(&self.nics).ok_or(DeviceError::ForeignAddress(on))?;
-            vec![SocketAddr::new(on.ip(), port)]
-        };
-        self.listener = Some(id);
+        }
+        self.listeners.push(id);
         self.steering.listens_on(on.ip());
-        Ok(sockets)
+        Ok(port)
     }
 
-    pub(super) fn resolve_address(&mut self, to: SocketAddr) -> Result<LinkId, Loss> {
+    pub(super) fn resolve_address(
+        &mut self,
+        to: SocketAddr,
+        from: Option<IpAddr>,
+    ) -> Result<LinkId, Loss> {
         if let Some(error) = self.total_failure() {
             return Err(Loss::Local(error.clone()));
         }
@@ -244,7 +258,7 @@ impl Verbs {
         // Naming a source keeps the route on the chosen device.
         let source =
             self.addresses.iter().find(|own| self.restricted && own.ip.is_ipv4() == to.is_ipv4());
-        let source = self.steering.source(to).or(source.map(|own| own.ip));
+        let source = self.steering.source(to).or(from).or(source.map(|own| own.ip));
         let source = source.map(|ip| SockaddrStorage::from(SocketAddr::new(ip, 0)));
         let source = source.as_ref().map_or(ptr::null(), SockaddrLike::as_ptr);
         let to = SockaddrStorage::from(to);
@@ -270,9 +284,34 @@ impl Verbs {
         }
     }
 
+    pub(super) fn resolved(&self, link: LinkId, nic: NicId) -> CmEvent {
+        match &self.nics[nic].health.failure {
+            Some(error) => CmEvent::Lost { link, loss: Loss::Local(error.clone()) },
+            None => CmEvent::Resolved { link, nic },
+        }
+    }
+
+    /// An error names only the kind of failure, so the log has the status. One that is out of the
+    /// ordinary is a warning the first time.
+    fn note_status(&mut self, kind: sys::rdma_cm_event_type::Type, status: i32) {
+        if status == 0 {
+            return;
+        }
+        // SAFETY: the call returns a string constant for any number.
+        let name = unsafe { CStr::from_ptr(sys::rdma_event_str(kind)) }.to_string_lossy();
+        let ordinary =
+            [IB_CM_REJ_INVALID_SERVICE_ID, IB_CM_REJ_CONSUMER_DEFINED, TCP_REFUSED, TCP_RESET];
+        if ordinary.contains(&status) || self.warned.contains(&(kind, status)) {
+            note!(Debug, "the connection manager reports {name} with status {status}");
+        } else {
+            self.warned.push((kind, status));
+            note!(Warn, "the connection manager reports {name} with status {status}");
+        }
+    }
+
     fn translate(&mut self, event: RawEvent) -> Option<CmEvent> {
         use sys::rdma_cm_event_type::*;
-        let RawEvent { kind, status, id, link, private_data, reads } = event;
+        let RawEvent { kind, status, id, link, private_data, reads, is_answer } = event;
         if kind == RDMA_CM_EVENT_CONNECT_REQUEST {
             // Dropping the link refuses a request on a device that we must not use.
             let link = Link::requested(Id(id));
@@ -299,21 +338,23 @@ impl Verbs {
                 return Some(CmEvent::Lost { link, loss: Loss::Local(error) });
             }
         }
+        self.note_status(kind, status);
         let id = &self.links.get(link)?.id;
         let loss = match kind {
             RDMA_CM_EVENT_ADDR_RESOLVED => {
                 // SAFETY: the id is live.
-                check(unsafe { sys::rdma_resolve_route(id.as_ptr(), RESOLVE_TIMEOUT_MS) }).err()?;
+                check(unsafe { sys::rdma_resolve_route(id.as_ptr(), ROUTE_TIMEOUT_MS) }).err()?;
                 Loss::NoRoute
             }
             RDMA_CM_EVENT_ROUTE_RESOLVED => match id.nic(&self.nics) {
-                Some(nic) => match &self.nics[nic].health.failure {
-                    Some(error) => Loss::Local(error.clone()),
-                    None => return Some(CmEvent::Resolved { link, nic }),
-                },
+                Some(nic) if self.nics[nic].is_soft_iwarp() => {
+                    self.try_to_reach(link, nic).err()?
+                }
+                Some(nic) => return Some(self.resolved(link, nic)),
                 None => Loss::NoRoute,
             },
             RDMA_CM_EVENT_ESTABLISHED => {
+                self.end_trial(link);
                 return Some(CmEvent::Established { link, private_data, reads });
             }
             RDMA_CM_EVENT_ADDR_ERROR | RDMA_CM_EVENT_ROUTE_ERROR => Loss::NoRoute,
@@ -321,7 +362,7 @@ impl Verbs {
                 return Some(CmEvent::Rejected { link, private_data });
             }
             RDMA_CM_EVENT_REJECTED => match status {
-                IB_CM_REJ_INVALID_SERVICE_ID | TCP_REFUSED => Loss::Vacant,
+                IB_CM_REJ_INVALID_SERVICE_ID | TCP_REFUSED if !is_answer => Loss::Vacant,
                 _ => Loss::Refused,
             },
             RDMA_CM_EVENT_UNREACHABLE | RDMA_CM_EVENT_CONNECT_ERROR => Loss::NoAnswer,

@@ -4,46 +4,19 @@
 //! whichever endpoint reads one puts it in the inbox of each.
 
 use std::collections::VecDeque;
-use std::ffi::c_void;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, Weak};
 
 use nix::errno::Errno;
 use nix::sys::eventfd::EventFd;
-use rdma_sys as sys;
 
-use super::check;
 use super::nic::Nic;
+use super::sys::ibv_event_type::*;
+use super::{check, sys};
 use crate::device::adapter::NicId;
 use crate::error::DeviceError;
 use crate::sync::{event_fd, hold};
-
-// From `enum ibv_event_type`.
-const CQ_ERR: u32 = 0;
-const QP_FATAL: u32 = 1;
-const QP_REQ_ERR: u32 = 2;
-const QP_ACCESS_ERR: u32 = 3;
-const DEVICE_FATAL: u32 = 8;
-const PORT_ACTIVE: u32 = 9;
-const PORT_ERR: u32 = 10;
-const LID_CHANGE: u32 = 11;
-const GID_CHANGE: u32 = 18;
-
-/// `struct ibv_async_event`. The crate's has a Rust enum, which a newer kernel's value would break.
-#[repr(C)]
-struct RawEvent {
-    element: Element,
-    kind: u32,
-}
-
-#[repr(C)]
-union Element {
-    object: *mut c_void,
-    port: i32,
-}
-
-const _: () = assert!(size_of::<RawEvent>() == size_of::<sys::ibv_async_event>());
 
 /// An event that matters here. It may be about another endpoint's queue.
 #[derive(Clone, Copy, Debug)]
@@ -68,13 +41,17 @@ impl Notice {
     fn new(kind: u32, subject: usize) -> Option<Self> {
         let failed = |reason| Self::QueuePairFailed { number: subject as u32, reason };
         Some(match kind {
-            CQ_ERR => Self::Overrun(subject),
-            QP_FATAL => failed("this host's adapter reported a fatal error on the queue pair"),
-            QP_REQ_ERR => failed("it sent this host's adapter an invalid request"),
-            QP_ACCESS_ERR => failed("it tried to access memory that is not open to it"),
-            DEVICE_FATAL => Self::Fatal,
-            PORT_ACTIVE | PORT_ERR => Self::Port { number: subject as u8, is_up: kind != PORT_ERR },
-            LID_CHANGE | GID_CHANGE => Self::AddressChanged,
+            IBV_EVENT_CQ_ERR => Self::Overrun(subject),
+            IBV_EVENT_QP_FATAL => {
+                failed("this host's adapter reported a fatal error on the queue pair")
+            }
+            IBV_EVENT_QP_REQ_ERR => failed("it sent this host's adapter an invalid request"),
+            IBV_EVENT_QP_ACCESS_ERR => failed("it tried to access memory that is not open to it"),
+            IBV_EVENT_DEVICE_FATAL => Self::Fatal,
+            IBV_EVENT_PORT_ACTIVE | IBV_EVENT_PORT_ERR => {
+                Self::Port { number: subject as u8, is_up: kind != IBV_EVENT_PORT_ERR }
+            }
+            IBV_EVENT_LID_CHANGE | IBV_EVENT_GID_CHANGE => Self::AddressChanged,
             _ => return None,
         })
     }
@@ -126,7 +103,7 @@ impl Inbox {
         hold(&self.notices).queue.pop_front()
     }
 
-    fn put(&self, nic: NicId, notice: Notice) {
+    pub fn put(&self, nic: NicId, notice: Notice) {
         let mut notices = hold(&self.notices);
         notices.queue.push_back((nic, notice));
         notices.rung = true;
@@ -142,40 +119,42 @@ fn deliver(inboxes: &[Weak<Inbox>], notice: Notice, is_about: impl Fn(&(String, 
     }
 }
 
-/// Moves an adapter's events into the inboxes.
+/// Moves an adapter's events into the inboxes, and says whether the kernel has taken it away.
 ///
 /// # Safety
 /// The context is live, and its event descriptor does not block.
-pub(super) unsafe fn collect(context: NonNull<sys::ibv_context>) {
+pub(super) unsafe fn collect(context: NonNull<sys::ibv_context>) -> bool {
     let is_about = |&(_, address): &(String, usize)| address == context.addr().get();
     // Held throughout, or two readers could deliver a port's events in the wrong order.
     let inboxes = hold(&INBOXES);
     loop {
-        let mut event = RawEvent { element: Element { object: ptr::null_mut() }, kind: 0 };
-        // SAFETY: the context is live, and the two structures have one layout.
-        match check(unsafe { sys::ibv_get_async_event(context.as_ptr(), (&raw mut event).cast()) })
-        {
+        // SAFETY: the structure holds only integers and pointers.
+        let mut event: sys::ibv_async_event = unsafe { std::mem::zeroed() };
+        // SAFETY: the context is live.
+        match check(unsafe { sys::ibv_get_async_event(context.as_ptr(), &mut event) }) {
             Ok(()) => {}
-            // The kernel has taken the adapter away from the process.
-            Err(Errno::EIO) => return deliver(&inboxes, Notice::Removed, is_about),
-            Err(_) => return,
+            Err(Errno::EIO) => {
+                deliver(&inboxes, Notice::Removed, is_about);
+                return true;
+            }
+            Err(_) => return false,
         }
         // SAFETY: the kind says which field is set, and a queue pair cannot be destroyed until its
         // event is acknowledged.
         let subject = unsafe {
-            match event.kind {
-                CQ_ERR => event.element.object.addr(),
-                QP_FATAL | QP_REQ_ERR | QP_ACCESS_ERR => {
-                    (*event.element.object.cast::<sys::ibv_qp>()).qp_num as usize
+            match event.event_type {
+                IBV_EVENT_CQ_ERR => event.element.cq.addr(),
+                IBV_EVENT_QP_FATAL | IBV_EVENT_QP_REQ_ERR | IBV_EVENT_QP_ACCESS_ERR => {
+                    (*event.element.qp).qp_num as usize
                 }
-                _ => event.element.port as usize,
+                _ => event.element.port_num as usize,
             }
         };
-        if let Some(notice) = Notice::new(event.kind, subject) {
+        if let Some(notice) = Notice::new(event.event_type, subject) {
             deliver(&inboxes, notice, is_about);
         }
         // SAFETY: this is the event just read, acknowledged once.
-        unsafe { sys::ibv_ack_async_event((&raw mut event).cast()) };
+        unsafe { sys::ibv_ack_async_event(&mut event) };
     }
 }
 

@@ -4,15 +4,15 @@
 //! |---|---|
 //! | A port goes down, or comes up | Its links hold their new work, or go on |
 //! | A queue pair fails | Its link is lost |
-//! | The adapter fails or is removed, or a completion queue overruns | Its links are lost, and it gets no new one |
+//! | The adapter fails or is removed, or a completion queue overruns or cannot be polled | Its links are lost, and it gets no new one |
 //! | An address changes | The host's addresses are listed again. Links live for as long as they work |
 
 use std::net::SocketAddr;
 
 use super::cm::Id;
 use super::events::{self, Notice};
-use super::{Verbs, host};
-use crate::device::adapter::{CmEvent, NicId};
+use super::{Verbs, host, words};
+use crate::device::adapter::{CmEvent, CqId, NicId};
 use crate::device::{LinkId, Loss};
 use crate::error::DeviceError;
 
@@ -80,7 +80,19 @@ impl Verbs {
         }
     }
 
+    /// A completion may be lost, so nothing on that adapter can be accounted for any more.
+    #[cold]
+    pub(super) fn on_poll_failure(&mut self, cq: CqId, code: i32) {
+        let nic = self.queues[cq].nic;
+        if self.nics[nic].health.failure.is_none() {
+            self.retire(nic, words::with_code("could not be polled", "code", code.into()));
+            // This only wakes the service.
+            self.inbox.put(nic, Notice::Fatal);
+        }
+    }
+
     fn on_port(&mut self, nic: NicId, port: u8, is_up: bool) {
+        self.list_addresses_again(nic);
         let nic = &mut self.nics[nic];
         let was_up = !nic.health.ports_down.contains(&port);
         if is_up == was_up {
@@ -105,7 +117,12 @@ impl Verbs {
     pub(super) fn list_addresses_again(&mut self, nic: NicId) {
         let mut found = host::addresses(&self.channel, &self.nics).unwrap_or_default();
         found.retain(|address| address.nic == nic);
-        if !found.is_empty() {
+        if found.is_empty() {
+            self.addresses
+                .iter_mut()
+                .filter(|it| it.nic == nic)
+                .for_each(|it| it.is_active = false);
+        } else {
             self.addresses.retain(|address| address.nic != nic);
             self.addresses.extend(found);
             self.addresses.sort_by_key(|address| address.ip.is_ipv6());
@@ -150,7 +167,7 @@ impl Verbs {
             CmEvent::Lost { link, loss: Loss::Work(reason) } if *link == key => Some(*reason),
             _ => None,
         });
-        let is_homeless = || link.id.source().is_some_and(|ip| !host::has_address(ip));
+        let is_homeless = || link.id.source().is_some_and(|own| !host::has_address(own.ip()));
         reported
             .or_else(|| self.is_port_down(key).then_some(PORT_DOWN))
             .or_else(|| is_homeless().then_some(ADDRESS_GONE))

@@ -1,4 +1,4 @@
-//! Real adapters, through libibverbs and librdmacm. Only this module names `rdma_sys`.
+//! Real adapters, through libibverbs and librdmacm. Only this module calls them.
 
 mod cm;
 mod events;
@@ -7,11 +7,15 @@ mod host;
 mod nic;
 mod numa;
 mod queue_pair;
+mod reach;
+mod release;
 mod steering;
+mod sys;
+mod words;
 mod work;
 
 use std::collections::VecDeque;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
@@ -21,19 +25,18 @@ use memmap2::{MmapMut, RemapOptions};
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
-use rdma_sys as sys;
 use slotmap::SlotMap;
 
 use self::cm::Channel;
 use self::events::Inbox;
 #[cfg(feature = "__testing")]
 pub(crate) use self::events::hooks;
-use self::host::LocalAddress;
 use self::nic::{DeviceList, Nic};
 use self::queue_pair::Link;
+use self::release::must_release;
 use super::adapter::{
-    Access, Adapter, CmEvent, Completion, CqId, Limits, NicId, QueueSizes, Region, RegionId,
-    Segment, WindowId, WindowKind, Work,
+    Access, Adapter, CmEvent, Completion, CqId, Limits, LocalAddress, NicId, QueueSizes, Region,
+    RegionId, Segment, Wake, WindowId, WindowKind, Work,
 };
 use super::{LinkId, Loss, PrivateData};
 use crate::error::DeviceError;
@@ -48,7 +51,8 @@ const RELAXED_ORDERING: u32 = 1 << 20;
 pub(crate) struct Verbs {
     started: Instant,
     links: SlotMap<LinkId, Link>,
-    listener: Option<cm::Id>,
+    listeners: Vec<cm::Id>,
+    trials: Vec<reach::Trial>,
     queues: SlotMap<CqId, Queue>,
     regions: SlotMap<RegionId, NonNull<sys::ibv_mr>>,
     windows: SlotMap<WindowId, NonNull<sys::ibv_mw>>,
@@ -57,12 +61,15 @@ pub(crate) struct Verbs {
     /// Whether the settings keep us off some of the host's adapters.
     restricted: bool,
     steering: steering::Steering,
+    seat: Option<OwnedFd>,
+    /// The kinds and statuses of connection events that the log has warned of.
+    warned: Vec<(u32, i32)>,
     locked_memory_limit: Option<usize>,
     inbox: Arc<Inbox>,
     /// What the adapters' own events have led to.
     pending: VecDeque<CmEvent>,
     ports_changed: bool,
-    /// Readable when the connection manager or an adapter has an event, or an armed queue has fired.
+    /// Readable when the connection manager, a trial or an adapter has news, or an armed queue has fired.
     epoll: Epoll,
     chains: work::Chains,
     /// These two come last, because they must outlive the ids and the adapters.
@@ -73,7 +80,9 @@ pub(crate) struct Verbs {
 struct Queue {
     cq: NonNull<sys::ibv_cq>,
     nic: NicId,
-    armed: bool,
+    armed: Option<Wake>,
+    /// The fewest completions that it can be armed for. Soft iWARP takes no receive for solicited.
+    least_wake: Wake,
 }
 
 // SAFETY: verbs objects are not tied to a thread, and `Verbs` is their only owner.
@@ -83,6 +92,8 @@ impl Verbs {
     /// Finds the host's adapters, or only the one named.
     pub fn new(device: &str) -> Result<Self, DeviceError> {
         host::check_device_files(device)?;
+        sys::load()?;
+        nic::make_forks_safe();
         let channel = Channel::new()?;
         let devices = DeviceList::new().ok_or(DeviceError::NoDevice)?;
         let mut nics = Nic::all(&devices);
@@ -101,13 +112,16 @@ impl Verbs {
         Ok(Self {
             started: Instant::now(),
             links: SlotMap::with_key(),
-            listener: None,
+            listeners: Vec::new(),
+            trials: Vec::new(),
             queues: SlotMap::with_key(),
             regions: SlotMap::with_key(),
             windows: SlotMap::with_key(),
             addresses: host::addresses(&channel, &nics)?,
             restricted: nics.len() < present,
             steering: steering::Steering::default(),
+            seat: None,
+            warned: Vec::new(),
             nics,
             locked_memory_limit: host::locked_memory_limit(),
             inbox,
@@ -136,26 +150,11 @@ fn created<T>(pointer: *mut T) -> Result<NonNull<T>, Errno> {
 
 /// For calls that return an error number, or -1 and set `errno`.
 fn check(code: i32) -> Result<(), Errno> {
-    match code {
-        0 => Ok(()),
-        -1 => Err(Errno::last()),
-        _ => Err(Errno::from_raw(code.abs())),
+    #[cold]
+    fn errno(code: i32) -> Errno {
+        if code == -1 { Errno::last() } else { Errno::from_raw(code.abs()) }
     }
-}
-
-/// For calls that take memory away from the adapter. If one fails, the adapter can still reach
-/// memory that is about to be reused, and no safe way to go on is left.
-fn must_release(what: &str, code: i32) {
-    match check(code) {
-        // The device was removed, and the kernel has released everything.
-        Ok(()) | Err(Errno::EIO | Errno::ENODEV) => {}
-        Err(errno) => {
-            crate::say(format_args!(
-                "verbline: the driver cannot release a {what} ({errno}), so memory would stay exposed: aborting"
-            ));
-            std::process::abort();
-        }
-    }
+    if code == 0 { Ok(()) } else { Err(errno(code)) }
 }
 
 impl Adapter for Verbs {
@@ -180,6 +179,10 @@ impl Adapter for Verbs {
 
     fn open(&mut self, nic: NicId) -> Result<Limits, DeviceError> {
         self.nics[nic].open(&self.epoll)
+    }
+
+    fn is_software(&self, nic: NicId) -> bool {
+        self.nics[nic].is_softroce() || self.nics[nic].is_soft_iwarp()
     }
 
     fn repeats_binds(&self, nic: NicId) -> bool {
@@ -217,12 +220,34 @@ impl Adapter for Verbs {
         self.locked_memory_limit
     }
 
-    fn listen(&mut self, on: SocketAddr) -> Result<Vec<SocketAddr>, DeviceError> {
+    fn addresses(&self) -> Vec<LocalAddress> {
+        let judge = |own: &LocalAddress| LocalAddress {
+            is_active: own.is_active && self.nics[own.nic].health.failure.is_none(),
+            ..*own
+        };
+        self.addresses.iter().map(judge).collect()
+    }
+
+    fn source_for(&self, to: IpAddr) -> Option<IpAddr> {
+        host::source_for(to)
+    }
+
+    fn take_seat(&mut self, nic: NicId, seat: usize) -> bool {
+        let taken = host::take_seat(&self.nics[nic].name, seat);
+        // Where seats cannot be had, any adapter will do.
+        taken.map(|seat| self.seat = Some(seat)) != Err(Errno::EADDRINUSE)
+    }
+
+    fn listen(&mut self, on: SocketAddr) -> Result<u16, DeviceError> {
         self.start_listener(on).inspect(|_| self.post_sentinels())
     }
 
-    fn resolve(&mut self, to: SocketAddr) -> Result<LinkId, Loss> {
-        self.resolve_address(to)
+    fn stop_listening(&mut self) {
+        self.listeners.clear();
+    }
+
+    fn resolve(&mut self, to: SocketAddr, from: Option<IpAddr>) -> Result<LinkId, Loss> {
+        self.resolve_address(to, from)
     }
 
     fn create_queue_pair(
@@ -273,11 +298,13 @@ impl Adapter for Verbs {
     }
 
     fn destroy_link(&mut self, link: LinkId) {
+        self.end_trial(link);
         self.links.remove(link);
     }
 
     fn next_event(&mut self) -> Option<CmEvent> {
-        if let Some(event) = self.pending.pop_front().or_else(|| self.next_cm_event()) {
+        let event = self.pending.pop_front().or_else(|| self.next_cm_event());
+        if let Some(event) = event.or_else(|| self.next_reached()) {
             return Some(event);
         }
         for nic in &self.nics {
@@ -285,7 +312,7 @@ impl Adapter for Verbs {
                 self.queues
                     .values_mut()
                     .filter(|queue| queue.cq == fired)
-                    .for_each(|queue| queue.armed = false);
+                    .for_each(|queue| queue.armed = None);
             }
         }
         self.inbox.silence();
@@ -301,6 +328,10 @@ impl Adapter for Verbs {
         self.is_port_down(link)
     }
 
+    fn peer_ip(&self, link: LinkId) -> Option<IpAddr> {
+        Some(self.links.get(link)?.id.destination()?.ip())
+    }
+
     fn explain(&mut self, link: LinkId) -> Option<Loss> {
         self.diagnose(link)
     }
@@ -310,12 +341,8 @@ impl Adapter for Verbs {
         #[cfg(feature = "__testing")]
         let entries = hooks::queue_size(entries);
         let cq = self.nics[nic].create_cq(entries)?;
-        Ok(self.queues.insert(Queue { cq, nic, armed: false }))
-    }
-
-    fn resize_cq(&mut self, cq: CqId, entries: u32) -> Result<(), Errno> {
-        // SAFETY: the queue is live.
-        check(unsafe { sys::ibv_resize_cq(self.queues[cq].cq.as_ptr(), entries as i32) })
+        let least_wake = if self.nics[nic].is_soft_iwarp() { Wake::Any } else { Wake::Solicited };
+        Ok(self.queues.insert(Queue { cq, nic, armed: None, least_wake }))
     }
 
     fn destroy_cq(&mut self, cq: CqId) {
@@ -328,13 +355,22 @@ impl Adapter for Verbs {
     #[inline(always)]
     fn poll(&mut self, cq: CqId, into: &mut Vec<Completion>) {
         // SAFETY: the queue is live.
-        unsafe { work::poll(self.queues[cq].cq, into) }
+        if let Err(code) = unsafe { work::poll(self.queues[cq].cq, into) } {
+            self.on_poll_failure(cq, code);
+        }
     }
 
-    fn arm(&mut self, cq: CqId) {
+    fn arm(&mut self, cq: CqId, wake: Wake) -> bool {
         let queue = &mut self.queues[cq];
+        let wake = wake.max(queue.least_wake);
+        let only_solicited = wake == Wake::Solicited;
         // SAFETY: the queue is live.
-        queue.armed = queue.armed || unsafe { sys::ibv_req_notify_cq(queue.cq.as_ptr(), 0) } == 0;
+        let is_new = queue.armed < Some(wake)
+            && unsafe { sys::ibv_req_notify_cq(queue.cq.as_ptr(), only_solicited) } == 0;
+        if is_new {
+            queue.armed = Some(wake);
+        }
+        is_new
     }
 
     unsafe fn register(&mut self, nic: NicId, span: Span, access: Access) -> Result<Region, Errno> {
@@ -345,7 +381,7 @@ impl Adapter for Verbs {
             return Ok(Region { id: RegionId::default(), local_key: 0, remote_key: 0 });
         }
         let flags = match access {
-            Access::LocalRead => Flags(0),
+            Access::LocalRead => 0,
             Access::Local => Flags::IBV_ACCESS_LOCAL_WRITE,
             Access::Bindable => Flags::IBV_ACCESS_LOCAL_WRITE | Flags::IBV_ACCESS_MW_BIND,
             Access::RemoteRead => Flags::IBV_ACCESS_REMOTE_READ,
@@ -364,7 +400,7 @@ impl Adapter for Verbs {
         // SAFETY: the domain is live, the kernel checks the range, and the caller answers for
         // what the access allows.
         let mr = created(unsafe {
-            let (domain, flags) = (self.nics[nic].domain(), flags.0 | order);
+            let (domain, flags) = (self.nics[nic].domain(), flags | order);
             sys::ibv_reg_mr_iova2(domain, start, span.len, span.start as u64, flags)
         })?;
         // SAFETY: the region was just created.
@@ -375,7 +411,9 @@ impl Adapter for Verbs {
     fn deregister(&mut self, region: RegionId) {
         if let Some(mr) = self.regions.remove(region) {
             // SAFETY: the region was live until now.
-            must_release("memory region", unsafe { sys::ibv_dereg_mr(mr.as_ptr()) });
+            unsafe {
+                must_release("memory region", mr.as_ref().context, sys::ibv_dereg_mr(mr.as_ptr()))
+            };
         }
     }
 
@@ -385,9 +423,7 @@ impl Adapter for Verbs {
             WindowKind::Type2 => sys::ibv_mw_type::IBV_MW_TYPE_2,
         };
         // SAFETY: the domain is live.
-        let mw = created(
-            unsafe { sys::ibv_alloc_mw(self.nics[nic].domain(), kind) }.ok_or(Errno::EOPNOTSUPP)?,
-        )?;
+        let mw = created(unsafe { sys::ibv_alloc_mw(self.nics[nic].domain(), kind) })?;
         // SAFETY: the window was just created.
         Ok((self.windows.insert(mw), unsafe { mw.as_ref().rkey }))
     }
@@ -395,7 +431,9 @@ impl Adapter for Verbs {
     fn destroy_window(&mut self, window: WindowId) {
         if let Some(mw) = self.windows.remove(window) {
             // SAFETY: the window was live until now.
-            must_release("memory window", unsafe { sys::ibv_dealloc_mw(mw.as_ptr()) });
+            unsafe {
+                must_release("memory window", mw.as_ref().context, sys::ibv_dealloc_mw(mw.as_ptr()))
+            };
         }
     }
 

@@ -8,12 +8,15 @@ use std::sync::Once;
 
 use nix::errno::Errno;
 use nix::sys::epoll::Epoll;
-use rdma_sys as sys;
 
 use super::health::Health;
-use super::{check, created, watch};
+use super::{check, created, sys, watch};
 use crate::device::adapter::{Limits, WindowKind};
 use crate::error::DeviceError;
+
+/// The vendor ids of the software adapters.
+const SOFTROCE: u32 = 0xff_ffff;
+const SOFT_IWARP: u32 = 0x62_6d74;
 
 /// The adapters that this process may open. librdmacm keeps their contexts open while it lives.
 pub(super) struct DeviceList(NonNull<*mut sys::ibv_context>, usize);
@@ -39,6 +42,26 @@ impl Drop for DeviceList {
     }
 }
 
+/// Call this before any device is opened. Some drivers pin memory then, after which it is too late.
+pub(super) fn make_forks_safe() {
+    static ONCE: Once = Once::new();
+    // SAFETY: neither call takes an argument. Old kernels give a child the pinned pages and
+    // leave the parent a copy, unless libibverbs is told to keep those pages from it.
+    ONCE.call_once(|| unsafe {
+        let is_needed = sys::ibv_is_fork_initialized() == sys::ibv_fork_status::IBV_FORK_DISABLED;
+        if is_needed && sys::ibv_fork_init() != 0 {
+            note!(Warn, "memory was registered before Verbline started, so a fork may corrupt transfers: set RDMAV_FORK_SAFE=1");
+        }
+    });
+}
+
+/// # Safety
+/// The context is live.
+pub(super) unsafe fn is_iwarp(context: *mut sys::ibv_context) -> bool {
+    // SAFETY: a live context has a device.
+    unsafe { (*(*context).device).transport_type == sys::ibv_transport_type::IBV_TRANSPORT_IWARP }
+}
+
 pub(super) struct Nic {
     pub name: String,
     /// librdmacm shares one context among all its users in the process.
@@ -53,14 +76,6 @@ pub(super) struct Nic {
 impl Nic {
     /// The list must outlive the adapters.
     pub fn all(list: &DeviceList) -> Vec<Self> {
-        static FORK_SAFETY: Once = Once::new();
-        // SAFETY: neither call takes an argument. Old kernels give a child the pinned pages and
-        // leave the parent a copy, unless libibverbs is told to keep those pages from it.
-        FORK_SAFETY.call_once(|| unsafe {
-            if sys::ibv_is_fork_initialized() == sys::IBV_FORK_DISABLED && sys::ibv_fork_init() != 0 {
-                note!(Warn, "memory was registered before Verbline started, so a fork may corrupt transfers: set RDMAV_FORK_SAFE=1");
-            }
-        });
         let contexts = list.contexts();
         let nic = |context: NonNull<sys::ibv_context>| {
             // SAFETY: a live context has a device, whose name ends in a NUL.
@@ -126,14 +141,11 @@ impl Nic {
         let (device, iwarp) = unsafe {
             let mut device: sys::ibv_device_attr = mem::zeroed();
             check(sys::ibv_query_device(context, &mut device))?;
-            (
-                device,
-                (*(*context).device).transport_type == sys::ibv_transport_type::IBV_TRANSPORT_IWARP,
-            )
+            (device, is_iwarp(context))
         };
         let ports =
             (1..=device.phys_port_cnt).filter_map(|port| query_port(self.context, port).ok());
-        let claims = |flags: Flags| device.device_cap_flags & flags.0 != 0;
+        let claims = |flags| device.device_cap_flags & flags != 0;
         let kinds = [
             (
                 WindowKind::Type2,
@@ -164,12 +176,19 @@ impl Nic {
     }
 
     pub fn is_softroce(&self) -> bool {
-        const VENDOR: u32 = 0xff_ffff;
+        self.vendor() == Some(SOFTROCE)
+    }
+
+    pub fn is_soft_iwarp(&self) -> bool {
+        self.vendor() == Some(SOFT_IWARP)
+    }
+
+    fn vendor(&self) -> Option<u32> {
         // SAFETY: the structure holds only integers, and the context is live.
         unsafe {
             let mut device: sys::ibv_device_attr = mem::zeroed();
-            sys::ibv_query_device(self.context.as_ptr(), &mut device) == 0
-                && device.vendor_id == VENDOR
+            (sys::ibv_query_device(self.context.as_ptr(), &mut device) == 0)
+                .then_some(device.vendor_id)
         }
     }
 
@@ -181,7 +200,15 @@ impl Nic {
         let channel = self.channel.expect("the adapter is open").as_ptr();
         // SAFETY: the context and its channel are live.
         created(unsafe {
-            sys::ibv_create_cq(self.context.as_ptr(), entries as i32, ptr::null_mut(), channel, 0)
+            // Each vector is an interrupt, and the ranks of a host should not all wake by one.
+            let vector = std::process::id() as i32 % self.context.as_ref().num_comp_vectors.max(1);
+            sys::ibv_create_cq(
+                self.context.as_ptr(),
+                entries as i32,
+                ptr::null_mut(),
+                channel,
+                vector,
+            )
         })
     }
 

@@ -2,6 +2,8 @@
 
 use nix::errno::Errno;
 use nix::libc;
+use nix::sched::sched_getaffinity;
+use nix::unistd::Pid;
 
 use crate::memory::Span;
 
@@ -9,6 +11,16 @@ use crate::memory::Span;
 pub(super) fn node_of(device: &str) -> Option<usize> {
     let text = std::fs::read_to_string(format!("/sys/class/infiniband/{device}/device/numa_node"));
     text.ok()?.trim().parse().ok()
+}
+
+/// Whether this thread may run on any of a list of processors, such as `0-15,32-47`.
+pub(super) fn runs_on(list: &str) -> bool {
+    let Ok(allowed) = sched_getaffinity(Pid::from_raw(0)) else { return true };
+    let range = |part: &str| {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        Some(first.parse::<usize>().ok()?..=last.parse().ok()?)
+    };
+    list.trim().split(',').filter_map(range).flatten().any(|cpu| allowed.is_set(cpu) == Ok(true))
 }
 
 /// Has the untouched pages of a mapping of ours come from `node`, while that has memory.
@@ -34,6 +46,13 @@ pub(super) fn prefer(node: usize, mapping: Span) -> Result<(), Errno> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_thread_is_near_the_processors_that_it_may_run_on() {
+        let here = nix::sched::sched_getcpu().unwrap();
+        assert!(runs_on(&format!("5000-5003,{here}\n")) && runs_on(&format!("0-{here}")));
+        assert!(!runs_on("5000-5003,6000\n") && !runs_on(""));
+    }
 
     #[test]
     fn a_mapping_gets_the_node_that_it_prefers_or_the_kernel_refuses() {

@@ -4,12 +4,12 @@ use std::mem;
 use std::ptr::{self, NonNull};
 
 use nix::errno::Errno;
-use rdma_sys as sys;
-use rdma_sys::ibv_qp_attr_mask as Mask;
 
 use super::cm::Id;
-use super::nic::{Nic, query_port};
-use super::{check, must_release};
+use super::nic::{Nic, is_iwarp, query_port};
+use super::release::must_release;
+use super::sys::ibv_qp_attr_mask as Mask;
+use super::{check, sys};
 use crate::device::PrivateData;
 use crate::device::adapter::QueueSizes;
 
@@ -20,7 +20,7 @@ pub(super) struct Link {
 }
 
 /// `rdma_connect` or `rdma_accept`.
-type Greet = unsafe extern "C" fn(*mut sys::rdma_cm_id, *mut sys::rdma_conn_param) -> i32;
+type Greet = unsafe fn(*mut sys::rdma_cm_id, *mut sys::rdma_conn_param) -> i32;
 
 impl Link {
     pub fn new(id: Id) -> Self {
@@ -37,9 +37,8 @@ impl Link {
         cq: NonNull<sys::ibv_cq>,
         sizes: QueueSizes,
     ) -> Result<u32, Errno> {
-        let mut inline = sizes.inline.min(nic.inline_limit);
-        let mut refused = false;
-        loop {
+        let wished = sizes.inline.min(nic.inline_limit);
+        let (asked, granted) = with_most_inline(wished, |inline| {
             let mut attributes = sys::ibv_qp_init_attr {
                 qp_context: ptr::null_mut(),
                 send_cq: cq.as_ptr(),
@@ -55,21 +54,15 @@ impl Link {
                 qp_type: sys::ibv_qp_type::IBV_QPT_RC,
                 sq_sig_all: 0,
             };
+            Errno::clear();
             // SAFETY: the id, the domain and the queue are live and on one device.
-            match check(unsafe {
-                sys::rdma_create_qp(self.id.as_ptr(), nic.domain(), &mut attributes)
-            }) {
-                Ok(()) => {
-                    if refused {
-                        nic.inline_limit = inline;
-                    }
-                    return Ok(inline.min(attributes.cap.max_inline_data));
-                }
-                // Some drivers refuse an inline size without setting `errno`.
-                Err(_) if inline > 0 => (inline, refused) = (inline.saturating_sub(32), true),
-                Err(errno) => return Err(errno),
-            }
+            check(unsafe { sys::rdma_create_qp(self.id.as_ptr(), nic.domain(), &mut attributes) })?;
+            Ok(attributes.cap.max_inline_data)
+        })?;
+        if asked < wished {
+            nic.inline_limit = asked;
         }
+        Ok(asked.min(granted))
     }
 
     pub fn greet(
@@ -78,6 +71,9 @@ impl Link {
         private_data: &PrivateData,
         reads: u8,
     ) -> Result<(), Errno> {
+        // SAFETY: an id that has a queue pair has a live context.
+        let has_room = unsafe { is_iwarp(self.id.fields().verbs) };
+        let private_data = [private_data, &[reads][..has_room.into()]].concat();
         let mut offer = sys::rdma_conn_param {
             private_data: private_data.as_ptr().cast(),
             private_data_len: private_data.len() as u8,
@@ -85,8 +81,9 @@ impl Link {
             initiator_depth: reads,
             flow_control: 0,
             retry_count: 7,
-            // Credits guarantee a posted receive, so a missing one is a bug and must show.
-            rnr_retry_count: 0,
+            // Credits guarantee a posted receive. A missing one must show in tests, but a driver's
+            // slip should not cost a user the connection. 7 would be for ever.
+            rnr_retry_count: if cfg!(feature = "__testing") { 0 } else { 6 },
             srq: 0,
             qp_num: 0,
         };
@@ -136,8 +133,8 @@ impl Link {
             attributes.ah_attr.grh.sgid_index =
                 (0..port.gid_tbl_len.min(256)).find(is_ours).ok_or(Errno::EADDRNOTAVAIL)? as u8;
             (attributes.max_dest_rd_atomic, attributes.max_rd_atomic) = (1, 1);
-            attributes.qp_access_flags =
-                if atomics { sys::ibv_access_flags::IBV_ACCESS_REMOTE_ATOMIC.0 } else { 0 };
+            attributes.qp_access_flags = sys::ibv_access_flags::IBV_ACCESS_REMOTE_READ
+                | if atomics { sys::ibv_access_flags::IBV_ACCESS_REMOTE_ATOMIC } else { 0 };
             let path = Mask::IBV_QP_AV
                 | Mask::IBV_QP_PATH_MTU
                 | Mask::IBV_QP_DEST_QPN
@@ -148,7 +145,7 @@ impl Link {
             check(sys::ibv_modify_qp(
                 qp,
                 &mut attributes,
-                (Mask::IBV_QP_STATE | path | responder).0 as i32,
+                (Mask::IBV_QP_STATE | path | responder) as i32,
             ))?;
 
             attributes.qp_state = sys::ibv_qp_state::IBV_QPS_RTS;
@@ -157,7 +154,7 @@ impl Link {
             check(sys::ibv_modify_qp(
                 qp,
                 &mut attributes,
-                (Mask::IBV_QP_STATE | retries | requester).0 as i32,
+                (Mask::IBV_QP_STATE | retries | requester) as i32,
             ))
         }
     }
@@ -169,7 +166,23 @@ impl Link {
         unsafe {
             let mut attributes: sys::ibv_qp_attr = mem::zeroed();
             attributes.qp_state = sys::ibv_qp_state::IBV_QPS_ERR;
-            sys::ibv_modify_qp(qp.as_ptr(), &mut attributes, Mask::IBV_QP_STATE.0 as i32);
+            sys::ibv_modify_qp(qp.as_ptr(), &mut attributes, Mask::IBV_QP_STATE as i32);
+        }
+    }
+}
+
+/// Calls `create` with ever smaller inline sizes while it refuses them, and returns the size that it
+/// took and its result. mthca refuses without setting `errno`.
+fn with_most_inline<T>(
+    mut inline: u32,
+    mut create: impl FnMut(u32) -> Result<T, Errno>,
+) -> Result<(u32, T), Errno> {
+    loop {
+        match create(inline) {
+            Err(Errno::EINVAL | Errno::UnknownErrno) if inline > 0 => {
+                inline = inline.saturating_sub(32)
+            }
+            outcome => return outcome.map(|created| (inline, created)),
         }
     }
 }
@@ -181,14 +194,28 @@ impl Drop for Link {
         // in a state that does not allow them.
         unsafe {
             if self.unanswered {
-                sys::rdma_reject(id, ptr::null(), 0);
+                // On iWARP only this byte tells a listener's refusal from a closed port.
+                sys::rdma_reject(id, [0u8].as_ptr().cast(), 1);
             } else if !(*id).qp.is_null() {
                 sys::rdma_disconnect(id);
             }
             // `rdma_destroy_qp` would hide a failure.
             if let Some(qp) = NonNull::new(ptr::replace(&raw mut (*id).qp, ptr::null_mut())) {
-                must_release("queue pair", sys::ibv_destroy_qp(qp.as_ptr()));
+                must_release("queue pair", (*id).verbs, sys::ibv_destroy_qp(qp.as_ptr()));
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_refusal_of_the_inline_size_lowers_it() {
+        let at_most_101 = |errno| move |inline| if inline > 101 { Err(errno) } else { Ok(()) };
+        assert_eq!(with_most_inline(220, at_most_101(Errno::EINVAL)), Ok((92, ())));
+        assert_eq!(with_most_inline(220, at_most_101(Errno::from_raw(0))), Ok((92, ())));
+        assert_eq!(with_most_inline(220, at_most_101(Errno::ENOMEM)), Err(Errno::ENOMEM));
     }
 }

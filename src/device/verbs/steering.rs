@@ -2,21 +2,19 @@
 //! level. The listener takes the last two from the request.
 
 use std::net::{IpAddr, SocketAddr};
-use std::ptr;
 
 use nix::errno::Errno;
 use nix::sys::socket::{SockaddrLike, SockaddrStorage};
-use rdma_sys as sys;
 use slotmap::SecondaryMap;
 
-use super::cm::{Id, RESOLVE_TIMEOUT_MS};
-use super::{Verbs, check};
+use super::cm::{Id, IdOption, RESOLVE_TIMEOUT_MS};
+use super::sys::{RDMA_OPTION_IB, RDMA_OPTION_IB_PATH, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS};
+use super::{Verbs, check, sys};
 use crate::device::{LinkId, ip_of};
 use crate::settings::Settings;
 
-/// Levels and names of options, from `rdma_cma.h`.
-const TYPE_OF_SERVICE: (i32, i32) = (0, 0);
-const PATH: (i32, i32) = (1, 1);
+const TYPE_OF_SERVICE: IdOption = (RDMA_OPTION_ID, RDMA_OPTION_ID_TOS);
+const PATH: IdOption = (RDMA_OPTION_IB, RDMA_OPTION_IB_PATH);
 
 #[derive(Default)]
 pub(super) struct Steering {
@@ -60,10 +58,10 @@ impl Verbs {
         let Some(id) = self.links.get_mut(link).map(|link| &mut link.id) else { return Ok(false) };
         if kind == RDMA_CM_EVENT_ADDR_RESOLVED {
             if traffic_class != 0 {
-                set_option(id, TYPE_OF_SERVICE, &[traffic_class])?;
+                id.set_option(TYPE_OF_SERVICE, &[traffic_class])?;
             }
             let path = self.steering.paths.get(link);
-            return path.map_or(Ok(false), |path| set_option(id, PATH, path).map(|()| true));
+            return path.map_or(Ok(false), |path| id.set_option(PATH, path).map(|()| true));
         }
         if kind != RDMA_CM_EVENT_ROUTE_RESOLVED
             || service_level == 0
@@ -80,7 +78,7 @@ impl Verbs {
             let from = SockaddrStorage::from_raw((&raw const (*old).route.addr).cast(), None);
             let from = from.as_ref().and_then(ip_of).ok_or(Errno::EADDRNOTAVAIL)?;
             let from = SockaddrStorage::from(SocketAddr::new(from, 0));
-            let to = ptr::from_ref(sys::rdma_get_peer_addr(&*old)).cast_mut();
+            let to = &raw mut (*old).route.addr.__bindgen_anon_2.dst_addr;
             (*new.as_ptr()).context = (*old).context;
             check(sys::rdma_resolve_addr(
                 new.as_ptr(),
@@ -94,19 +92,6 @@ impl Verbs {
         self.steering.paths.insert(link, path);
         Ok(true)
     }
-}
-
-fn set_option(id: &Id, (level, name): (i32, i32), value: &[u8]) -> Result<(), Errno> {
-    // SAFETY: the id is live, and the call only reads that many bytes.
-    check(unsafe {
-        sys::rdma_set_option(
-            id.as_ptr(),
-            level,
-            name,
-            value.as_ptr().cast_mut().cast(),
-            value.len(),
-        )
-    })
 }
 
 /// A primary path for both directions, as the subnet administrator would send it.

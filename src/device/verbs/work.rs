@@ -5,11 +5,11 @@ use std::mem::{self, MaybeUninit};
 use std::ptr::{self, NonNull};
 
 use nix::errno::Errno;
-use rdma_sys as sys;
-use rdma_sys::{ibv_send_flags as Flags, ibv_wr_opcode as Opcode};
 use slotmap::SlotMap;
 
-use super::check;
+use super::sys::ibv_send_flags as Flags;
+use super::sys::ibv_wr_opcode as Opcode;
+use super::{check, sys, words};
 use crate::device::adapter::{
     ACCESS_REFUSED, Completion, POLL_BATCH, QueueSizes, RegionId, Segment, Verb, WindowId, Work,
     next_key,
@@ -22,6 +22,10 @@ use crate::message::Atomic;
 pub(super) struct Chains {
     sends: Vec<(sys::ibv_send_wr, sys::ibv_sge)>,
     receives: Vec<(sys::ibv_recv_wr, sys::ibv_sge)>,
+}
+
+fn receive_request(wr_id: u64) -> sys::ibv_recv_wr {
+    sys::ibv_recv_wr { wr_id, next: ptr::null_mut(), sg_list: ptr::null_mut(), num_sge: 1 }
 }
 
 fn entry(segment: Segment) -> sys::ibv_sge {
@@ -38,13 +42,14 @@ fn send_request(id: u64, signalled: bool, inline: bool) -> sys::ibv_send_wr {
     // SAFETY: the structure holds only integers and pointers.
     let mut request: sys::ibv_send_wr = unsafe { mem::zeroed() };
     (request.wr_id, request.opcode, request.num_sge) = (id, Opcode::IBV_WR_SEND, 1);
-    request.send_flags = u32::from(signalled) * Flags::IBV_SEND_SIGNALED.0
-        + u32::from(inline) * Flags::IBV_SEND_INLINE.0;
+    request.send_flags = u32::from(signalled) * Flags::IBV_SEND_SIGNALED
+        + u32::from(inline) * Flags::IBV_SEND_INLINE;
     request
 }
 
-fn bind_info(mr: NonNull<sys::ibv_mr>, span: Span) -> sys::ibv_mw_bind_info {
-    let mw_access_flags = sys::ibv_access_flags::IBV_ACCESS_REMOTE_READ.0;
+fn bind_info(mr: NonNull<sys::ibv_mr>, span: Span, write: bool) -> sys::ibv_mw_bind_info {
+    let mw_access_flags = sys::ibv_access_flags::IBV_ACCESS_REMOTE_READ
+        | if write { sys::ibv_access_flags::IBV_ACCESS_REMOTE_WRITE } else { 0 };
     sys::ibv_mw_bind_info {
         mr: mr.as_ptr(),
         addr: span.start as u64,
@@ -77,9 +82,7 @@ impl Chains {
             let (mut request, mut sge) = (send_request(id, signalled, inline), entry(from));
             request.sg_list = &mut sge;
             // SAFETY: the request does not move during the call, and the caller keeps the rest.
-            return check(unsafe {
-                sys::ibv_post_send(qp.as_ptr(), &mut request, &mut ptr::null_mut())
-            });
+            return check(unsafe { sys::ibv_post_send(qp.as_ptr(), &mut request) });
         }
         // SAFETY: the caller's promises are the same ones.
         unsafe { self.post_chain(qp, work, regions, windows) }
@@ -99,22 +102,30 @@ impl Chains {
         for work in work {
             let inline = matches!(
                 work.verb,
-                Verb::Send { inline: true, .. } | Verb::Write { inline: true, .. }
+                Verb::Send { inline: true, .. }
+                    | Verb::SolicitedSend { inline: true, .. }
+                    | Verb::Write { inline: true, .. }
             );
             let mut request = send_request(work.id, work.signalled, inline);
             let mut sge = sys::ibv_sge { addr: 0, length: 0, lkey: 0 };
             match work.verb {
                 Verb::Send { from, .. } => sge = entry(from),
+                Verb::SolicitedSend { from, .. } => {
+                    request.send_flags |= Flags::IBV_SEND_SOLICITED;
+                    sge = entry(from);
+                }
                 Verb::Read { into, address, key } => {
                     (request.opcode, sge) = (Opcode::IBV_WR_RDMA_READ, entry(into));
-                    request.wr.rdma = sys::rdma_t { remote_addr: address, rkey: key };
+                    (request.wr.rdma.remote_addr, request.wr.rdma.rkey) = (address, key);
                 }
                 Verb::Write { from, address, key, .. } => {
                     (request.opcode, sge) = (Opcode::IBV_WR_RDMA_WRITE, entry(from));
-                    request.wr.rdma = sys::rdma_t { remote_addr: address, rkey: key };
+                    (request.wr.rdma.remote_addr, request.wr.rdma.rkey) = (address, key);
                 }
                 Verb::Probe { read } => {
-                    request.num_sge = 0;
+                    // siw and erdma want exactly one segment in a read, and some iWARP adapters
+                    // refuse the key 0 even for no bytes.
+                    (request.num_sge, sge.lkey, request.wr.rdma.rkey) = (read.into(), 1, 1);
                     request.opcode =
                         if read { Opcode::IBV_WR_RDMA_READ } else { Opcode::IBV_WR_RDMA_WRITE };
                 }
@@ -124,21 +135,21 @@ impl Chains {
                         Atomic::CompareSwap { expected, new } => {
                             (Opcode::IBV_WR_ATOMIC_CMP_AND_SWP, expected, new)
                         }
+                        Atomic::Apply { .. } => unreachable!("the region's endpoint does these"),
                     };
                     (request.opcode, sge) = (opcode, entry(into));
-                    request.wr.atomic =
-                        sys::atomic_t { remote_addr: address, compare_add, swap, rkey: key };
+                    (request.wr.atomic.remote_addr, request.wr.atomic.rkey) = (address, key);
+                    (request.wr.atomic.compare_add, request.wr.atomic.swap) = (compare_add, swap);
                 }
                 Verb::Bind { window, region, key, .. }
                 | Verb::Invalidate { window, region, key } => {
                     request.num_sge = 0;
                     let mw = windows[window].as_ptr();
-                    let span = if let Verb::Bind { span, .. } = work.verb {
-                        span
-                    } else {
-                        Span { start: 0, len: 0 }
+                    let (span, write) = match work.verb {
+                        Verb::Bind { span, write, .. } => (span, write),
+                        _ => (Span { start: 0, len: 0 }, false),
                     };
-                    let bind_info = bind_info(regions[region], span);
+                    let bind_info = bind_info(regions[region], span, write);
                     // SAFETY: the window is live, and the caller keeps the rest.
                     unsafe {
                         if (*mw).type_ == sys::ibv_mw_type::IBV_MW_TYPE_1 {
@@ -164,11 +175,12 @@ impl Chains {
                     }
                     if span.len == 0 {
                         request.opcode = Opcode::IBV_WR_LOCAL_INV;
-                        request.imm_data_invalidated_rkey_union.invalidated_rkey = key;
+                        request.__bindgen_anon_1.invalidate_rkey = key;
                     } else {
                         request.opcode = Opcode::IBV_WR_BIND_MW;
-                        request.bind_mw_tso_union.bind_mw =
-                            sys::bind_mw_t { mw, rkey: key, bind_info };
+                        request.__bindgen_anon_2.bind_mw.mw = mw;
+                        request.__bindgen_anon_2.bind_mw.rkey = key;
+                        request.__bindgen_anon_2.bind_mw.bind_info = bind_info;
                     }
                 }
             }
@@ -206,7 +218,7 @@ impl Chains {
             return Ok(());
         }
         // SAFETY: the chain does not move during the call, and the caller keeps the rest.
-        let code = unsafe { sys::ibv_post_send(qp.as_ptr(), first, &mut ptr::null_mut()) };
+        let code = unsafe { sys::ibv_post_send(qp.as_ptr(), first) };
         self.sends.clear();
         check(code)
     }
@@ -220,42 +232,49 @@ impl Chains {
         qp: NonNull<sys::ibv_qp>,
         receives: &[(u64, Segment)],
     ) -> Result<(), Errno> {
-        let unlinked = |wr_id: u64| sys::ibv_recv_wr {
-            wr_id,
-            next: ptr::null_mut(),
-            sg_list: ptr::null_mut(),
-            num_sge: 1,
-        };
         if let &[(id, segment)] = receives {
-            let (mut request, mut sge) = (unlinked(id), entry(segment));
+            let (mut request, mut sge) = (receive_request(id), entry(segment));
             request.sg_list = &mut sge;
             // SAFETY: the request does not move during the call, and the caller keeps the rest.
-            return check(unsafe {
-                sys::ibv_post_recv(qp.as_ptr(), &mut request, &mut ptr::null_mut())
-            });
+            return check(unsafe { sys::ibv_post_recv(qp.as_ptr(), &mut request) });
         }
+        // SAFETY: the caller's promises are the same ones.
+        unsafe { self.post_receive_chain(qp, receives) }
+    }
+
+    /// # Safety
+    /// As for [`Chains::post_receives`].
+    #[inline(never)]
+    unsafe fn post_receive_chain(
+        &mut self,
+        qp: NonNull<sys::ibv_qp>,
+        receives: &[(u64, Segment)],
+    ) -> Result<(), Errno> {
         self.receives.clear();
-        self.receives.extend(receives.iter().map(|&(id, segment)| (unlinked(id), entry(segment))));
+        self.receives.extend(receives.iter().map(|&(id, it)| (receive_request(id), entry(it))));
         let mut first: *mut sys::ibv_recv_wr = ptr::null_mut();
         for (request, sge) in self.receives.iter_mut().rev() {
             (request.next, request.sg_list) = (first, sge);
             first = request;
         }
         // SAFETY: the chain does not move during the call, and the caller keeps the rest.
-        check(unsafe { sys::ibv_post_recv(qp.as_ptr(), first, &mut ptr::null_mut()) })
+        check(unsafe { sys::ibv_post_recv(qp.as_ptr(), first) })
     }
 }
 
+/// Fails with the driver's code.
+///
 /// # Safety
 /// The queue is live.
 #[inline(always)]
-pub(super) unsafe fn poll(cq: NonNull<sys::ibv_cq>, into: &mut Vec<Completion>) {
+pub(super) unsafe fn poll(cq: NonNull<sys::ibv_cq>, into: &mut Vec<Completion>) -> Result<(), i32> {
     let mut batch = MaybeUninit::<[sys::ibv_wc; POLL_BATCH]>::uninit();
     let batch: *mut sys::ibv_wc = batch.as_mut_ptr().cast();
     // SAFETY: the call fills as many entries as it returns. It sets `wr_id` and `status` in each,
-    // and the length in a receive that succeeded.
+    // the length in a receive that succeeded, and `vendor_err` in a failure.
     unsafe {
-        for index in 0..sys::ibv_poll_cq(cq.as_ptr(), POLL_BATCH as i32, batch).max(0) as usize {
+        let count = sys::ibv_poll_cq(cq.as_ptr(), POLL_BATCH as i32, batch);
+        for index in 0..usize::try_from(count).map_err(|_| count)? {
             let entry = batch.add(index);
             let outcome = match (*entry).status {
                 sys::ibv_wc_status::IBV_WC_SUCCESS
@@ -264,16 +283,24 @@ pub(super) unsafe fn poll(cq: NonNull<sys::ibv_cq>, into: &mut Vec<Completion>) 
                     Ok((*entry).byte_len)
                 }
                 sys::ibv_wc_status::IBV_WC_SUCCESS => Ok(0),
-                sys::ibv_wc_status::IBV_WC_REM_ACCESS_ERR => Err(ACCESS_REFUSED),
-                status => Err(describe(status)),
+                status => Err(describe(status, (*entry).vendor_err)),
             };
             into.push(Completion { id: (*entry).wr_id, outcome });
         }
     }
+    Ok(())
 }
 
 #[cold]
-fn describe(status: sys::ibv_wc_status::Type) -> &'static str {
+fn describe(status: sys::ibv_wc_status::Type, vendor_err: u32) -> &'static str {
     // SAFETY: the call returns a string constant for any number.
-    unsafe { CStr::from_ptr(sys::ibv_wc_status_str(status)) }.to_str().unwrap_or("unknown")
+    let name =
+        unsafe { CStr::from_ptr(sys::ibv_wc_status_str(status)) }.to_str().unwrap_or("unknown");
+    match status {
+        sys::ibv_wc_status::IBV_WC_REM_ACCESS_ERR => {
+            note!(Info, "{}", words::with_code(name, "vendor_err", vendor_err.into()));
+            ACCESS_REFUSED
+        }
+        _ => words::with_code(name, "vendor_err", vendor_err.into()),
+    }
 }

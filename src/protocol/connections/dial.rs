@@ -2,19 +2,20 @@
 
 use std::time::Duration;
 
-use super::attempts::{ANSWER_TIME, Attempt};
+use super::attempts::{Attempt, send_first_frame};
 use super::handshake::Session;
-use super::missed::MISSED;
+use super::missed::{CAUSE, CLOSED, MISSED};
 use super::peers::{Dialing, Unreached, Unseen};
 use super::proof::{Prover, Transcript};
-use super::{Change, Connections, Opening};
+use super::resume::attempt_time;
+use super::{Beginning, Change, Connections, Opening};
 use crate::address::Secret;
-use crate::device::{Device, Lane, LinkId, Loss, PrivateData, TransportAddress};
+use crate::device::{Device, LinkId, Loss, PrivateData, TransportAddress};
 use crate::error::{Error, PeerError};
 use crate::peer::Peer;
 use crate::protocol::env::Env;
 use crate::protocol::timers::Timer;
-use crate::protocol::wire::{Header, Hello, Purpose, Record, Unreadable, Writer};
+use crate::protocol::wire::{Header, Hello, Purpose, Record, Unreadable};
 use crate::time::Time;
 
 /// How long to leave it to the other side after an LACK or an LNAK.
@@ -49,40 +50,62 @@ impl<W> Connections<W> {
         let (now, timeout) = (env.device.now(), env.settings.connect_timeout);
         let outwaits = env.outwaits_silence();
         let peer = &mut self.peers[key];
-        let has_sends = !peer.waiting.is_empty();
-        if !has_sends && (!peer.awaited || peer.leaving) {
+        let (has_sends, resumes) = (!peer.waiting.is_empty(), peer.is_interrupted());
+        if !resumes && !has_sends && (!peer.awaited || peer.leaving) {
             return;
         }
+        if !resumes && peer.dialing.is_none() && !self.has_room_for(key) {
+            return;
+        }
+        let peer = &mut self.peers[key];
         let dialing = peer.dialing.get_or_insert(Dialing::new(now));
         // A receive, or a send that was reported complete, has no deadline until an attempt has
         // failed. A peer that is stopped in a debugger gives no answer either, and only the device
         // can tell that from a dead one.
         let is_promised = peer.unseen == Unseen::Injection && !env.settings.has_connect_deadline;
         let is_patient = (!has_sends || is_promised && !outwaits) && dialing.last.is_none();
-        if !is_patient && env.timers.get(Timer::GiveUp(key)).is_none() {
+        if !resumes && !is_patient && env.timers.get(Timer::GiveUp(key)).is_none() {
             dialing.started = now;
             env.set_timer(Timer::GiveUp(key), timeout);
             self.limit_attempt(env, key);
         }
-        let peer = &mut self.peers[key];
-        let Some(dialing) = &mut peer.dialing else { return };
-        if !peer.handshake.is_idle() || env.timers.get(Timer::Redial(key)).is_some() {
-            return;
+        let is_free = self.peers[key].handshake.is_idle();
+        if is_free && env.timers.get(Timer::Redial(key)).is_none() {
+            self.dial(env, key, is_patient);
         }
-        let turn = dialing.attempts as usize;
-        dialing.attempts += 1;
-        let addresses = match env.device.addresses(&peer.address) {
+    }
+
+    /// Tries the peer's next address.
+    fn dial(&mut self, env: &mut Env<impl Device>, key: Peer, is_patient: bool) {
+        let peer = &mut self.peers[key];
+        let (resumes, is_interrupted, last_ip) =
+            (peer.claim().is_some(), peer.is_interrupted(), peer.last_ip());
+        let addresses = env.device.addresses(&peer.address).and_then(|mut addresses| {
+            if resumes {
+                peer.narrow(&mut addresses);
+            }
+            if addresses.is_empty() { Err(Loss::NoPath) } else { Ok(addresses) }
+        });
+        let Some(dialing) = &mut peer.dialing else { return };
+        let turn = dialing.attempts;
+        (dialing.attempts, dialing.is_at_last_ip) = (turn + 1, false);
+        let addresses = match addresses {
             Ok(addresses) => addresses,
             Err(loss) => return self.retry(env, key, Unreached::Lost(loss)),
         };
         dialing.addresses = addresses.len() as u32;
-        let is_endless = is_patient || outwaits && dialing.addresses == 1;
-        let share = if is_endless { Duration::MAX } else { timeout / dialing.addresses };
+        let address = addresses[turn as usize % addresses.len()];
+        dialing.is_at_last_ip = Some(address.socket().ip()) == last_ip;
+        let share = match is_patient || env.outwaits_silence() && dialing.addresses == 1 {
+            _ if is_interrupted => attempt_time(env, turn / dialing.addresses),
+            true => Duration::MAX,
+            false => env.settings.connect_timeout / dialing.addresses,
+        };
         let secret = peer.address.secret();
         let (epoch, expects) = (peer.handshake.epoch(), Hello::digest(peer.address.name()));
         env.counters.connect_attempts += 1;
-        let request = Hello { epoch, expects, ..self.hello(Purpose::Connect) };
-        let (address, request) = (addresses[turn % addresses.len()], request.encode(self.version));
+        let purpose = if resumes { Purpose::Resume } else { Purpose::Connect };
+        let request = Hello { epoch, expects, ..self.hello(purpose) }.encode(self.version);
         match self.request(env, address, secret, request, Attempt::Dialing(key), share) {
             Ok(link) => self.peers[key].handshake.dial(link),
             Err(loss) => self.retry(env, key, Unreached::Lost(loss)),
@@ -101,25 +124,28 @@ impl<W> Connections<W> {
     }
 
     pub(super) fn retry(&mut self, env: &mut Env<impl Device>, key: Peer, why: Unreached) {
+        if self.peers[key].claim().is_some() && self.is_beyond_resuming(key, &why) {
+            return self.abandon(env, key, why);
+        }
         let (now, outwaits) = (env.device.now(), env.outwaits_silence());
         let peer = &mut self.peers[key];
+        let is_interrupted = peer.is_interrupted();
         let Some(dialing) = &mut peer.dialing else { return };
         let rounds = dialing.attempts / dialing.addresses;
         let is_absent = matches!(why, Unreached::Lost(Loss::Vacant | Loss::NoRoute));
         dialing.absent_since = is_absent.then(|| dialing.absent_since.unwrap_or(now));
         let is_gone = |since| outwaits && now.since(since) >= env.settings.connect_timeout;
         if matches!(why, Unreached::Lost(Loss::Vacant)) {
-            let (run, this) = (&dialing.vacant, dialing.attempts.saturating_sub(1));
-            dialing.vacant = if run.end == this { run.start } else { this }..dialing.attempts;
+            dialing.note_vacancy();
         }
         // A secret is drawn by an endpoint that already listens, and no later one has the same.
-        let has_left =
-            peer.address.secret().is_some() && dialing.vacant.len() >= dialing.addresses as usize;
+        let has_left = peer.address.secret().is_some() && dialing.is_all_vacant();
         let why = why.or(dialing.last.take());
         let hopeless =
             has_left || why.is_final() && rounds > 0 || dialing.absent_since.is_some_and(is_gone);
-        dialing.last = Some(why);
-        if hopeless {
+        (dialing.last, dialing.may_give_way) = (Some(why), true);
+        // An interrupted connection has a deadline of its own.
+        if hopeless && !is_interrupted {
             self.give_up(env, key);
         } else {
             env.set_timer(Timer::Redial(key), back_off(rounds, &mut self.random));
@@ -127,7 +153,7 @@ impl<W> Connections<W> {
     }
 
     /// Leaves the next move to the peer, for a while.
-    pub(super) fn stand_by(&mut self, env: &mut Env<impl Device>, key: Peer) {
+    pub fn stand_by(&mut self, env: &mut Env<impl Device>, key: Peer) {
         let attempts = self.peers[key].dialing.as_ref().map_or(0, |dialing| dialing.attempts);
         env.set_timer(Timer::Redial(key), PATIENCE + back_off(attempts, &mut self.random));
     }
@@ -175,10 +201,7 @@ impl<W> Connections<W> {
         if peer.leaving && !peer.waiting.is_empty() {
             peer.undrained = Some(error.clone());
         }
-        if let Some(link) = peer.handshake.dialing() {
-            peer.handshake.on_end(link);
-            self.drop_attempt(env, link);
-        }
+        self.drop_own_attempt(env, key);
         self.stop_dialing(env, key);
         self.changes.push_back(Change::Unreachable { peer: key, error, matters });
     }
@@ -197,11 +220,13 @@ impl<W> Connections<W> {
         self.on_attempt_lost(env, link, Unreached::Peer(cause));
     }
 
+    /// `is_full` is for the header of a frame.
     pub fn on_accepted(
         &mut self,
         env: &mut Env<impl Device>,
         link: LinkId,
         private_data: &PrivateData,
+        is_full: bool,
     ) {
         #[cfg(feature = "__testing")]
         if self.go_on_replaying(env, link) {
@@ -217,18 +242,21 @@ impl<W> Connections<W> {
         }
         match self.untrack(env, link) {
             Some(Attempt::Lookup(lookup)) => self.settle_lookup(env, lookup, Ok(hello.name)),
+            Some(Attempt::Joining { peer, .. }) => {
+                return self.on_join_answer(env, (link, peer), hello, (said, prover));
+            }
             Some(Attempt::Dialing(key)) if self.peers.contains(key) => {
-                if self.on_answer(env, link, key, hello, (&said, &prover)) {
+                if self.on_answer(env, link, key, hello, (&said, &prover), is_full) {
                     return;
                 }
                 env.counters.cnaks_sent += 1;
             }
             _ => {}
         }
-        self.send_cnak(env, link, (said, prover));
+        self.withdraw(env, link, (said, prover), Record::Cnak);
     }
 
-    /// Acts on the answer to a request to connect. Returns whether the link became a connection.
+    /// Acts on the answer to a request to connect. Returns whether the link got our CACK.
     fn on_answer(
         &mut self,
         env: &mut Env<impl Device>,
@@ -236,63 +264,60 @@ impl<W> Connections<W> {
         key: Peer,
         hello: Hello,
         (said, prover): (&Transcript, &Prover),
+        is_full: bool,
     ) -> bool {
         let peer = &mut self.peers[key];
         let expected = hello.name == peer.address.name() && hello.purpose != Purpose::Identity;
         let is_lack = expected && hello.purpose == Purpose::Lack;
         let session = Session { incarnation: hello.incarnation, epoch: hello.epoch };
+        let resumes = peer.claim().filter(|_| peer.handshake.dialing() == Some(link));
+        let has_restarted = peer.circuit.is_some_and(|it| it.id.incarnation != hello.incarnation);
+        let is_missed = (hello.purpose, hello.epoch) == (Purpose::Lnak, MISSED);
+        if resumes.is_some() && expected && (has_restarted || is_missed) {
+            peer.handshake.on_end(link);
+            let cause = if has_restarted { PeerError::Replaced } else { CAUSE };
+            self.abandon(env, key, Unreached::Peer(cause));
+            return false;
+        }
         if is_lack && peer.handshake.must_ask_again(link, hello.incarnation) {
-            // That was no failure, so the same address is next.
-            peer.dialing.iter_mut().for_each(|it| it.attempts = it.attempts.saturating_sub(1));
+            peer.dialing.iter_mut().for_each(Dialing::repeat);
             env.set_timer(Timer::Redial(key), Duration::ZERO);
             return false;
         }
         if is_lack && peer.handshake.on_lack(link, session, self.answered) {
             let (rail, address) =
-                (env.device.capabilities(link).rail, self.address.public().to_bytes());
-            let proof = prover.seal_cack(said, rail, &address);
+                (env.device.capabilities(link).rail, &self.address.public().to_bytes());
+            let cack =
+                prover.seal_cack(said, Record::Cack { rail, proof: [0; _], address, resumes });
             #[cfg(feature = "__testing")]
-            self.record_handshake(said.request, proof);
-            let (mut cack, mut used) = (vec![0; Record::MAX_FIXED + address.len()], 0);
-            Writer { frame: &mut cack, used: &mut used }.write(Record::Cack {
-                rail,
-                proof,
-                address: &address,
-            });
-            cack.truncate(used);
-            let opening = Opening {
-                peer: key,
-                link,
-                session,
-                order: self.answered,
-                rail: hello.rail,
-                cack: Some(cack),
-            };
-            self.changes.push_back(Change::Opened(opening));
+            self.record_handshake(said.request, cack);
+            let (peer, order, Hello { rail, frame_size, .. }) = (key, self.answered, hello);
+            if resumes.is_none() {
+                let beginning = Beginning::Dialed { cack: cack.to_bytes() };
+                let opening = Opening { peer, link, session, order, rail, frame_size, beginning };
+                self.changes.push_back(Change::Opened(opening));
+                return true;
+            }
+            let attempt = Attempt::Resuming { peer, session, order, rail, frame_size };
+            self.track(env, link, attempt, (*said, prover.clone()), attempt_time(env, u32::MAX));
+            let header = Header { full: is_full, ..Header::default() };
+            if !send_first_frame(env, link, header, cack, false) {
+                self.on_attempt_lost(env, link, Unreached::Lost(Loss::NoAnswer));
+            }
             return true;
         }
-        match (peer.handshake.on_end(link), expected) {
-            (_, true) if (hello.purpose, hello.epoch) == (Purpose::Lnak, MISSED) => {
-                self.on_missed(env, key)
-            }
+        let counted = peer.handshake.on_end(link);
+        let is_closed = (hello.purpose, hello.epoch) == (Purpose::Lnak, CLOSED);
+        if expected && !is_closed && peer.claim().is_some() && peer.handshake.is_idle() {
+            peer.dialing.iter_mut().for_each(Dialing::repeat);
+        }
+        match (counted, expected) {
+            (_, true) if is_missed => self.on_missed(env, key),
+            (true, true) if is_closed => self.retry(env, key, Unreached::Peer(PeerError::Closed)),
             (true, true) => self.stand_by(env, key),
             (true, false) => self.retry(env, key, Unreached::Peer(PeerError::WrongPeer)),
             (false, _) => {}
         }
         false
-    }
-
-    fn send_cnak(&mut self, env: &mut Env<impl Device>, link: LinkId, said: (Transcript, Prover)) {
-        // The listener takes a disconnect for a CNAK as well.
-        if env.device.open_frame(link, Lane::Control).is_err() {
-            return self.drop_attempt(env, link);
-        }
-        let mut used = Header::SIZE;
-        Header::default().write(env.device.frame());
-        Writer { frame: env.device.frame(), used: &mut used }.write(Record::Cnak);
-        env.device.send_frame(link, used, true);
-        env.device.flush(link);
-        env.counters.frames_sent += 1;
-        self.track(env, link, Attempt::Withdrawn, said, ANSWER_TIME);
     }
 }

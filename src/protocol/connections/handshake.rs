@@ -63,6 +63,13 @@ impl<L: Copy + Eq> Handshake<L> {
         self.state = State::Dialing(link);
     }
 
+    /// Makes our attempt an orphan, whichever name is the lower.
+    pub fn give_way(&mut self) {
+        if self.dialing().is_some() {
+            self.state = State::Idle;
+        }
+    }
+
     pub fn on_request(&mut self, request: Session) -> Answer {
         match self.state {
             State::Active(_, ours)
@@ -116,6 +123,11 @@ impl<L: Copy + Eq> Handshake<L> {
         self.state = State::Active(link, session);
         self.epoch = session.epoch.saturating_add(1);
         self.latest = Some((session, order));
+    }
+
+    /// Gives up the attempt or the link that counts, and returns it.
+    pub fn end(&mut self) -> Option<L> {
+        self.dialing().or(self.active()).inspect(|_| self.state = State::Idle)
     }
 
     /// `link` was refused, failed or closed. Returns false for an orphan, which changes nothing.

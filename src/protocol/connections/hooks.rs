@@ -4,19 +4,18 @@ use std::net::SocketAddr;
 
 use super::Connections;
 use super::attempts::Attempt;
-use super::proof::{Proof, Transcript};
+use super::proof::Transcript;
 use crate::address::Address;
 use crate::device::{Device, Lane, LinkId, PrivateData};
 use crate::peer::Peer;
 use crate::protocol::env::Env;
 use crate::protocol::wire::{Header, Hello, Purpose, Record, Writer};
 
-/// What a connector said in a handshake: its request, and the proof and address of its CACK.
+/// What a connector said in a handshake: its request, and its CACK.
 #[derive(Clone)]
 pub struct Recording {
     request: PrivateData,
-    proof: Proof,
-    address: Vec<u8>,
+    cack: Vec<u8>,
 }
 
 #[derive(Default)]
@@ -26,9 +25,8 @@ pub(super) struct Tape {
 }
 
 impl<W> Connections<W> {
-    pub(super) fn record_handshake(&mut self, request: PrivateData, proof: Proof) {
-        self.tape.recorded =
-            Some(Recording { request, proof, address: self.address.public().to_bytes() });
+    pub(super) fn record_handshake(&mut self, request: PrivateData, cack: Record<'_>) {
+        self.tape.recorded = Some(Recording { request, cack: cack.to_bytes() });
     }
 
     pub fn last_handshake(&self) -> Recording {
@@ -43,16 +41,15 @@ impl<W> Connections<W> {
 
     /// Returns false unless a replay was waiting for this answer.
     pub(super) fn go_on_replaying(&mut self, env: &mut Env<impl Device>, link: LinkId) -> bool {
-        let Some(Recording { proof, address, .. }) = self.tape.replaying.take() else {
+        let Some(Recording { cack, .. }) = self.tape.replaying.take() else {
             return false;
         };
         env.device.open_frame(link, Lane::Control).expect("a new link has room");
-        let mut used = Header::SIZE;
+        let mut used = Header::SIZE + cack.len();
+        env.device.frame()[Header::SIZE..used].copy_from_slice(&cack);
         Header::default().write(env.device.frame());
         let eager = Record::Eager { label: Default::default(), payload: b"replayed" };
-        for record in [Record::Cack { rail: 0, proof, address: &address }, eager] {
-            Writer { frame: env.device.frame(), used: &mut used }.write(record);
-        }
+        Writer { frame: env.device.frame(), used: &mut used }.write(eager);
         env.device.send_frame(link, used, false);
         env.device.flush(link);
         true

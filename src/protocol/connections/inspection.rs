@@ -16,10 +16,6 @@ impl<W> Connections<W> {
         self.names.get(&name).copied()
     }
 
-    pub fn active_link(&self, peer: Peer) -> Option<LinkId> {
-        self.peers[peer].handshake.active()
-    }
-
     /// Whether a peer has failed by saying that we missed messages.
     pub fn has_missed_messages(&self) -> bool {
         self.peers
@@ -48,12 +44,15 @@ impl<W> Connections<W> {
             incarnations.iter().map(admits).collect::<Vec<_>>()
         };
         (peer.is_some(), admitted(0, u64::MAX)).hash(into);
+        incarnations.iter().for_each(|&it| self.forgotten.contains(&(it as u16)).hash(into));
         if let Some(peer) = peer {
             let dialing = peer.dialing.as_ref();
             dialing.map(|dialing| dialing.last.as_ref().map(|why| why.is_final())).hash(into);
+            dialing.is_some_and(|dialing| dialing.may_give_way).hash(into);
             (peer.handshake.epoch(), peer.waiting.len(), peer.awaited, peer.leaving).hash(into);
             (peer.failure.is_some(), peer.undrained.is_some()).hash(into);
-            let has_heard = has_heard && peer.handshake.active().is_some();
+            (peer.circuit, peer.may_insist, peer.handshake.active().is_some()).hash(into);
+            let has_heard = has_heard && peer.is_connected();
             (if has_heard { Unseen::Nothing } else { peer.unseen }).hash(into);
         }
         let orders = || {
@@ -65,13 +64,18 @@ impl<W> Connections<W> {
         for link in links {
             let attempt = self.attempts.get(link).map(|&(attempt, ..)| attempt);
             attempt.as_ref().map(std::mem::discriminant).hash(into);
-            peer.map(|peer| peer.handshake.dialing() == Some(link)).hash(into);
+            peer.map(|peer| {
+                [peer.handshake.dialing(), peer.handshake.active()].map(|it| it == Some(link))
+            })
+            .hash(into);
             match attempt {
                 Some(Attempt::Accepted { session, order, .. }) => {
                     let place = orders().filter(|&other| other < order).count();
                     (session, place, admitted(session.epoch, order)).hash(into);
                 }
-                Some(Attempt::Dialing(peer)) => self.peers.contains(peer).hash(into),
+                Some(Attempt::Dialing(peer) | Attempt::Resuming { peer, .. }) => {
+                    self.peers.contains(peer).hash(into)
+                }
                 _ => {}
             }
         }

@@ -2,28 +2,36 @@
 
 use std::time::Duration;
 
-use super::attempts::{ANSWER_TIME, Attempt};
+use super::attempts::{ANSWER_TIME, Attempt, EARLY};
 use super::handshake::{Answer, Session};
-use super::missed::MISSED;
-use super::peers::Unreached;
+use super::missed::{CLOSED, MISSED};
+use super::peers::{Dialing, PeerState, Unreached};
 use super::proof::Transcript;
-use super::{Change, Connections, Opening};
+use super::{Beginning, Change, Connections, Opening};
 use crate::address::Address;
 use crate::device::{Device, LinkId, Loss, PrivateData};
 use crate::error::PeerError;
 use crate::protocol::env::Env;
+use crate::protocol::timers::Timer;
 use crate::protocol::wire::{Hello, Purpose, Record, Unreadable, Violation};
 
 impl<W> Connections<W> {
+    /// It `may_join` if there is room for another side link.
     pub fn on_request(
         &mut self,
         env: &mut Env<impl Device>,
         link: LinkId,
         rail: u8,
         request: &PrivateData,
+        may_join: bool,
     ) {
         let hello = match Hello::decode(request, self.version) {
-            Ok(hello @ Hello { purpose: Purpose::Connect | Purpose::Lookup, .. }) => hello,
+            Ok(
+                hello @ Hello {
+                    purpose: Purpose::Connect | Purpose::Resume | Purpose::Lookup | Purpose::Join,
+                    ..
+                },
+            ) => hello,
             Err(Unreadable::Version(theirs)) => {
                 note!(Warn, "a peer {}", PeerError::Version { ours: self.version, theirs });
                 return env.device.deny(link, &Hello::denial().encode(self.version));
@@ -36,13 +44,15 @@ impl<W> Connections<W> {
         };
         let prover = self.key.prover(self.address.secret());
         if !prover.admits_request(request) {
-            match self.address.secret() {
-                Some(_) => {
-                    note!(Warn, "refused a peer that lacks this endpoint's address or job key")
-                }
-                None => note!(Warn, "refused a peer that does not share this endpoint's job key"),
+            // A peer that we dialed may lack our secret, and is only finding out whether we live.
+            let is_private = self.address.secret().is_some();
+            let is_peer =
+                self.names.get(&hello.name).is_some_and(|&key| self.peers[key].circuit.is_some());
+            if !(is_private && is_peer && hello.purpose == Purpose::Resume) {
+                let secret = if is_private { "address or job key" } else { "job key" };
+                note!(Warn, "refused a peer that lacks this endpoint's {secret}");
+                env.counters.protocol_errors += 1;
             }
-            env.counters.protocol_errors += 1;
             return env.device.deny(link, &Hello::denial().encode(self.version));
         }
         // A nonce is used once, so this is a recording. It must not take one place after another.
@@ -53,7 +63,8 @@ impl<W> Connections<W> {
             return env.device.close(link);
         }
         let decision = match hello.purpose {
-            Purpose::Connect => self.answer(env, hello),
+            Purpose::Connect | Purpose::Resume => self.answer(env, hello),
+            Purpose::Join => self.answer_join(hello).filter(|_| may_join),
             _ => (!env.is_closed).then_some((Purpose::Identity, 0, Attempt::Refused)),
         };
         let Some((purpose, epoch, attempt)) = decision else { return env.device.close(link) };
@@ -85,6 +96,15 @@ impl<W> Connections<W> {
         {
             return Some((Purpose::Identity, 0, Attempt::Refused));
         }
+        // Closing endpoints that dialed each other in a ring would each wait for the next to go.
+        // No later endpoint has this secret, so the answer is final.
+        let peer = self.names.get(&hello.name).map(|&key| &self.peers[key]);
+        if env.is_closed
+            && self.address.secret().is_some()
+            && peer.is_none_or(|it| it.waiting.is_empty() && !it.is_connected())
+        {
+            return Some((Purpose::Lnak, CLOSED, Attempt::Refused));
+        }
         let mut session = Session { incarnation: hello.incarnation, epoch: hello.epoch };
         // An unknown peer gets its record at CACK, so that a request alone leaves nothing behind.
         match self.names.get(&hello.name) {
@@ -92,7 +112,8 @@ impl<W> Connections<W> {
             None => {}
             Some(&key) => {
                 let peer = &mut self.peers[key];
-                if peer.leaving && peer.waiting.is_empty() {
+                let is_finishing = hello.purpose == Purpose::Resume && peer.is_connected();
+                if peer.leaving && peer.waiting.is_empty() && !is_finishing {
                     return None;
                 }
                 if peer.has_missed(session) {
@@ -100,6 +121,21 @@ impl<W> Connections<W> {
                     return Some((Purpose::Lnak, MISSED, Attempt::Warned(key)));
                 }
                 env.counters.head_to_head += u64::from(peer.handshake.dialing().is_some());
+                // A new connection would fail one that can go on, so its request gives way.
+                if peer.has_not_seen_ours(session) {
+                    env.counters.lnaks_sent += 1;
+                    env.timers.clear(Timer::Redial(key));
+                    self.dial_if_needed(env, key);
+                    return Some((Purpose::Lnak, 0, Attempt::Refused));
+                }
+                // Its request has found a way, and ours may know only that of a dead rail. If both
+                // give way at once, the names decide the next time.
+                let has_failed = |it: &mut Dialing| std::mem::take(&mut it.may_give_way);
+                if hello.purpose == Purpose::Resume
+                    && (peer.claim().is_none() || peer.dialing.as_mut().is_some_and(has_failed))
+                {
+                    peer.handshake.give_way();
+                }
                 let Answer::Lack { epoch } = peer.handshake.on_request(session) else {
                     env.counters.lnaks_sent += 1;
                     self.limit_attempt(env, key);
@@ -110,60 +146,79 @@ impl<W> Connections<W> {
             }
         }
         self.answered += 1;
-        Some((
-            Purpose::Lack,
-            session.epoch,
-            Attempt::Accepted { name: hello.name, session, order: self.answered },
-        ))
+        let Hello { name, frame_size, .. } = hello;
+        let attempt = Attempt::Accepted { name, session, order: self.answered, frame_size };
+        Some((Purpose::Lack, session.epoch, attempt))
     }
 
-    /// Handles the first record on a link that we answered. Returns whether it became a connection.
+    /// Handles the first record on a link. That becomes a connection's, or else ends.
     #[cold]
     pub fn on_first_record(
         &mut self,
         env: &mut Env<impl Device>,
         link: LinkId,
         record: Record<'_>,
+    ) -> Result<(), Violation> {
+        match (record, self.attempts.get(link).map(|&(attempt, ..)| attempt)) {
+            (_, Some(Attempt::Resuming { .. })) => return self.on_verdict(env, link, record),
+            (Record::Cnak, Some(Attempt::Warned(key))) => self.on_missed_heard(key),
+            (Record::Cnak, _) => {}
+            _ if self.on_cack(env, link, record)? => return Ok(()),
+            _ => {}
+        }
+        self.on_attempt_lost(env, link, Unreached::Lost(Loss::Refused));
+        Ok(())
+    }
+
+    /// Returns false if it is out of date.
+    fn on_cack(
+        &mut self,
+        env: &mut Env<impl Device>,
+        link: LinkId,
+        cack: Record<'_>,
     ) -> Result<bool, Violation> {
-        let (rail, address, name, session, order) = match (record, self.attempts.get(link)) {
-            (Record::Cnak, Some(&(Attempt::Warned(key), ..))) => {
-                self.on_missed_heard(key);
-                return Ok(false);
-            }
-            (Record::Cnak, _) => return Ok(false),
-            (
-                Record::Cack { rail, proof, address },
-                Some(&(Attempt::Accepted { name, session, order }, said, ref prover)),
-            ) => {
-                if !prover.admits_cack(&said, rail, address, &proof) {
-                    return Err("a CACK without proof of the job key");
-                }
-                (rail, address, name, session, order)
-            }
-            _ => return Err("a frame before the handshake ended"),
+        let (Record::Cack { rail, address, resumes, .. }, Some((attempt, said, prover))) =
+            (cack, self.attempts.get(link).cloned())
+        else {
+            return Err(EARLY);
+        };
+        if !prover.admits_cack(&said, cack) {
+            return Err("a CACK without proof of the job key");
+        }
+        if let Attempt::Admitting(peer) = attempt {
+            self.untrack(env, link);
+            self.changes.push_back(Change::Joined { peer, link, rail });
+            return Ok(true);
+        }
+        let Attempt::Accepted { name, session, order, frame_size } = attempt else {
+            return Err(EARLY);
         };
         let address = Address::from_bytes(address)
             .ok()
             .filter(|address| address.name() == name)
             .ok_or("a CACK with a bad address")?;
-        let key = self.find_or_add(&address);
-        // If it has missed messages since our LACK, the end of this connection will tell it so.
-        if !self.peers[key].handshake.admits(session, order) || self.peers[key].has_missed(session)
-        {
+        let known = self.names.get(&name).copied();
+        // If it has missed messages since our LACK, its next request will be told so.
+        let is_stale =
+            |it: &PeerState<W>| !it.handshake.admits(session, order) || it.has_missed(session);
+        if known.is_some_and(|key| is_stale(&self.peers[key])) {
             return Ok(false);
         }
+        let judged = resumes.map(|claim| self.judge(known, session.incarnation, claim));
+        let beginning = match judged.unwrap_or(Ok(Beginning::Called)) {
+            Ok(beginning) => beginning,
+            Err(refusal) => {
+                self.withdraw(env, link, (said, prover), refusal);
+                return Ok(true);
+            }
+        };
         self.untrack(env, link);
-        let peer = &mut self.peers[key];
-        peer.address = address.with_secret(peer.address.secret());
-        peer.leaving |= env.is_closed;
-        self.changes.push_back(Change::Opened(Opening {
-            peer: key,
-            link,
-            session,
-            order,
-            rail,
-            cack: None,
-        }));
+        let peer = self.find_or_add(&address);
+        let state = &mut self.peers[peer];
+        state.address = address.with_secret(state.address.secret());
+        state.leaving |= env.is_closed;
+        let opening = Opening { peer, link, session, order, rail, frame_size, beginning };
+        self.changes.push_back(Change::Opened(opening));
         Ok(true)
     }
 }

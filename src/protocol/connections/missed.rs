@@ -12,8 +12,9 @@ use crate::error::PeerError;
 use crate::peer::Peer;
 use crate::protocol::env::Env;
 
-/// The epoch of an LNAK that brings the news. Any other LNAK has zero.
+/// The epoch of an LNAK that brings the news, and of one from a closing endpoint. Any other has zero.
 pub(super) const MISSED: u32 = 1;
+pub(super) const CLOSED: u32 = 2;
 pub(super) const CAUSE: PeerError =
     PeerError::LinkFailed("for a while, and with it messages that it had sent");
 
@@ -35,7 +36,7 @@ impl<W> Connections<W> {
     /// The peer says that we have missed messages. That is a failure like the loss of a connection.
     pub(super) fn on_missed(&mut self, env: &mut Env<impl Device>, key: Peer) {
         let peer = &self.peers[key];
-        if peer.handshake.active().is_none() {
+        if !peer.is_connected() {
             self.fail_unconnected(env, key, peer.address.error(CAUSE), true);
         }
     }

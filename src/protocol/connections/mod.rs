@@ -12,15 +12,18 @@ mod handshake;
 mod hooks;
 #[cfg(feature = "__testing")]
 mod inspection;
+mod join;
 mod listen;
 mod lookup;
 mod missed;
 mod peers;
 pub mod proof;
+mod resume;
+mod room;
 
 use std::collections::VecDeque;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use slotmap::{SecondaryMap, SlotMap};
 
 use self::attempts::Attempt;
@@ -28,10 +31,13 @@ pub(crate) use self::dial::back_off;
 use self::handshake::Session;
 #[cfg(feature = "__testing")]
 pub use self::hooks::Recording;
+pub(super) use self::join::JOIN_TIME;
 pub(crate) use self::lookup::LookupId;
 pub(crate) use self::peers::Unreached;
 use self::peers::{PeerState, Unseen};
 use self::proof::{JobKey, Prover, Transcript};
+use self::resume::{Circuit, Stage};
+use self::room::Room;
 use super::env::Env;
 use super::timers::Timer;
 use super::wire::VERSION;
@@ -39,13 +45,18 @@ use crate::address::Address;
 use crate::device::{Device, LinkId};
 use crate::error::{Error, Result};
 use crate::peer::{Name, Peer};
+use crate::settings::Settings;
 use crate::tables::{Id, Table};
 use crate::time::Time;
 
 /// What the rest of the protocol must act on, right after the call that led to it.
 pub(super) enum Change {
-    /// End any earlier connection to the peer, and then [`Connections::establish`] this one.
+    /// Take any earlier link or connection from the peer, and then [`Connections::establish`] this one.
     Opened(Opening),
+    /// Give the connection this side link, which ends on that `rail` of the peer's.
+    Joined { peer: Peer, link: LinkId, rail: u8 },
+    /// End the interrupted connection, which cannot go on. If it `has_parted`, the peer lacks nothing.
+    Abandoned { peer: Peer, has_parted: bool },
     /// That `matters` if anything but a posted receive waits for the peer.
     Unreachable { peer: Peer, error: Error, matters: bool },
 }
@@ -57,8 +68,27 @@ pub(super) struct Opening {
     order: u64,
     /// Which of the peer's adapters the link ends on.
     pub rail: u8,
-    /// The record that the connector must send first.
-    pub cack: Option<Vec<u8>>,
+    /// The longest frame that the peer takes.
+    pub frame_size: usize,
+    pub beginning: Beginning,
+}
+
+/// How a link comes to its connection.
+pub(super) enum Beginning {
+    /// A new one, which must send this record first.
+    Dialed {
+        cack: Vec<u8>,
+    },
+    Called,
+    /// A new one for us. The peer began it at that epoch, on a link that brought nothing.
+    Adopted {
+        epoch: u32,
+    },
+    /// The one that there is, of whose frames the peer has `taken` so many.
+    Resumed {
+        taken: u64,
+        has_dialed: bool,
+    },
 }
 
 impl Opening {
@@ -73,6 +103,7 @@ pub(super) struct Connections<W> {
     address: Address,
     incarnation: u64,
     version: u8,
+    frame_size: usize,
     key: JobKey,
     random: fastrand::Rng,
 
@@ -81,11 +112,16 @@ pub(super) struct Connections<W> {
     /// The places of removed peers, and the stamp of the last handle.
     free_places: Vec<u32>,
     stamp: u32,
+    /// The low bits of the incarnation of each removed peer that may insist on a connection.
+    forgotten: FxHashSet<u16>,
 
     /// Links in their handshake, how many of them others began, and how many have ever been answered.
     attempts: SecondaryMap<LinkId, (Attempt, Transcript, Prover)>,
     callers: usize,
     answered: u64,
+    /// Those of side links, which `callers` leaves out.
+    joins: usize,
+    room: Room,
     lookups: SlotMap<LookupId, Option<Result<Name, Unreached>>>,
     changes: VecDeque<Change>,
     #[cfg(feature = "__testing")]
@@ -96,7 +132,7 @@ pub(super) struct Connections<W> {
 impl<W> Connections<W> {
     pub fn new(
         address: Address,
-        job_key: &[u8],
+        settings: &Settings,
         incarnation: u64,
         mut random: fastrand::Rng,
     ) -> Self {
@@ -104,15 +140,19 @@ impl<W> Connections<W> {
             address,
             incarnation,
             version: VERSION,
-            key: JobKey::new(job_key, incarnation),
+            frame_size: settings.frame_size,
+            key: JobKey::new(settings.key.bytes(), incarnation),
             stamp: random.u32(..),
             random,
             peers: Table::default(),
             names: FxHashMap::default(),
             free_places: Vec::new(),
+            forgotten: FxHashSet::default(),
             attempts: SecondaryMap::new(),
             callers: 0,
             answered: 0,
+            joins: 0,
+            room: Room::new(settings.max_connections),
             lookups: SlotMap::with_key(),
             changes: VecDeque::new(),
             #[cfg(feature = "__testing")]
@@ -122,6 +162,10 @@ impl<W> Connections<W> {
 
     pub fn address(&self) -> &Address {
         &self.address
+    }
+
+    pub fn find(&self, name: Name) -> Option<Peer> {
+        self.names.get(&name).copied().filter(|&peer| !self.is_leaving(peer))
     }
 
     pub fn find_or_add(&mut self, address: &Address) -> Peer {
@@ -147,6 +191,7 @@ impl<W> Connections<W> {
             return Ok((key, false));
         }
         peer.address = address.clone();
+        peer.note_added();
         let had_failed = peer.failure.take().is_some();
         if had_failed {
             (peer.unseen, peer.undrained) = (Unseen::Nothing, None);
@@ -193,7 +238,7 @@ impl<W> Connections<W> {
     /// `None` for a peer that is connected or has never been wanted.
     pub fn describe(&self, peer: Peer, now: Time) -> Option<String> {
         let PeerState { dialing, failure, waiting, address, .. } = &self.peers[peer];
-        let Some(dialing) = dialing else {
+        let Some(dialing) = dialing.as_ref().filter(|_| !self.peers[peer].is_connected()) else {
             return failure.as_ref().map(|error| format!("failed: {error}"));
         };
         let (tried, attempts, waiting) =
@@ -213,8 +258,14 @@ impl<W> Connections<W> {
         self.changes.pop_front()
     }
 
+    /// Nothing waits for that of a side link, and one on a dead rail is nearly always under way.
     pub fn has_handshakes(&self) -> bool {
-        !self.attempts.is_empty()
+        self.attempts.len() > self.joins
+    }
+
+    /// The link that carries the peer's frames. One that awaits the answer to a claim does not yet.
+    pub fn active_link(&self, peer: Peer) -> Option<LinkId> {
+        self.peers[peer].handshake.active().filter(|&link| !self.attempts.contains_key(link))
     }
 
     pub fn waiting(&self, peer: Peer) -> &VecDeque<W> {
@@ -229,6 +280,12 @@ impl<W> Connections<W> {
         }
     }
 
+    /// Takes back an operation that waits, and says whether it was one.
+    pub fn stop_waiting(&mut self, peer: Peer, is_its: impl Fn(&W) -> bool) -> bool {
+        let Some(PeerState { waiting, .. }) = self.peers.get_mut(peer) else { return false };
+        waiting.iter().position(is_its).and_then(|place| waiting.remove(place)).is_some()
+    }
+
     /// The next operation to wait is a send that its caller takes as complete.
     pub fn expect_injection(&mut self, peer: Peer) {
         self.peers[peer].unseen = Unseen::Injection;
@@ -238,14 +295,23 @@ impl<W> Connections<W> {
     pub fn establish(&mut self, env: &mut Env<impl Device>, opening: &Opening) -> VecDeque<W> {
         self.stop_dialing(env, opening.peer);
         let peer = &mut self.peers[opening.peer];
-        note!(Debug, "connected to {}", peer.address.public());
         peer.handshake.activate(opening.link, opening.session, opening.order);
-        peer.failure = None;
-        peer.unseen = if opening.cack.is_some() {
-            Unseen::Connection(opening.session)
-        } else {
-            Unseen::Nothing
+        let (epoch, has_dialed) = match opening.beginning {
+            Beginning::Resumed { .. } => {
+                peer.circuit.iter_mut().for_each(|circuit| circuit.stage = Stage::Carried);
+                peer.unseen = Unseen::Nothing;
+                return std::mem::take(&mut peer.waiting);
+            }
+            Beginning::Adopted { epoch } => (epoch, false),
+            Beginning::Called => (opening.session.epoch, false),
+            Beginning::Dialed { .. } => (opening.session.epoch, true),
         };
+        note!(Debug, "connected to {}", peer.address.public());
+        let id = Session { epoch, ..opening.session };
+        peer.circuit = Some(Circuit { id, has_dialed, stage: Stage::Carried });
+        (peer.failure, peer.detours) = (None, Box::default());
+        peer.unseen = if has_dialed { Unseen::Connection(id) } else { Unseen::Nothing };
+        peer.may_insist = if has_dialed { peer.may_insist } else { Some(id.incarnation) };
         if !peer.leaving {
             peer.undrained = None;
             env.ops.take_broken_promise(opening.peer);
@@ -254,14 +320,28 @@ impl<W> Connections<W> {
         std::mem::take(&mut peer.waiting)
     }
 
-    /// No new operation may use `link`. Returns false if that was so already.
-    pub fn on_end(&mut self, peer: Peer, link: LinkId, has_heard: bool) -> bool {
-        let peer = &mut self.peers[peer];
-        let was_active = peer.handshake.on_end(link);
-        if was_active && has_heard {
+    /// No new operation may use the peer's connection. Returns false if that was so already.
+    pub fn on_end(&mut self, env: &mut Env<impl Device>, key: Peer, has_heard: bool) -> bool {
+        let peer = &mut self.peers[key];
+        let Some(circuit) = peer.circuit.filter(|_| peer.is_connected()) else { return false };
+        peer.circuit = Some(Circuit { stage: Stage::Ended, ..circuit });
+        if has_heard {
             peer.unseen = Unseen::Nothing;
         }
-        was_active
+        self.drop_own_attempt(env, key);
+        true
+    }
+
+    /// [`Connections::on_end`] for a connection whose peer has said goodbye.
+    pub fn on_goodbye(&mut self, env: &mut Env<impl Device>, key: Peer) -> bool {
+        let is_news = self.on_end(env, key, true);
+        self.peers[key].circuit.iter_mut().for_each(|circuit| circuit.stage = Stage::Parted);
+        is_news
+    }
+
+    /// The peer has our goodbye, so it knows that we saw the connection.
+    pub fn on_closed(&mut self, peer: Peer) {
+        self.peers[peer].may_insist = None;
     }
 
     pub fn on_undrained(&mut self, peer: Peer, error: &Error) {
@@ -272,6 +352,7 @@ impl<W> Connections<W> {
     pub fn fail(&mut self, env: &mut Env<impl Device>, peer: Peer, error: &Error) -> VecDeque<W> {
         self.stop_dialing(env, peer);
         self.peers[peer].failure = Some(error.clone());
+        self.peers[peer].forget_idle();
         std::mem::take(&mut self.peers[peer].waiting)
     }
 
@@ -302,7 +383,9 @@ impl<W> Connections<W> {
     /// Forgets a peer that has no connection and nothing waiting.
     pub fn remove(&mut self, env: &mut Env<impl Device>, peer: Peer) -> Address {
         self.stop_dialing(env, peer);
-        let PeerState { address, .. } = self.peers.remove(peer).expect("the peer is known");
+        let PeerState { address, may_insist, .. } =
+            self.peers.remove(peer).expect("the peer is known");
+        self.forgotten.extend(may_insist.map(|incarnation| incarnation as u16));
         self.names.remove(&address.name());
         self.free_places.push(peer.place() as u32);
         address

@@ -1,5 +1,5 @@
 //! Proving in the handshake that both sides know the job key, and the listener's secret if it has
-//! one. `docs/security.md` has the argument.
+//! one. `docs/protocol.md` has the argument.
 //!
 //! Each step carries a truncated HMAC-SHA-256 of all that has been said so far. With neither, those
 //! bytes are zeros, and a flag tells the two cases apart.
@@ -11,6 +11,7 @@ use sha2::Sha256;
 
 use crate::address::Secret;
 use crate::device::PrivateData;
+use crate::protocol::wire::Record;
 
 /// Whether the sender has a key.
 const KEYED: usize = 7;
@@ -18,8 +19,6 @@ const REQUEST_NONCE: Range<usize> = 36..48;
 const REQUEST_PROOF: Range<usize> = 48..56;
 const ANSWER_NONCE: Range<usize> = 32..40;
 const ANSWER_PROOF: Range<usize> = 40..56;
-
-pub type Proof = [u8; 16];
 
 /// What has been said on a link. The answer is zeros until there is one.
 #[derive(Clone, Copy)]
@@ -123,22 +122,37 @@ impl Prover {
         self.agrees_with(answer) && self.verify(Step::Answer, &[request, said], proof)
     }
 
-    pub fn seal_cack(&self, said: &Transcript, rail: u8, address: &[u8]) -> Proof {
-        let mut proof = Proof::default();
-        self.prove(Step::Cack, &[&said.request, &said.answer, &[rail], address], &mut proof);
-        proof
+    /// Fills in the proof of a CACK, which covers all else that it says.
+    pub fn seal_cack<'a>(&self, said: &Transcript, mut cack: Record<'a>) -> Record<'a> {
+        let unproven = Self::unproven(cack);
+        if let Record::Cack { proof, .. } = &mut cack {
+            self.prove(Step::Cack, &[&said.request, &said.answer, &unproven], proof);
+        }
+        cack
     }
 
-    pub fn admits_cack(&self, said: &Transcript, rail: u8, address: &[u8], proof: &Proof) -> bool {
-        self.verify(Step::Cack, &[&said.request, &said.answer, &[rail], address], proof)
+    pub fn admits_cack(&self, said: &Transcript, cack: Record<'_>) -> bool {
+        let Record::Cack { proof, .. } = cack else { return false };
+        self.verify(Step::Cack, &[&said.request, &said.answer, &Self::unproven(cack)], &proof)
+    }
+
+    fn unproven(mut cack: Record<'_>) -> Vec<u8> {
+        if let Record::Cack { proof, .. } = &mut cack {
+            *proof = [0; _];
+        }
+        cack.to_bytes()
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::protocol::wire::Claim;
 
     const KEY: &[u8] = b"sixteen bytes or more";
+    const CLAIM: Claim = Claim { epoch: 1, taken: 2, is_unheard: false };
+    const CACK: Record<'_> =
+        Record::Cack { rail: 1, proof: [0; 16], address: b"address", resumes: Some(CLAIM) };
 
     fn prover(key: &[u8], incarnation: u64) -> Prover {
         JobKey::new(key, incarnation).prover(None)
@@ -153,12 +167,12 @@ mod tests {
         connector: &Prover,
         listener: &Prover,
         said: &Transcript,
-        proof: &Proof,
+        cack: Record<'_>,
     ) -> [bool; 3] {
         [
             listener.admits_request(&said.request),
             connector.admits_answer(said),
-            listener.admits_cack(said, 1, b"address", proof),
+            listener.admits_cack(said, cack),
         ]
     }
 
@@ -171,10 +185,10 @@ mod tests {
             let connector = JobKey::new(ours.0, 1).prover(ours.1);
             let listener = JobKey::new(theirs.0, 2).prover(theirs.1);
             let said = greet(&connector, &listener);
-            let proof = connector.seal_cack(&said, 1, b"address");
+            let cack = connector.seal_cack(&said, CACK);
             let (same, unchecked) = (ours == theirs, theirs == (&[], None));
             assert_eq!(
-                verdicts(&connector, &listener, &said, &proof),
+                verdicts(&connector, &listener, &said, cack),
                 [same, same, same || unchecked]
             );
         }
@@ -184,16 +198,26 @@ mod tests {
     fn a_change_to_any_bit_fails_that_step_and_all_later_ones() {
         let (connector, listener) = (prover(KEY, 1), prover(KEY, 2));
         let said = greet(&connector, &listener);
-        let proof = connector.seal_cack(&said, 1, b"address");
+        let cack = connector.seal_cack(&said, CACK);
         for bit in 0..56 * 8 {
             let (mut in_request, mut in_answer) = (said, said);
             in_request.request[bit / 8] ^= 1 << (bit % 8);
             in_answer.answer[bit / 8] ^= 1 << (bit % 8);
-            assert_eq!(verdicts(&connector, &listener, &in_request, &proof), [false; 3]);
-            assert_eq!(verdicts(&connector, &listener, &in_answer, &proof), [true, false, false]);
+            assert_eq!(verdicts(&connector, &listener, &in_request, cack), [false; 3]);
+            assert_eq!(verdicts(&connector, &listener, &in_answer, cack), [true, false, false]);
         }
-        assert!(!listener.admits_cack(&said, 2, b"address", &proof));
-        assert!(!listener.admits_cack(&said, 1, b"elsewhere", &proof));
+        let Record::Cack { proof, .. } = cack else { unreachable!() };
+        let forged = [
+            (2, &b"address"[..], Some(CLAIM)),
+            (1, b"elsewhere", Some(CLAIM)),
+            (1, b"address", None),
+            (1, b"address", Some(Claim { epoch: 2, ..CLAIM })),
+            (1, b"address", Some(Claim { taken: 1, ..CLAIM })),
+            (1, b"address", Some(Claim { is_unheard: true, ..CLAIM })),
+        ];
+        for (rail, address, resumes) in forged {
+            assert!(!listener.admits_cack(&said, Record::Cack { rail, proof, address, resumes }));
+        }
     }
 
     #[test]
@@ -201,10 +225,10 @@ mod tests {
         let (mut connector, mut listener) = (JobKey::new(KEY, 1), JobKey::new(KEY, 2));
         let first = connector.prover(None);
         let recorded = greet(&first, &listener.prover(None));
-        let proof = first.seal_cack(&recorded, 1, b"address");
+        let cack = first.seal_cack(&recorded, CACK);
         for victim in [listener.prover(None), prover(KEY, 3)] {
             let answer = victim.seal_answer(&recorded.request, [0; 56]);
-            assert!(!victim.admits_cack(&Transcript { answer, ..recorded }, 1, b"address", &proof));
+            assert!(!victim.admits_cack(&Transcript { answer, ..recorded }, cack));
         }
         for victim in [connector.prover(None), prover(KEY, 4)] {
             let request = victim.seal_request([0; 56]);

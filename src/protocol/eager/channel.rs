@@ -1,4 +1,6 @@
-//! One link's frames: whether one may leave, what goes into it, and the account of those that come.
+//! One connection's frames: whether one may leave, what goes into it, and the account of those that come.
+
+mod links;
 
 use std::collections::VecDeque;
 
@@ -7,13 +9,15 @@ use super::credits::{Buffer, Credits, MIN_LIMIT};
 use super::overdraft::{Overdraft, Throttle};
 use super::pool::Pool;
 use super::queue::{Next, Queue, Send};
-use crate::device::{Busy, Device, FRAME_SIZE, Frame, Lane, LinkId, PACKET};
+use super::replay::{Replay, Spot};
+use crate::device::{Busy, Device, Frame, HEADROOM, Lane, LinkId, PACKET};
 use crate::error::Error;
 use crate::memory::Layout;
 use crate::operations::{Deferred, OpId, Operations};
 use crate::peer::Peer;
 use crate::protocol::env::Env;
-use crate::protocol::wire::{Header, Record, Violation, Writer};
+use crate::protocol::rails::Rails;
+use crate::protocol::wire::{Header, RailRecord, Record, Violation, Writer};
 use crate::status::Label;
 use crate::time::Time;
 
@@ -76,31 +80,47 @@ const CLOSING: u8 = 16;
 const PEER_FULL: u8 = 32;
 
 pub(in crate::protocol) struct Channel {
+    /// Null while it has none, and then it has no credits either.
     link: LinkId,
+    /// How far frames are filled, as the two ends have agreed.
+    frame_size: usize,
     flags: u8,
     credits: Credits,
     burst: Burst,
     /// Sends in matching order: those of the batch, and then those of the queue.
     batch: Option<Box<Batch>>,
     queue: Queue,
-    /// These go ahead of data, and a CACK ahead of all.
-    cack: Option<Vec<u8>>,
+    /// The record that opens a link goes ahead of all, and then come these two, ahead of data.
+    greeting: Option<Vec<u8>>,
+    replay: Replay,
     control: VecDeque<Record<'static>>,
+    /// The greeting's bytes in the open frame.
+    greeting_len: usize,
+    /// Frames with records, on all links. A greeting does not count as one.
+    sent: u64,
+    /// Those that it has taken, less `arrived` and wrapping, so that the usual frame is counted once.
+    taken_otherwise: u64,
+    /// Frames of any kind that this link has brought, and whether an earlier link brought any.
+    arrived: u64,
+    had_heard: bool,
+    /// Frames on this link whose confirmation is to come.
+    unconfirmed: u8,
     /// Empty frames that the peer has asked for.
     owed_frames: u16,
     /// The credit limit that it started with, and never goes below.
     first_limit: u16,
     /// Whether the peer is among the pool's `wanting`.
     wants_credits: bool,
-    /// Whether any frame has come, and whether records have since the limit was last reviewed.
-    has_heard: bool,
-    is_lively: bool,
+    /// What `taken` was when the limit was last reviewed, unless work has ended since.
+    reviewed_at: Option<u64>,
     /// Whether its lack of credit has been counted.
     is_stalled: bool,
     /// Whether it has found no send buffer since this was last asked.
     is_starved: bool,
     overdraft: Overdraft,
     throttle: Throttle,
+    /// Where the endpoint has several adapters.
+    pub rails: Option<Box<Rails>>,
 }
 
 /// The short way out.
@@ -142,12 +162,14 @@ impl Channel {
             Header::SIZE + Record::eager_overhead(&label) + len,
             #[inline(always)]
             |frame| {
-                let credits = self.credits.spend();
-                Header { credits, wants_credits: !self.credits.may_send(), full }.write(frame);
+                let (credits, taken) = (self.credits.spend(), self.arrived as u16);
+                Header { credits, wants_credits: !self.credits.may_send(), full, taken }
+                    .write(frame);
                 payload.copy(&env.ops, Record::write_eager(&mut frame[Header::SIZE..], label));
             },
         );
         if sent {
+            self.sent += 1;
             env.eager.sent_alone += 1;
             env.eager.bytes_sent += len as u64;
         }
@@ -187,42 +209,34 @@ impl Channel {
 
 /// Queueing, and building frames of what is queued.
 impl Channel {
-    pub fn open<D: Device>(
-        env: &mut Env<D>,
-        pool: &mut Pool,
-        link: LinkId,
-        cack: Option<Vec<u8>>,
-    ) -> Self {
-        let mut credits = Credits::default();
-        // Credits that cost nothing are all granted at once, so that no burst waits for more. The
-        // unexpected budget must have room for what they allow.
-        let (free, room) = (
-            env.device.capabilities(link).free_credits,
-            env.settings.unexpected_budget / 2 / FRAME_SIZE,
-        );
-        if !env.settings.has_credit_limit && pool.credits + usize::from(free) <= room {
-            credits.grow(env.device.add_receives(link, free.saturating_sub(MIN_LIMIT)));
-        }
-        pool.credits += usize::from(credits.limit());
-        pool.first_credits += usize::from(credits.limit());
+    /// It has no link yet.
+    pub fn new(frame_size: usize) -> Self {
         Self {
-            link,
+            link: LinkId::default(),
+            frame_size,
             flags: RECORDS,
-            first_limit: credits.limit(),
-            credits,
+            first_limit: 0,
+            credits: Credits::NONE,
             burst: Burst::new(),
             batch: None,
             queue: Queue::default(),
-            cack,
+            greeting: None,
+            replay: Replay::default(),
             control: VecDeque::new(),
+            greeting_len: 0,
+            sent: 0,
+            taken_otherwise: 0,
+            arrived: 0,
+            had_heard: false,
+            unconfirmed: 0,
             owed_frames: 0,
             wants_credits: false,
-            has_heard: false,
-            is_lively: false,
+            reviewed_at: Some(0),
             is_stalled: false,
             is_starved: false,
             overdraft: Overdraft::default(),
             throttle: Throttle::default(),
+            rails: None,
         }
     }
 
@@ -231,9 +245,18 @@ impl Channel {
         self.link
     }
 
+    pub fn frame_size(&self) -> usize {
+        self.frame_size
+    }
+
     pub fn enqueue(&mut self, send: Send) {
         self.queue.push(send);
         self.flags |= QUEUED;
+    }
+
+    /// Takes back a send that has not begun, and says whether it was one.
+    pub fn withdraw(&mut self, op: OpId) -> bool {
+        self.queue.withdraw(op)
     }
 
     pub fn send_control(&mut self, record: Record<'static>) {
@@ -264,9 +287,14 @@ impl Channel {
     }
 
     pub fn has_control(&self) -> bool {
-        self.cack.is_some() || !self.control.is_empty()
+        self.greeting.is_some() || self.has_replay() || !self.control.is_empty()
     }
 
+    pub fn asks_for_rails(&self) -> bool {
+        matches!(self.control.back(), Some(Record::Rail(RailRecord::Want { .. })))
+    }
+
+    #[inline]
     pub fn is_peer_full(&self) -> bool {
         self.flags & PEER_FULL != 0
     }
@@ -302,10 +330,7 @@ impl Channel {
 
     pub fn pack_control<D: Device>(&mut self, env: &mut Env<D>, used: &mut usize) {
         let frame = env.device.frame();
-        if let Some(cack) = self.cack.take() {
-            frame[*used..][..cack.len()].copy_from_slice(&cack);
-            *used += cack.len();
-        }
+        self.pack_greeting(frame, used);
         while *used + Record::MAX_FIXED <= PACKET
             && let Some(record) = self.control.pop_front()
         {
@@ -320,7 +345,9 @@ impl Channel {
         pool: &mut Pool,
         used: &mut usize,
     ) -> bool {
-        let Some(mut batch) = self.batch.take_if(|it| *used + it.records().len() <= PACKET) else {
+        let Some(mut batch) =
+            self.batch.take_if(|it| *used + it.records().len() <= self.frame_size)
+        else {
             return self.batch.is_none();
         };
         env.device.frame()[*used..][..batch.records().len()].copy_from_slice(batch.records());
@@ -334,7 +361,7 @@ impl Channel {
     }
 
     pub fn pack_queue<D: Device>(&mut self, env: &mut Env<D>, used: &mut usize) -> Next {
-        self.queue.pack(env, self.flags & PEER_FULL != 0, used)
+        self.queue.pack(env, self.flags & PEER_FULL != 0, self.frame_size, used)
     }
 
     /// Spends a credit on the open frame and hands it to the device.
@@ -347,6 +374,8 @@ impl Channel {
         confirm: bool,
     ) {
         let is_empty = len == Header::SIZE;
+        self.sent += u64::from(len > Header::SIZE + std::mem::take(&mut self.greeting_len));
+        self.unconfirmed += u8::from(confirm);
         env.counters.frames_sent += 1;
         env.counters.credit_frames += u64::from(is_empty && self.credits.must_return());
         self.owed_frames = self.owed_frames.saturating_sub(1);
@@ -354,7 +383,8 @@ impl Channel {
         let credits = self.credits.spend();
         // Only data counts, or two quiet peers could keep each other's limits growing with SHRINKs.
         let wants_credits = lane == Lane::Data && !self.credits.may_send();
-        Header { credits, wants_credits, full }.write(env.device.frame());
+        Header { credits, wants_credits, full, taken: self.arrived as u16 }
+            .write(env.device.frame());
         env.device.send_frame(self.link, len, confirm);
     }
 
@@ -378,14 +408,9 @@ impl Channel {
         self.control.clear();
     }
 
-    /// The link is gone.
-    pub fn close(&mut self, ops: &mut Operations, pool: &mut Pool, peer: Peer, error: &Error) {
-        self.fail_unsent(ops, pool, error);
-        pool.credits -= usize::from(self.credits.limit());
-        pool.first_credits -= usize::from(self.first_limit);
-        if self.wants_credits {
-            pool.forget_quiet(|wanting| wanting == peer);
-        }
+    /// Where the record lies that has just been packed into the open frame.
+    pub fn spot(&self, used: usize) -> Spot {
+        Spot { frame: self.sent, end: used - Header::SIZE - self.greeting_len }
     }
 }
 
@@ -394,21 +419,34 @@ impl Channel {
     #[inline(always)]
     pub fn on_header(&mut self, header: Header, has_records: bool) -> Result<(), Violation> {
         self.credits.receive(header.credits)?;
-        self.flags = self.flags & !PEER_FULL | (u8::from(header.full) * PEER_FULL);
-        self.has_heard = true;
-        self.is_lively |= has_records;
+        self.arrived += 1;
+        if !has_records {
+            self.discount_frame();
+        }
         Ok(())
+    }
+
+    #[cold]
+    fn discount_frame(&mut self) {
+        self.taken_otherwise = self.taken_otherwise.wrapping_sub(1);
+    }
+
+    pub fn set_peer_full(&mut self, is_full: bool) {
+        self.flags = self.flags & !PEER_FULL | (u8::from(is_full) * PEER_FULL);
     }
 
     /// Gives back the buffer of a frame that has been read. Returns whether it was retired.
     #[inline(always)]
     pub fn recycle<D: Device>(&mut self, env: &mut Env<D>, pool: &mut Pool, frame: Frame) -> bool {
         let is_retired = self.credits.recycle() == Buffer::Retire;
+        // Reading the header again costs less than carrying it here.
+        let acknowledged =
+            Header::split(frame.bytes()).map_or(0, |(word, _)| Header::of(word).taken);
         if is_retired {
             pool.credits -= 1;
-            env.device.retire(frame);
+            env.device.retire(frame, acknowledged);
         } else {
-            env.device.repost(frame);
+            env.device.repost(frame, acknowledged);
         }
         is_retired
     }
@@ -426,7 +464,7 @@ impl Channel {
 
     /// Call this before keeping a record's `len` bytes for a message that has no receive.
     pub fn admit_unexpected(&mut self, spell: Option<u64>, len: usize) -> Result<(), Violation> {
-        self.overdraft.admit(spell, self.credits.limit(), len)
+        self.overdraft.admit(spell, self.credits.limit(), self.frame_size + HEADROOM, len)
     }
 
     pub fn on_shrink(&mut self, frames: u16) {
@@ -456,7 +494,7 @@ impl Channel {
 
     /// Lowers the limit if no records have come since the last call, and says whether none have.
     pub fn lower_limit_if_quiet(&mut self) -> bool {
-        if self.is_closing() || std::mem::take(&mut self.is_lively) {
+        if self.is_closing() || self.reviewed_at.replace(self.taken()) != Some(self.taken()) {
             return false;
         }
         self.wants_credits = false;
@@ -470,14 +508,14 @@ impl Channel {
 
     /// One-sided work keeps a limit up as records do.
     pub fn stay_lively(&mut self) {
-        self.is_lively = true;
+        self.reviewed_at = None;
     }
 }
 
 /// What it holds.
 impl Channel {
     pub fn has_heard(&self) -> bool {
-        self.has_heard
+        self.had_heard || self.arrived > 0
     }
 
     pub fn queued_ops(&self) -> impl Iterator<Item = OpId> {
@@ -500,10 +538,18 @@ impl Channel {
         shrink!(self.control);
     }
 
+    #[cfg(feature = "__testing")]
+    pub fn credits_held(&self) -> u16 {
+        self.credits.held()
+    }
+
     /// What decides its next moves, for the models.
     #[cfg(feature = "__testing")]
     pub fn state(&self) -> impl std::hash::Hash {
-        let flags = [self.is_peer_full(), self.wants_credits, self.is_lively, self.has_messages()];
-        (&self.credits, self.owed_frames, self.cack.is_some(), self.control.len(), flags)
+        let is_lively = self.reviewed_at != Some(self.taken());
+        let flags = [self.is_peer_full(), self.wants_credits, is_lively, self.has_messages()];
+        let records = (&self.greeting, &self.replay, self.control.len());
+        let counts = (self.sent, self.taken(), self.arrived, self.has_heard(), self.unconfirmed);
+        (&self.credits, self.owed_frames, records, counts, flags)
     }
 }

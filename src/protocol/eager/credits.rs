@@ -6,7 +6,7 @@ use crate::protocol::wire::Violation;
 /// Each side starts with this many credits, and a limit never shrinks below it.
 pub(crate) const MIN_LIMIT: u16 = crate::device::FIRST_RECEIVES;
 /// A peer that grants more than this has invented credits.
-const MAX_LIMIT: u16 = 4096;
+const MAX_LIMIT: u16 = crate::device::MOST_RECEIVES;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Credits {
@@ -34,6 +34,9 @@ impl Default for Credits {
 }
 
 impl Credits {
+    /// Those of a connection that has no link.
+    pub const NONE: Self = Self { held: 0, limit: 0, owed: 0, surplus: 0 };
+
     pub fn held(&self) -> u16 {
         self.held
     }
@@ -52,7 +55,7 @@ impl Credits {
     /// an exchange of questions and answers, one such frame would cause another at every message.
     #[inline]
     pub fn must_return(&self) -> bool {
-        self.held > 0 && self.owed >= self.limit / 2 && self.owed > 2
+        self.owed > 2 && self.owed >= self.limit / 2 && self.held > 0
     }
 
     /// Spends a credit and returns the credits that the frame carries.

@@ -1,4 +1,4 @@
-//! Frames on one link: credits, and the records that wait for them.
+//! One connection's frames: credits, the records that wait for them, and those to send again.
 //!
 //! A [`Channel`] is all that a virtual connection has of its queue pair or ring.
 
@@ -8,9 +8,11 @@ mod credits;
 mod overdraft;
 mod pool;
 mod queue;
+mod replay;
 
 pub(super) use self::batch::SHAREABLE;
 pub(super) use self::channel::Channel;
 pub(crate) use self::channel::Payload;
 pub(super) use self::pool::Pool;
 pub(super) use self::queue::{Mode, Next, Send};
+pub(super) use self::replay::Spot;

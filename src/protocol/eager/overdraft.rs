@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use crate::device::FRAME_SIZE;
 use crate::protocol::wire::{Record, Violation};
 use crate::time::Time;
 
@@ -15,14 +14,26 @@ use crate::time::Time;
 pub(super) struct Overdraft {
     spell: Option<u64>,
     left: usize,
+    /// The highest limit of a link that has failed. So many frames may come again, whatever we say.
+    former_limit: u16,
 }
 
 impl Overdraft {
-    pub fn admit(&mut self, spell: Option<u64>, limit: u16, len: usize) -> Result<(), Violation> {
+    pub fn on_link_lost(&mut self, limit: u16) {
+        self.former_limit = self.former_limit.max(limit);
+    }
+
+    pub fn admit(
+        &mut self,
+        spell: Option<u64>,
+        limit: u16,
+        frame: usize,
+        len: usize,
+    ) -> Result<(), Violation> {
         // An empty message may be a put's notice, which is sent regardless.
         let Some(spell) = spell.filter(|_| len > 0) else { return Ok(()) };
         if self.spell.replace(spell) != Some(spell) {
-            self.left = (usize::from(limit) + 1) * FRAME_SIZE;
+            self.left = (usize::from(limit.max(self.former_limit)) + 1) * frame;
         }
         let left = self.left.checked_sub(Record::DATA_OVERHEAD + len);
         self.left = left.ok_or("more payload after it was told that there is no room")?;

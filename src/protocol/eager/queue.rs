@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::device::{Device, FRAME_SIZE, PACKET};
+use crate::device::{Device, FRAME_SIZE, HEADROOM, PACKET};
 use crate::error::Error;
 use crate::operations::{OpId, Operations};
 use crate::protocol::env::Env;
@@ -63,17 +63,23 @@ impl Queue {
         &mut self,
         env: &mut Env<D>,
         peer_is_full: bool,
+        frame_size: usize,
         used: &mut usize,
     ) -> Next {
         while let Some(&send @ Send { op, label, mode }) = self.0.front() {
             let len = if mode == Mode::Notice { 0 } else { env.ops.layout(op).len() };
             let size = Record::eager_overhead(&label) + len;
-            // A notice cannot wait for its match, since later accesses wait for it.
+            // Only a message that fills a packet by itself may start another for its headers.
+            let end = frame_size + if Header::SIZE + size > PACKET { HEADROOM } else { 0 };
+            let fits = *used + size <= end;
+            // A notice cannot wait for its match, since later accesses wait for it. A message that
+            // is longer than a packet is cut, rather than leave the rest of the frame empty.
             let is_whole = mode == Mode::Notice
-                || mode == Mode::Eager && !peer_is_full && Header::SIZE + size <= FRAME_SIZE;
-            if *used + if is_whole { size } else { Record::MAX_FIXED } > PACKET
-                && *used > Header::SIZE
-            {
+                || mode == Mode::Eager
+                    && !peer_is_full
+                    && (fits || Header::SIZE + size <= FRAME_SIZE);
+            let has_room = if is_whole { fits } else { *used + Record::MAX_FIXED <= frame_size };
+            if !has_room {
                 break;
             }
             self.0.pop_front();
@@ -99,6 +105,16 @@ impl Queue {
     pub fn fail(&mut self, ops: &mut Operations, error: &Error) {
         let sends = self.0.drain(..).filter(|send| send.mode != Mode::Notice);
         sends.for_each(|send| ops.fail(send.op, error.clone()));
+    }
+
+    /// Takes a send out, and says whether it was there.
+    pub fn withdraw(&mut self, op: OpId) -> bool {
+        let place = self.0.iter().position(|send| send.op == op && send.mode != Mode::Notice);
+        place.and_then(|place| self.0.remove(place)).is_some()
+    }
+
+    pub fn drop_notices(&mut self) {
+        self.0.retain(|send| send.mode != Mode::Notice);
     }
 
     pub fn trim(&mut self) {

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use crate::device::FRAME_SIZE;
 use crate::memory::Layout;
 use crate::status::Label;
 
@@ -58,6 +57,8 @@ impl Bytes {
 #[derive(Default)]
 pub(super) struct Backlog {
     budget: usize,
+    /// The most that one credit brings.
+    credit_size: usize,
     /// What senders' credits still allow, as far as the budget is kept free for it.
     reserved: usize,
     /// What may yet be charged before senders must keep their payload.
@@ -72,13 +73,18 @@ pub(super) struct Backlog {
 }
 
 impl Backlog {
-    pub fn new(budget: usize) -> Self {
-        Self { budget, room: budget.min(isize::MAX as usize) as isize, ..Self::default() }
+    pub fn new(budget: usize, credit_size: usize) -> Self {
+        Self {
+            budget,
+            credit_size,
+            room: budget.min(isize::MAX as usize) as isize,
+            ..Self::default()
+        }
     }
 
     /// Leaves room for what senders' credits still allow.
     pub fn reserve(&mut self, credits: usize) {
-        let reserved = (credits * FRAME_SIZE).min(self.budget / 2);
+        let reserved = (credits * self.credit_size).min(self.budget / 2);
         self.room += std::mem::replace(&mut self.reserved, reserved) as isize - reserved as isize;
     }
 

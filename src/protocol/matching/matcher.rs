@@ -82,12 +82,12 @@ pub(in crate::protocol) struct Matcher {
 
 /// Messages as they arrive.
 impl Matcher {
-    pub fn new(budget: usize) -> Self {
+    pub fn new(budget: usize, credit_size: usize) -> Self {
         Self {
             posted: Posted::new(),
             unexpected: Unexpected::new(),
             arrivals: SlotMap::with_key(),
-            backlog: Backlog::new(budget),
+            backlog: Backlog::new(budget, credit_size),
             returning: FxHashMap::default(),
             has_active: false,
             dropped: 0,
@@ -103,23 +103,18 @@ impl Matcher {
         source: Peer,
         mut records: Records<'a>,
     ) -> Records<'a> {
-        let served = self.posted.serve_line(
-            #[inline(always)]
-            |turn, receive| {
-                let mut rest = records;
-                let Some((label, payload)) = rest.take_eager() else { return false };
-                let status = Status::new(source, label, payload.len());
-                if !(turn.accepts(Heading::new(source, label))
-                    && env.ops.fill(receive, status, payload))
-                {
-                    return false;
-                }
-                env.eager.bytes_received += payload.len() as u64;
-                records = rest;
-                true
-            },
-        );
-        env.counters.messages_received += served as u64;
+        let mut rest = records;
+        while let Some((label, payload)) = rest.take_eager()
+            && self.posted.serve_front(
+                Heading::new(source, label),
+                #[inline(always)]
+                |receive| env.ops.fill(receive, Status::new(source, label, payload.len()), payload),
+            )
+        {
+            env.eager.bytes_received += payload.len() as u64;
+            env.counters.messages_received += 1;
+            records = rest;
+        }
         records
     }
 
@@ -363,6 +358,21 @@ impl Matcher {
     pub fn cancel_raw(&mut self, ops: &mut Operations, user: u64) -> bool {
         let receive = self.posted.remove_first(|receive| ops.has_user_data(receive, user));
         receive.map(|receive| fail(ops, receive, Error::Cancelled)).is_some()
+    }
+
+    /// Forgets a message whose send is cancelled. Returns false if it has been claimed.
+    pub fn withdraw(&mut self, id: ArrivalId) -> bool {
+        let arrival =
+            self.unexpected.take(|&its| its == id).and_then(|id| self.arrivals.remove(id));
+        arrival.map(|arrival| self.backlog.close(arrival.bytes)).is_some()
+    }
+
+    /// Likewise for a send to ourselves.
+    pub fn withdraw_local(&mut self, send: OpId) -> bool {
+        let is_its =
+            |id: &ArrivalId| matches!(self.arrivals[*id].body, Body::Local(op, _) if op == send);
+        let found = self.unexpected.iter().map(|&(_, id)| id).find(is_its);
+        found.is_some_and(|id| self.withdraw(id))
     }
 
     /// Fails the receives that name `source`, or all of them.

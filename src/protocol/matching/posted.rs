@@ -8,8 +8,8 @@ use super::{Heading, Key, SCAN, Shape};
 use crate::message::Filter;
 use crate::peer::Peer;
 
-/// Contexts are counted in this many classes.
-const CLASSES: u32 = u32::BITS;
+/// The queue's receives are counted in this many classes, by context and tag.
+const CLASSES: u32 = u64::BITS;
 
 pub(super) trait Numbered {
     /// It only fills the place of one that was taken.
@@ -25,11 +25,11 @@ pub(super) struct Posted<T> {
     front: usize,
     /// All of these are older than those in the line.
     queue: Queue<(Key, T)>,
-    /// How many of the queue's receives are in each class of context. One that waits for long then
-    /// does not slow the other contexts.
+    /// How many of the queue's receives are in each class. One that waits for long then does not
+    /// slow the messages of other contexts and tags.
     classes: [u32; CLASSES as usize],
     /// A bit for each class that has any.
-    queued_classes: u32,
+    queued_classes: u64,
     /// Places in the queue, by number.
     places: Vec<u32>,
     index: Index<Key>,
@@ -37,23 +37,16 @@ pub(super) struct Posted<T> {
     shapes: Vec<(Shape, usize)>,
 }
 
+/// The two classes in which receives can accept a message: that of those which ignore bits of the
+/// tag, and that of those which name it.
 #[inline(always)]
-fn class(context: u32) -> usize {
-    (context % CLASSES) as usize
+fn classes(context: u32, tag: u64) -> [u32; 2] {
+    const HALF: u32 = CLASSES / 2;
+    [context % HALF, HALF + context.wrapping_add(tag as u32) % HALF]
 }
 
-/// The receive at the front of the line.
-pub(super) struct Turn<'a> {
-    key: &'a Key,
-    queued_classes: u32,
-}
-
-impl Turn<'_> {
-    /// Whether it accepts the message, and no older receive does.
-    #[inline(always)]
-    pub fn accepts(&self, heading: Heading) -> bool {
-        self.queued_classes >> class(heading.context.id) & 1 == 0 && self.key.matches(heading)
-    }
+fn class(key: &Key) -> usize {
+    classes(key.context as u32, key.tag)[usize::from(key.mask == u64::MAX)] as usize
 }
 
 impl<T: Numbered> Posted<T> {
@@ -90,19 +83,22 @@ impl<T: Numbered> Posted<T> {
         self.line.reserve(self.line.len().clamp(16, 1024) * 3 + self.line.len());
     }
 
-    /// Offers `serve` the receives of the line in turn, and takes each for which it returns true.
-    /// Returns how many that were.
+    /// Offers `serve` the front of the line, if that is sure to be the oldest receive that accepts
+    /// the message, and takes it if `serve` returns true.
     #[inline(always)]
-    pub fn serve_line(&mut self, mut serve: impl FnMut(Turn<'_>, &mut T) -> bool) -> usize {
-        let (queued_classes, mut served) = (self.queued_classes, 0);
-        for (key, receive) in self.line.get_mut(self.front..).unwrap_or_default() {
-            if !serve(Turn { key, queued_classes }, receive) {
-                break;
-            }
-            served += 1;
-        }
-        self.front += served;
-        served
+    pub fn serve_front(&mut self, heading: Heading, serve: impl FnOnce(&mut T) -> bool) -> bool {
+        let may_be_queued = self.may_be_queued(heading);
+        let Some((key, receive)) = self.line.get_mut(self.front) else { return false };
+        let is_served = !may_be_queued && key.matches(heading) && serve(receive);
+        self.front += usize::from(is_served);
+        is_served
+    }
+
+    #[inline(always)]
+    fn may_be_queued(&self, heading: Heading) -> bool {
+        let is_queued = |class: u32| self.queued_classes >> class & 1 != 0;
+        self.queued_classes != 0
+            && classes(heading.context.id, heading.tag).into_iter().any(is_queued)
     }
 
     /// Takes the oldest receive that accepts the message.
@@ -136,7 +132,7 @@ impl<T: Numbered> Posted<T> {
     fn queue_line(&mut self) {
         for (key, receive) in self.line.drain(..).skip(std::mem::take(&mut self.front)) {
             let number = receive.number();
-            let class = class(key.context as u32);
+            let class = class(&key);
             self.classes[class] += 1;
             self.queued_classes |= 1 << class;
             let place = self.queue.push((key, receive));
@@ -150,7 +146,7 @@ impl<T: Numbered> Posted<T> {
     }
 
     fn search(&mut self, heading: Heading) -> Option<u32> {
-        if self.classes[class(heading.context.id)] == 0 {
+        if !self.may_be_queued(heading) {
             return None;
         }
         let early = self.queue.iter().take(SCAN).find(|(_, (key, _))| key.matches(heading));
@@ -188,9 +184,9 @@ impl<T: Numbered> Posted<T> {
     fn remove_at(&mut self, place: u32) -> T {
         let indexed = self.index.covers(self.queue.serial(place));
         let (key, receive) = self.queue.remove(place);
-        let class = class(key.context as u32);
+        let class = class(&key);
         self.classes[class] -= 1;
-        self.queued_classes &= !(u32::from(self.classes[class] == 0) << class);
+        self.queued_classes &= !(u64::from(self.classes[class] == 0) << class);
         if indexed {
             self.index.remove(key, place);
             self.shapes.retain_mut(|(shape, count)| {

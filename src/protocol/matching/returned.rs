@@ -15,7 +15,7 @@ impl Arrival {
     /// Takes what a receive that ended with `error` has of it, and returns the body that it had.
     fn copy_from(&mut self, layout: &Layout, error: Option<Error>, backlog: &mut Backlog) -> Body {
         let (len, body) = match error {
-            None => (self.status.len, Body::Whole),
+            None | Some(Error::PartialElement { .. }) => (self.status.len, Body::Whole),
             Some(Error::Truncated { capacity, .. }) => (capacity, Body::Whole),
             Some(error) => (0, Body::Failed(error.into())),
         };

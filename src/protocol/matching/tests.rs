@@ -134,5 +134,17 @@ fn the_line_is_served_again_once_the_queue_has_drained() {
         assert_eq!(posted.take(heading(1)), Some(number));
         posted.push(&Filter::new(1), 4 + number);
     }
-    assert_eq!(posted.serve_line(|turn, _| turn.accepts(heading(1))), 4);
+    assert!((0..4).all(|_| posted.serve_front(heading(1), |_| true)));
+}
+
+#[test]
+fn a_receive_that_waits_holds_up_only_the_messages_that_it_could_take() {
+    let heading = |tag| Heading { source: source(1), context: Context::default(), tag };
+    for (waiting, is_passed) in [(Filter::new(1), true), (Filter::new(1).ignore(2), false)] {
+        let mut posted = Posted::new();
+        posted.push(&waiting, 0_usize);
+        assert_eq!(posted.take(heading(4)), None);
+        posted.push(&Filter::new(3), 1);
+        assert_eq!(posted.serve_front(heading(3), |_| true), is_passed);
+    }
 }

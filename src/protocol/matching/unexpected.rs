@@ -87,6 +87,12 @@ impl<T> Unexpected<T> {
         self.queue.iter().map(|(_, entry)| entry)
     }
 
+    /// Takes the oldest message that is `wanted`.
+    pub fn take(&mut self, wanted: impl Fn(&T) -> bool) -> Option<T> {
+        let (place, _) = self.queue.iter().find(|(_, (_, message))| wanted(message))?;
+        Some(self.remove(place))
+    }
+
     /// Takes the messages that are `wanted`.
     pub fn drain(&mut self, wanted: impl Fn(&Heading, &T) -> bool) -> Vec<T> {
         let places: Vec<u32> = self

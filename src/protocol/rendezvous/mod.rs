@@ -11,6 +11,6 @@ mod recv;
 mod send;
 
 pub(super) use self::budget::Budget;
-pub(super) use self::reads::scattered;
+pub(super) use self::reads::is_scattered;
 pub(super) use self::recv::Recvs;
 pub(super) use self::send::Sends;

@@ -1,7 +1,10 @@
 //! Which bytes of a receive are read in place, and which are asked for packed.
 
-use crate::device::Remote;
+use std::collections::VecDeque;
+
+use crate::device::{LinkId, Remote};
 use crate::memory::{Cursor, Layout};
+use crate::protocol::wire::Stripe;
 
 /// From this many short blocks in a row on, having them packed beats reading each one.
 const MANY_BLOCKS: usize = 8;
@@ -14,6 +17,16 @@ pub(super) struct Window {
     pub position: usize,
     pub cursor: Cursor,
     pub remote: Remote,
+    pub stripe: Option<Stripe>,
+}
+
+/// The reads of one link, each with its transfer's number.
+#[derive(Default)]
+pub(super) struct Queue {
+    pub link: LinkId,
+    pub waiting: VecDeque<(u32, Window)>,
+    /// They end in order. Each has where it starts.
+    pub in_flight: VecDeque<(u32, usize)>,
 }
 
 impl Window {
@@ -25,13 +38,18 @@ impl Window {
 }
 
 /// The bytes from `at` on that lie in too many short blocks to be read in place.
-pub(in crate::protocol) fn scattered(
+pub(super) fn scattered(layout: &Layout, at: &Cursor, in_place_size: usize) -> Option<usize> {
+    let (bytes, blocks) = layout.short_blocks(at, in_place_size, usize::MAX);
+    (blocks >= MANY_BLOCKS).then_some(bytes)
+}
+
+/// Whether there are any such bytes. This looks at a few blocks only, so it can be asked for each.
+pub(in crate::protocol) fn is_scattered(
     layout: &Layout,
     at: &Cursor,
     in_place_size: usize,
-) -> Option<usize> {
-    let (bytes, blocks) = layout.short_blocks(at, in_place_size, usize::MAX);
-    (blocks >= MANY_BLOCKS).then_some(bytes)
+) -> bool {
+    layout.short_blocks(at, in_place_size, MANY_BLOCKS * in_place_size).1 >= MANY_BLOCKS
 }
 
 /// How many bytes from `from` on to ask for, and whether they must come packed.

@@ -5,15 +5,16 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashMap;
 
 use super::budget::{Budget, FALLBACK_SIZE, WINDOWS_PER_OFFER};
-use super::reads::{Window, next_request, scattered};
-use crate::device::{Busy, Device, Remote};
+use super::reads::{Queue, Window, next_request, scattered};
+use crate::device::{Busy, Device, LinkId, Remote};
 use crate::error::Error;
 use crate::memory::Cursor;
 use crate::peer::Peer;
 use crate::protocol::eager::Channel;
 use crate::protocol::env::Env;
 use crate::protocol::matching::{Matched, Matcher, Sink};
-use crate::protocol::wire::{Record, Violation};
+use crate::protocol::rails::Work;
+use crate::protocol::wire::{Record, Stripe, Violation};
 use crate::status::Label;
 
 struct Transfer {
@@ -28,12 +29,44 @@ struct Transfer {
     end: usize,
     /// `position` in the receive's layout.
     cursor: Cursor,
-    /// Bytes that come before the receive fill the gaps between these.
+    /// Those that have come before the receive. Bytes that have too fill the gaps between them.
     windows: VecDeque<Window>,
+    /// Its windows that wait in a [`Queue`], and its reads in flight.
+    waiting: usize,
     reads: usize,
     /// Set when the rest of this offer will not be read: from where to ask again, and whether
-    /// that was for lack of pinned memory.
+    /// to have the first bytes packed, since reading has failed.
     resume: Option<(usize, bool)>,
+}
+
+impl Transfer {
+    fn ask_again(&mut self, from: usize, is_packed: bool) {
+        self.resume = self.resume.filter(|it| it.0 <= from).or(Some((from, is_packed)));
+    }
+
+    /// Has a window read, as far as a receive of `capacity` bytes takes it.
+    fn enqueue(
+        &mut self,
+        (number, mut window): (u32, Window),
+        capacity: usize,
+        channel: &Channel,
+        queues: &mut VecDeque<Queue>,
+    ) {
+        if self.resume.is_some_and(|it| it.0 <= window.position) || !window.clip(capacity) {
+            return;
+        }
+        let side = |stripe| channel.rails.as_ref()?.link_of(stripe);
+        // The sender may have a side link a little before we do, or after.
+        let Some(link) = window.stripe.map_or(Some(channel.link()), side) else {
+            return self.ask_again(window.position, true);
+        };
+        let place = queues.iter().position(|queue| queue.link == link).unwrap_or_else(|| {
+            queues.push_back(Queue { link, ..Queue::default() });
+            queues.len() - 1
+        });
+        queues[place].waiting.push_back((number, window));
+        self.waiting += 1;
+    }
 }
 
 #[derive(Default)]
@@ -41,11 +74,14 @@ pub(in crate::protocol) struct Recvs {
     transfers: FxHashMap<u32, Transfer>,
     /// The transfer that began last.
     newest: u32,
-    /// Transfers with windows to read.
-    reading: VecDeque<u32>,
+    /// One for each link, and they take turns.
+    queues: VecDeque<Queue>,
     /// A long eager message that no receive had when closing began. It needs nothing from us, so
     /// the goodbye does not wait for it.
     late: Option<u32>,
+    /// Whether its reads count against `max_reads`. Those that pin nothing may wait for a sender that
+    /// is stopped, and must not hold up the others.
+    is_charged: bool,
 }
 
 /// Records.
@@ -79,6 +115,7 @@ impl Recvs {
             end: len,
             cursor: Cursor::default(),
             windows: VecDeque::new(),
+            waiting: 0,
             reads: 0,
             resume: None,
         };
@@ -126,32 +163,34 @@ impl Recvs {
     pub fn on_window<D: Device>(
         &mut self,
         env: &Env<D>,
+        channel: &Channel,
         number: u32,
-        remote: Remote,
+        (remote, stripe): (Remote, Option<Stripe>),
+        is_void: bool,
     ) -> Result<(), Violation> {
         let transfer = self.streaming(number, remote.len)?;
         let wraps = remote.address.checked_add(remote.len as u64).is_none();
         if !transfer.answer
             || remote.len == 0
             || wraps
-            || transfer.windows.len() >= WINDOWS_PER_OFFER
+            || transfer.windows.len() + transfer.waiting >= WINDOWS_PER_OFFER
         {
             return Err("an impossible window");
         }
-        let mut window = Window { position: transfer.position, cursor: transfer.cursor, remote };
+        let window =
+            Window { position: transfer.position, cursor: transfer.cursor, remote, stripe };
         transfer.position += remote.len;
+        if is_void {
+            transfer.ask_again(window.position, false);
+        }
         let Sink::Receive(op) = transfer.sink else {
             transfer.windows.push_back(window);
             return Ok(());
         };
         let layout = env.ops.layout(op);
         layout.skip(&mut transfer.cursor, remote.len);
-        if transfer.resume.is_none() && window.clip(layout.len()) {
-            transfer.windows.push_back(window);
-            if transfer.windows.len() == 1 {
-                self.reading.push_back(number);
-            }
-        }
+        let transfer = self.transfers.get_mut(&number).expect("it was just found");
+        transfer.enqueue((number, window), layout.len(), channel, &mut self.queues);
         Ok(())
     }
 
@@ -182,6 +221,17 @@ impl Recvs {
         self.advance(env, matcher, channel, number);
         Ok(())
     }
+
+    /// One that has been matched or claimed goes on, and its answer tells the sender so.
+    pub fn on_cancel(&mut self, matcher: &mut Matcher, channel: &mut Channel, transfer: u32) {
+        if let Some(&Transfer { sink: Sink::Unexpected(id), is_offered: true, .. }) =
+            self.transfers.get(&transfer)
+            && matcher.withdraw(id)
+        {
+            self.transfers.remove(&transfer);
+            channel.send_control(Record::RdAck { transfer, declined: true });
+        }
+    }
 }
 
 /// Receives and reads.
@@ -198,21 +248,17 @@ impl Recvs {
         let transfer = self.transfers.get_mut(&number).expect("its message was waiting");
         transfer.sink = Sink::Receive(op);
         let (layout, mut rest, mut position) = (env.ops.layout(op), early.as_slice(), 0);
-        transfer.windows.retain_mut(|window| {
+        while let Some(mut window) = transfer.windows.pop_front() {
             let (before, after) = rest.split_at(window.position - position);
             layout.scatter(&mut transfer.cursor, before);
             window.cursor = transfer.cursor;
             layout.skip(&mut transfer.cursor, window.remote.len);
             (rest, position) = (after, window.position + window.remote.len);
-            window.clip(layout.len())
-        });
+            transfer.enqueue((number, window), layout.len(), channel, &mut self.queues);
+        }
         layout.scatter(&mut transfer.cursor, rest);
         matcher.release(early);
-        if transfer.windows.is_empty() {
-            self.advance(env, matcher, channel, number);
-        } else {
-            self.reading.push_back(number);
-        }
+        self.advance(env, matcher, channel, number);
     }
 
     /// Once all that was offered is in place, asks for more or ends the receive.
@@ -224,11 +270,11 @@ impl Recvs {
         number: u32,
     ) {
         let transfer = self.transfers.get_mut(&number).expect("the transfer is under way");
-        let is_in_place = transfer.is_offered && transfer.reads == 0 && transfer.windows.is_empty();
+        let is_in_place = transfer.is_offered && transfer.reads + transfer.waiting == 0;
         let (Sink::Receive(op), true) = (transfer.sink, is_in_place) else { return };
         let layout = env.ops.layout(op);
         let wanted = transfer.len.min(layout.len());
-        let (from, unpinned) = transfer.resume.take().unwrap_or((transfer.position, false));
+        let (from, is_packed) = transfer.resume.take().unwrap_or((transfer.position, false));
         if from >= wanted {
             self.transfers.remove(&number);
             channel.send_control(Record::RdAck { transfer: number, declined: false });
@@ -237,7 +283,7 @@ impl Recvs {
         if transfer.cursor.position() != from {
             transfer.cursor = layout.cursor_at(from);
         }
-        let (len, copy) = match unpinned {
+        let (len, copy) = match is_packed {
             true => (FALLBACK_SIZE, true),
             false => next_request(layout, transfer.cursor, env.settings.in_place_size),
         };
@@ -253,7 +299,13 @@ impl Recvs {
     }
 
     pub fn wants_reads(&self) -> bool {
-        !self.reading.is_empty()
+        self.queues.iter().any(|queue| !queue.waiting.is_empty())
+    }
+
+    /// Whether a side link has any. If not, it is forgotten until it gets one.
+    pub fn has_reads_on(&mut self, link: LinkId) -> bool {
+        self.queues.retain(|it| it.link != link || it.waiting.len() + it.in_flight.len() > 0);
+        self.queues.iter().any(|queue| queue.link == link)
     }
 
     /// Issues one read, or gives up reading an offer in favour of having it packed.
@@ -264,11 +316,33 @@ impl Recvs {
         budget: &mut Budget,
         channel: &mut Channel,
     ) -> Result<(), Busy> {
-        let (&number, link) = (self.reading.front().ok_or(Busy::Link)?, channel.link());
+        for _ in 0..self.queues.len() {
+            self.queues.rotate_left(1);
+            match self.read_first(env, matcher, budget, channel) {
+                Err(Busy::Link) => {}
+                outcome => return outcome,
+            }
+        }
+        Err(Busy::Link)
+    }
+
+    /// The same, for the first queue.
+    fn read_first<D: Device>(
+        &mut self,
+        env: &mut Env<D>,
+        matcher: &mut Matcher,
+        budget: &mut Budget,
+        channel: &mut Channel,
+    ) -> Result<(), Busy> {
+        let &mut Queue { link, ref mut waiting, ref mut in_flight } = &mut self.queues[0];
+        let &mut (number, ref mut window) = waiting.front_mut().ok_or(Busy::Link)?;
+        if window.stripe.zip(channel.rails.as_ref()).is_some_and(|(it, rails)| !rails.is_bound(it))
+        {
+            return Err(Busy::Link);
+        }
         let transfer = self.transfers.get_mut(&number).expect("the transfer is under way");
-        let (Sink::Receive(op), Some(window)) = (transfer.sink, transfer.windows.front_mut())
-        else {
-            unreachable!("only matched transfers with windows are read")
+        let Sink::Receive(op) = transfer.sink else {
+            unreachable!("only matched transfers are read")
         };
         let copied = env.bytes_copied();
         let is_busy = std::mem::replace(&mut budget.copied_at_read, copied) != copied;
@@ -285,29 +359,37 @@ impl Recvs {
             });
         match outcome {
             Some(Ok(len)) => {
+                in_flight.push_back((number, window.position));
                 layout.skip(&mut window.cursor, len);
                 window.position += len;
                 window.remote.address += len as u64;
                 window.remote.len -= len;
                 if window.remote.len == 0 {
-                    transfer.windows.pop_front();
+                    waiting.pop_front();
+                    transfer.waiting -= 1;
                 }
                 transfer.reads += 1;
-                budget.reads += 1;
+                channel
+                    .rails
+                    .iter_mut()
+                    .for_each(|rails| rails.on_posted(env, link, Work::Read, len));
+                self.is_charged = env.device.capabilities(link).limits.is_some();
+                budget.reads += usize::from(self.is_charged);
             }
             Some(Err(busy)) if busy == Busy::Link || budget.reads > 0 => return Err(busy),
             unread => {
-                transfer.resume = Some((window.position, unread.is_some()));
-                transfer.windows.clear();
-                // Where exposing takes nothing scarce, no limit is to blame.
-                if unread.is_some() && env.device.capabilities(link).limits.is_some() {
+                let from = window.position;
+                transfer.ask_again(from, unread.is_some());
+                for Queue { waiting, .. } in &mut self.queues {
+                    let before = waiting.len();
+                    waiting.retain(|(its, window)| *its != number || window.position < from);
+                    transfer.waiting -= before - waiting.len();
+                }
+                if unread.is_some() {
                     env.note_fallback();
                 }
+                self.advance(env, matcher, channel, number);
             }
-        }
-        if transfer.windows.is_empty() {
-            self.reading.pop_front();
-            self.advance(env, matcher, channel, number);
         }
         Ok(())
     }
@@ -318,11 +400,49 @@ impl Recvs {
         matcher: &mut Matcher,
         budget: &mut Budget,
         channel: &mut Channel,
-        token: u64,
+        (link, token): (LinkId, u64),
     ) {
-        budget.reads -= 1;
+        budget.reads -= usize::from(self.is_charged);
+        let queue = self.queues.iter_mut().find(|queue| queue.link == link);
+        queue.expect("the link has reads").in_flight.pop_front();
         self.transfers.get_mut(&(token as u32)).expect("the transfer is under way").reads -= 1;
         self.advance(env, matcher, channel, token as u32);
+    }
+
+    /// The link is closed, and the sender's windows are void. Returns whether reads were in flight.
+    ///
+    /// The bytes of those are asked for packed. Frames are repeated from where they failed and a read is
+    /// not, so a transfer gets on even if each link fails before any read has ended.
+    pub fn on_link_lost<D: Device>(
+        &mut self,
+        env: &mut Env<D>,
+        matcher: &mut Matcher,
+        budget: &mut Budget,
+        channel: &mut Channel,
+    ) -> bool {
+        let had_reads = self.queues.iter().any(|queue| !queue.in_flight.is_empty());
+        for Queue { waiting, in_flight, .. } in self.queues.drain(..) {
+            budget.reads -= in_flight.len() * usize::from(self.is_charged);
+            let unread = waiting.into_iter().map(|(number, it)| ((number, it.position), false));
+            for ((number, from), is_packed) in
+                in_flight.into_iter().map(|it| (it, true)).chain(unread)
+            {
+                let transfer = self.transfers.get_mut(&number).expect("the transfer is under way");
+                transfer.ask_again(from, is_packed);
+                (transfer.reads, transfer.waiting) = (0, 0);
+            }
+        }
+        let mut numbers: Vec<_> = self.transfers.keys().copied().collect();
+        numbers.sort_unstable();
+        for number in numbers {
+            let transfer = self.transfers.get_mut(&number).expect("it was just listed");
+            // These stay, to show where the packed bytes belong.
+            if let Some(window) = transfer.windows.front() {
+                transfer.ask_again(window.position, false);
+            }
+            self.advance(env, matcher, channel, number);
+        }
+        had_reads
     }
 }
 
@@ -390,13 +510,14 @@ impl Recvs {
         error: &Error,
     ) {
         for (_, transfer) in self.transfers.drain() {
-            budget.reads -= transfer.reads;
+            budget.reads -= transfer.reads * usize::from(self.is_charged);
             matcher.fail(env, transfer.sink, error);
         }
     }
 
     pub fn trim(&mut self) {
-        shrink!(self.transfers, self.reading);
+        shrink!(self.transfers);
+        self.queues.iter_mut().for_each(|queue| shrink!(queue.waiting));
     }
 
     /// The first window of the transfer that began last.

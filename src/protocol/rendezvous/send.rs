@@ -12,7 +12,8 @@ use crate::memory::Cursor;
 use crate::operations::OpId;
 use crate::protocol::eager::{Channel, Mode, Send};
 use crate::protocol::env::Env;
-use crate::protocol::wire::{Record, Violation, Writer};
+use crate::protocol::rails::Work;
+use crate::protocol::wire::{Record, Stripe, Violation, Writer};
 use crate::status::Label;
 
 struct Transfer {
@@ -31,11 +32,13 @@ struct Transfer {
     /// Whether a receive has asked for this offer. If not, how many more bytes it may pack.
     requested: bool,
     allowance: usize,
-    /// This offer's exposures, and those of them that count against the device's limits.
-    exposures: SmallVec<[ExposureId; 2]>,
+    /// This offer's exposures with their lengths, and those of them that count against the device's limits.
+    exposures: SmallVec<[(LinkId, ExposureId, usize); 1]>,
     charged: Exposed,
     /// Exposures of earlier offers that are being revoked.
     revoking: usize,
+    /// Whether the receiver is asked to decline it, and has yet to answer.
+    is_cancelling: bool,
 }
 
 enum Stage {
@@ -55,6 +58,8 @@ pub(in crate::protocol) struct Sends {
     requested: VecDeque<u32>,
     /// This connection's part of [`Budget::returning`].
     returning: usize,
+    /// How many transfers are being cancelled.
+    cancelling: usize,
 }
 
 impl Sends {
@@ -72,6 +77,27 @@ impl Sends {
 
     pub fn ops(&self) -> impl Iterator<Item = OpId> {
         self.transfers.values().map(|transfer| transfer.op)
+    }
+
+    pub fn is_cancelling(&self) -> bool {
+        self.cancelling > 0
+    }
+
+    /// Asks the receiver to decline a transfer. Returns false if `op` is none, or is known to be matched.
+    pub fn cancel(&mut self, channel: &mut Channel, op: OpId) -> bool {
+        let found = self.transfers.iter_mut().find(|(_, it)| it.op == op && !it.requested);
+        let Some((&number, transfer)) = found else { return false };
+        match transfer.stage {
+            _ if transfer.is_cancelling => return true,
+            // The offer ends here, and the request follows it.
+            Stage::Streaming => {
+                (transfer.end, transfer.answer) = (transfer.cursor.position(), true)
+            }
+            Stage::Offered => channel.send_control(Record::Cancel { transfer: number }),
+            Stage::Acknowledged | Stage::Declined(_) => return false,
+        }
+        (transfer.is_cancelling, self.cancelling) = (true, self.cancelling + 1);
+        true
     }
 
     /// Writes the message's first record into the open frame.
@@ -100,16 +126,13 @@ impl Sends {
             on_arrival: mode == Mode::Delivered,
             cursor: Cursor::default(),
             end: len,
-            pack_until: if packs || !env.device.capabilities(channel.link()).readable {
-                len
-            } else {
-                0
-            },
+            pack_until: if packs { len } else { 0 },
             requested: false,
             allowance: if packs { len } else { env.settings.eager_limit.max(PACKET) },
             exposures: SmallVec::new(),
             charged: Exposed::default(),
             revoking: 0,
+            is_cancelling: false,
         };
         self.transfers.insert(number, transfer);
         let start = Record::Start { label, transfer: number, len: len as u64, answer };
@@ -121,7 +144,7 @@ impl Sends {
         &mut self,
         env: &mut Env<D>,
         budget: &mut Budget,
-        channel: &Channel,
+        channel: &mut Channel,
         used: &mut usize,
     ) -> bool {
         if self.announcing.is_some_and(|number| self.stream(env, budget, channel, number, used)) {
@@ -134,7 +157,7 @@ impl Sends {
         &mut self,
         env: &mut Env<D>,
         budget: &mut Budget,
-        channel: &Channel,
+        channel: &mut Channel,
         used: &mut usize,
     ) {
         while let Some(&number) = self.requested.front()
@@ -149,7 +172,7 @@ impl Sends {
         &mut self,
         env: &mut Env<D>,
         budget: &mut Budget,
-        channel: &Channel,
+        channel: &mut Channel,
         number: u32,
         used: &mut usize,
     ) -> bool {
@@ -161,29 +184,34 @@ impl Sends {
                 self.finish(env, number);
                 return true;
             }
-            if *used + Record::MAX_FIXED > PACKET {
+            if *used + Record::MAX_FIXED > channel.frame_size() {
                 return false;
             }
             if position == transfer.end {
                 transfer.stage = Stage::Offered;
                 Writer { frame: env.device.frame(), used }
                     .write(Record::Offered { transfer: number, on_arrival: transfer.on_arrival });
+                if transfer.is_cancelling {
+                    Writer { frame: env.device.frame(), used }
+                        .write(Record::Cancel { transfer: number });
+                }
                 return true;
             }
 
             let (layout, room) =
-                (env.ops.layout(transfer.op), PACKET - *used - Record::DATA_OVERHEAD);
+                (env.ops.layout(transfer.op), channel.frame_size() - *used - Record::DATA_OVERHEAD);
             let in_place_size = env.settings.in_place_size.min(layout.len());
             let to_pack = match transfer.pack_until.saturating_sub(position) {
                 0 => layout.short_blocks(&transfer.cursor, in_place_size, room).0,
                 forced => forced,
             };
             if to_pack == 0 {
-                match transfer.expose(env, budget, channel.link()) {
-                    Ok(remote) => {
+                match transfer.expose(env, budget, channel) {
+                    Ok((remote, stripe)) => {
                         self.returning += usize::from(transfer.requested);
                         budget.returning += usize::from(transfer.requested);
-                        let window = Record::Window { transfer: number, remote };
+                        let window =
+                            Record::Window { transfer: number, remote, is_void: false, stripe };
                         Writer { frame: env.device.frame(), used }.write(window);
                     }
                     Err(Busy::Link) => return false,
@@ -218,19 +246,21 @@ impl Sends {
         &mut self,
         env: &mut Env<D>,
         budget: &mut Budget,
-        link: LinkId,
+        channel: &mut Channel,
         number: u32,
     ) -> Result<&mut Transfer, Violation> {
         let transfer =
             self.transfers.get_mut(&number).filter(|it| matches!(it.stage, Stage::Offered));
         let transfer = transfer.ok_or("an answer to nothing that was offered")?;
         budget.refund(&mut transfer.charged, transfer.requested);
+        self.cancelling -= usize::from(std::mem::take(&mut transfer.is_cancelling));
         transfer.revoking += transfer.exposures.len();
         if !transfer.requested {
             self.returning += transfer.exposures.len();
             budget.returning += transfer.exposures.len();
         }
-        for exposure in transfer.exposures.drain(..) {
+        for (link, exposure, len) in transfer.exposures.drain(..) {
+            channel.rails.iter_mut().for_each(|rails| rails.on_moved(env, link, Work::Window, len));
             env.device.revoke(link, exposure, number.into());
         }
         Ok(transfer)
@@ -240,11 +270,11 @@ impl Sends {
         &mut self,
         env: &mut Env<D>,
         budget: &mut Budget,
-        link: LinkId,
+        channel: &mut Channel,
         number: u32,
         (from, to, copy): (usize, usize, bool),
     ) -> Result<(), Violation> {
-        let transfer = self.close_offer(env, budget, link, number)?;
+        let transfer = self.close_offer(env, budget, channel, number)?;
         let layout = env.ops.layout(transfer.op);
         if from >= to || to > layout.len() {
             return Err("a request for bytes outside the message");
@@ -266,12 +296,14 @@ impl Sends {
         &mut self,
         env: &mut Env<D>,
         budget: &mut Budget,
-        link: LinkId,
+        channel: &mut Channel,
         number: u32,
         declined: Option<Error>,
     ) -> Result<(), Violation> {
+        let is_cancelled = || self.transfers.get(&number).is_some_and(|it| it.is_cancelling);
+        let declined = declined.map(|error| if is_cancelled() { Error::Cancelled } else { error });
         let stage = declined.map_or(Stage::Acknowledged, |error| Stage::Declined(error.into()));
-        self.close_offer(env, budget, link, number)?.stage = stage;
+        self.close_offer(env, budget, channel, number)?.stage = stage;
         self.finish(env, number);
         Ok(())
     }
@@ -303,18 +335,28 @@ impl Sends {
         self.requested.clear();
     }
 
-    /// The link is closed. A transfer that was acknowledged has succeeded.
-    pub fn fail<D: Device>(&mut self, env: &mut Env<D>, budget: &mut Budget, error: &Error) {
+    /// The link is closed, which has revoked every exposure. The receiver will ask for those bytes again.
+    pub fn on_link_lost<D: Device>(&mut self, env: &mut Env<D>, budget: &mut Budget) {
         budget.returning -= std::mem::take(&mut self.returning);
+        let mut numbers: Vec<_> = self.transfers.keys().copied().collect();
+        numbers.sort_unstable();
+        for number in numbers {
+            let transfer = self.transfers.get_mut(&number).expect("it was just listed");
+            budget.refund(&mut transfer.charged, transfer.requested);
+            // Nothing behind a void window would be read.
+            if !std::mem::take(&mut transfer.exposures).is_empty() {
+                transfer.end = transfer.cursor.position();
+            }
+            transfer.revoking = 0;
+            self.finish(env, number);
+        }
+    }
+
+    /// Call this after [`Sends::on_link_lost`], which ends those that were answered.
+    pub fn fail<D: Device>(&mut self, env: &mut Env<D>, error: &Error) {
         let mut transfers: Vec<_> = self.transfers.drain().collect();
         transfers.sort_unstable_by_key(|&(number, _)| number);
-        for (_, mut transfer) in transfers {
-            budget.refund(&mut transfer.charged, transfer.requested);
-            match transfer.stage {
-                Stage::Acknowledged => env.finish_send(transfer.op, transfer.label),
-                _ => env.ops.fail(transfer.op, error.clone()),
-            }
-        }
+        transfers.into_iter().for_each(|(_, transfer)| env.ops.fail(transfer.op, error.clone()));
     }
 
     pub fn trim(&mut self) {
@@ -328,22 +370,39 @@ impl Transfer {
         &mut self,
         env: &mut Env<D>,
         budget: &mut Budget,
-        link: LinkId,
-    ) -> Result<Remote, Busy> {
-        let (layout, limits) = (env.ops.layout(self.op), env.device.capabilities(link).limits);
+        channel: &mut Channel,
+    ) -> Result<(Remote, Option<Stripe>), Busy> {
+        let (Env { device, ops, settings, .. }, main) = (env, channel.link());
+        let (layout, limits) = (ops.layout(self.op), device.capabilities(main).limits);
         let wanted = layout.block_at(&self.cursor).min(self.end - self.cursor.position());
         let allowed = match limits {
             _ if self.exposures.len() == WINDOWS_PER_OFFER => None,
             Some(limits) => budget.allowance(limits, wanted, self.requested),
             None => Some(wanted),
         };
-        let loan = layout.lend(&self.cursor).first(allowed.ok_or(Busy::Shared)?.min(wanted));
-        let (exposure, remote) = env.device.expose(link, loan)?;
+        let allowed = allowed.ok_or(Busy::Shared)?;
+        let loan = layout.lend(&self.cursor).first(allowed.min(wanted));
+        let is_striped = layout.len() >= settings.stripe_size / 2;
+        let (link, (exposure, remote)) = match channel.rails.as_deref_mut().filter(|_| is_striped) {
+            None => (main, device.expose(main, loan)?),
+            Some(rails) => {
+                let left = (self.end - self.cursor.position()).min(allowed);
+                rails.spread((Work::Window, left, settings.stripe_size), true, |it, share| {
+                    // An announcement never waits for a side link.
+                    let exposed = device.expose(it.link, loan.clone().first(share));
+                    exposed.map_err(|busy| if it.link == main { busy } else { Busy::Shared })
+                })?
+            }
+        };
+        let stripe = channel.rails.as_deref_mut().and_then(|rails| {
+            rails.on_exposed(link, remote.len);
+            (link != main).then(|| rails.stripe(device, link))
+        });
         layout.skip(&mut self.cursor, remote.len);
-        self.exposures.push(exposure);
+        self.exposures.push((link, exposure, remote.len));
         if limits.is_some() {
             budget.charge(&mut self.charged, remote.len, self.requested);
         }
-        Ok(remote)
+        Ok((remote, stripe))
     }
 }

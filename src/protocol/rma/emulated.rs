@@ -6,6 +6,7 @@ use super::ids::{Grant, Question};
 use super::regions::Regions;
 use crate::device::{Device, PACKET};
 use crate::key::Listing;
+use crate::peer::Name;
 use crate::protocol::env::Env;
 use crate::protocol::wire::{Header, Record, Violation, Writer};
 
@@ -88,9 +89,20 @@ impl Responder {
         &mut self,
         env: &mut Env<D>,
         regions: &Regions,
+        from: Name,
         request: Record<'_>,
     ) -> Result<(), Violation> {
         let owed = match request {
+            Record::Put { region, last: false, .. } if regions.shuts_out(region, from) => {
+                return Ok(());
+            }
+            Record::Put { region, .. }
+            | Record::Get { region, .. }
+            | Record::Atomic { region, .. }
+                if regions.shuts_out(region, from) =>
+            {
+                Owed::Value(None)
+            }
             Record::Atomic { region, offset, atomic } => {
                 Owed::Value(regions.atomic(env, region, offset as usize, atomic).ok())
             }

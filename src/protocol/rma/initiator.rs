@@ -1,20 +1,28 @@
 //! One connection's one-sided operations, which it issues and ends in order.
 
+mod mapped;
+mod outage;
+mod stripes;
+
 use std::collections::VecDeque;
 
-use super::access::{Access, Action};
+pub(in crate::protocol) use self::mapped::LONGEST_VISIT;
+use self::stripes::Order;
+use super::access::{Access, Action, Stage};
 use super::emulated::{MAX_ASKING, PIECE, Reply};
 use super::ids::{Cache, Question};
-use super::notices::Notices;
+use super::notices::{Group, Notices};
 use super::regions::Regions;
-use crate::device::{Bounced, Busy, Device, Lane, PACKET, Remote};
+use crate::device::{Bounced, Busy, Device, Lane, LinkId, PACKET, Remote};
 use crate::error::{AccessError, DeviceError, Error, Result};
 use crate::key::Target;
+use crate::message::Atomic;
 use crate::operations::OpId;
 use crate::peer::Peer;
-use crate::protocol::eager::{Channel, Mode, Send};
+use crate::protocol::eager::{Channel, Mode, Send, Spot};
 use crate::protocol::env::Env;
-use crate::protocol::rendezvous::scattered;
+use crate::protocol::rails::Work;
+use crate::protocol::rendezvous::is_scattered;
 use crate::protocol::wire::{Header, Record, Violation, Writer};
 use crate::status::Label;
 
@@ -54,20 +62,21 @@ impl Shared {
         access.spoil(&mut self.notices, error);
     }
 
-    /// Does an access to one of our own regions, and returns the notice to deliver.
+    /// Does an access to one of our own regions, and returns the notice to deliver, with its bytes.
     pub fn access_own<D: Device>(
         &mut self,
         env: &mut Env<D>,
         regions: &Regions,
         mut access: Access,
-    ) -> Option<Label> {
+    ) -> Option<(Label, Vec<u8>)> {
         match regions.access(env, &mut access) {
             Ok(value) => access.outcome = Ok(value),
             Err(error) => access.spoil(&mut self.notices, error),
         }
         let notice = access.take_notice(&mut self.notices);
+        let payload = std::mem::take(&mut access.payload);
         access.finish(env);
-        notice
+        notice.map(|label| (label, payload))
     }
 
     /// The program knows what it has lost to this peer, or has removed it.
@@ -98,10 +107,17 @@ pub(in crate::protocol) struct Initiator {
     /// The accesses that await a reply, and those whose notice is queued.
     asking: VecDeque<u64>,
     noticing: VecDeque<u64>,
+    /// The number of the latest put whose notice leaves only as it ends.
+    last_deferred: Option<u64>,
     /// The number of the latest atomic, and whether it goes to the adapter.
     last_atomic: Option<(u64, bool)>,
-    /// Its part of [`Shared::pieces`].
-    pieces: usize,
+    order: Order,
+    /// Whether the link's writes are in the peer's memory once they are done.
+    confirms_writes: bool,
+    /// If not, the last put that has ended: its peer, its group and the first frame behind it.
+    unplaced: Option<(Peer, Group, u64)>,
+    /// Whether a put has ended in doubt since the last flush.
+    is_in_doubt: bool,
     /// Whether it has handed anything to the device, and whether a get waits for memory to be
     /// unpinned, since each was last asked.
     has_posted: bool,
@@ -109,18 +125,22 @@ pub(in crate::protocol) struct Initiator {
 }
 
 impl Initiator {
-    pub fn new(incarnation: u64, rail: u8) -> Self {
+    pub fn new(incarnation: u64) -> Self {
         let (accesses, asking, noticing) = Default::default();
         Self {
             incarnation,
-            rail,
+            rail: 0,
             accesses,
             first: 0,
             issued: 0,
             asking,
             noticing,
+            last_deferred: None,
             last_atomic: None,
-            pieces: 0,
+            order: Order::default(),
+            confirms_writes: true,
+            unplaced: None,
+            is_in_doubt: false,
             has_posted: false,
             awaits_unpinning: false,
         }
@@ -135,7 +155,17 @@ impl Initiator {
     }
 
     pub fn has_unissued(&self) -> bool {
-        self.issued < self.accesses.len()
+        self.issued < self.accesses.len() || self.is_notice_due()
+    }
+
+    /// Whether the first access has only its deferred notice left.
+    pub fn is_notice_due(&self) -> bool {
+        self.issued > 0 && self.accesses[0].pending == 0 && self.accesses[0].has_notice()
+    }
+
+    /// Whether an access awaits the peer's processor.
+    pub fn is_asking(&self) -> bool {
+        !self.asking.is_empty()
     }
 
     pub fn has_promised(&self) -> bool {
@@ -156,20 +186,31 @@ impl Initiator {
 
     /// Issues what it can, and says whether the device got anything.
     pub fn issue<D: Device>(&mut self, port: &mut Port<'_, D>) -> bool {
-        while self.has_unissued() {
+        while self.issued < self.accesses.len() {
             match self.issue_next(port, self.first + self.issued as u64) {
                 Ok(true) => {}
                 Ok(false) => break,
                 Err(error) => port.shared.spoil(&mut self.accesses[self.issued], error),
             }
+            self.accesses[self.issued].stage = Stage::Issued;
             self.issued += 1;
         }
         self.finish(port.env);
+        while self.is_notice_due() {
+            self.accesses[0].send_notice(port.env, &mut port.shared.notices, port.channel);
+            self.finish(port.env);
+        }
         std::mem::take(&mut self.has_posted)
     }
 
     /// Issues what is left of an access. Returns false if the rest must wait.
     fn issue_next<D: Device>(&mut self, port: &mut Port<'_, D>, number: u64) -> Result<bool> {
+        if self.accesses[self.issued].stage != Stage::Issuing {
+            return Ok(self.issue_again(port, number));
+        }
+        if port.channel.rails.is_some() && self.awaits_stripes(number) {
+            return Ok(false);
+        }
         if let Some(asked) = self.accesses[self.issued].question(port.env)
             && !self.resolve(port, number, asked)
         {
@@ -185,6 +226,7 @@ impl Initiator {
             return Err(AccessError::ForeignKey.into());
         }
         let is_direct = match action {
+            Action::Atomic(Atomic::Apply { .. }) => false,
             Action::Atomic(_) => key.adapter_atomics && abilities.atomics,
             _ => abilities.one_sided,
         };
@@ -199,7 +241,9 @@ impl Initiator {
             self.last_atomic = Some((number, is_direct));
         }
         if !is_direct {
-            return Ok(self.emulate(port, number));
+            return self
+                .issue_mapped(port, number)
+                .unwrap_or_else(|| Ok(self.emulate(port, number)));
         }
         if key.rails.is_empty() {
             return Err(AccessError::Unpinned { size: key.len }.into());
@@ -211,21 +255,39 @@ impl Initiator {
             return Ok(self.bounce(port, number, Bounced::Atomic(atomic), start));
         }
         let len = port.env.ops.layout(op).len();
+        if self.get(number).awaits_room() {
+            return Ok(false);
+        }
         while let position = self.get(number).cursor.position()
             && position < len
         {
-            let rest =
-                Remote { address: start.address + position as u64, len: len - position, ..start };
+            let (place, len) = self.get(number).locate(position, len - position);
+            let rest = Remote { address: start.address + (place - offset) as u64, len, ..start };
             if !self.issue_piece(port, number, rest, abilities.fetches)? {
+                self.get(number).on_full();
                 return Ok(false);
             }
         }
-        let must_ask = action == Action::Put && options.delivered && !abilities.confirms_writes;
+        if self.is_writing_aside(port, number) {
+            return Ok(false);
+        }
+        // A put must outlast any doubt about its writes, or its notice could be repeated without them.
+        let is_answered = options.delivered || self.get(number).has_notice();
+        let must_ask = action == Action::Put && is_answered && !abilities.confirms_writes;
         if must_ask && !self.ask(port.channel, number, Record::Flush) {
             return Ok(false);
         }
-        // A send cannot pass the writes before it.
-        self.notify(port.shared, port.channel, number);
+        // A notice with bytes is an ordinary send, which no outage takes back. So it leaves only as
+        // its put ends, when no doubt can arise any more, and later notices keep their turn behind it.
+        let follows_one =
+            self.last_deferred.is_some_and(|last| (self.first..=number).contains(&last));
+        let access = self.get(number);
+        if access.has_notice() && (follows_one || !access.payload.is_empty()) {
+            self.last_deferred = Some(number);
+        } else {
+            // A send cannot pass the writes before it.
+            self.notify(port.env, port.shared, port.channel, number);
+        }
         Ok(true)
     }
 
@@ -254,21 +316,18 @@ impl Initiator {
         rest: Remote,
         may_fetch: bool,
     ) -> Result<bool> {
-        let (env, link, access) = (&mut *port.env, port.channel.link(), self.get(number));
+        let (env, access) = (&*port.env, self.get(number));
         let (layout, is_put) = (env.ops.layout(access.op), access.action == Action::Put);
         let is_short = layout.block_at(&access.cursor) <= PACKET
-            || scattered(layout, &access.cursor, env.settings.in_place_size).is_some();
+            || is_scattered(layout, &access.cursor, env.settings.in_place_size);
         let may_bounce = is_put || may_fetch;
         if !(is_short && may_bounce) {
-            let loan = layout.lend(&access.cursor);
-            match if is_put {
-                env.device.write(link, loan, rest, number | TOKEN)
-            } else {
-                env.device.read(link, loan, rest, number | TOKEN, false)
-            } {
-                Ok(len) => {
-                    layout.skip(&mut access.cursor, len);
-                    self.on_posted(port.shared, number, false);
+            let posted = self.post_piece(port, number, rest);
+            let (env, access) = (&mut *port.env, self.get(number));
+            match posted {
+                Ok((link, len)) => {
+                    env.ops.layout(access.op).skip(&mut access.cursor, len);
+                    self.on_posted(port, number, (link, len), false);
                     return Ok(true);
                 }
                 Err(Busy::Link) => return Ok(false),
@@ -306,15 +365,29 @@ impl Initiator {
             return false;
         }
         env.counters.bytes_copied += (next.position() - access.cursor.position()) as u64;
+        if let (Bounced::Fetch, Some(pages)) = (work, &mut access.pages) {
+            pages.fetches.push_back(access.cursor.position());
+        }
         access.cursor = next;
-        self.on_posted(port.shared, number, true);
+        self.on_posted(port, number, (port.channel.link(), remote.len), true);
         true
     }
 
-    fn on_posted(&mut self, shared: &mut Shared, number: u64, is_bounced: bool) {
+    fn on_posted<D: Device>(
+        &mut self,
+        port: &mut Port<'_, D>,
+        number: u64,
+        (link, len): (LinkId, usize),
+        is_bounced: bool,
+    ) {
         let access = self.get(number);
-        (access.pending, access.is_bouncing) = (access.pending + 1, is_bounced);
-        (self.pieces, shared.pieces, self.has_posted) = (self.pieces + 1, shared.pieces + 1, true);
+        if let Some(rails) = &mut port.channel.rails {
+            let work = if access.action == Action::Put { Work::Put } else { Work::Get };
+            rails.on_posted(port.env, link, work, len);
+        }
+        (access.pending, access.pieces) = (access.pending + 1, access.pieces + 1);
+        (access.ahead_of, access.is_bouncing) = (Some(port.channel.sent()), is_bounced);
+        (port.shared.pieces, self.has_posted) = (port.shared.pieces + 1, true);
     }
 
     /// Has the peer's processor do what is left of an access. Returns false if the rest must wait.
@@ -335,7 +408,8 @@ impl Initiator {
             && (cursor.position() < len || action == Action::Put && pending == 0)
         {
             let (offset, piece) =
-                ((start + cursor.position()) as u64, PIECE.min(len - cursor.position()));
+                self.get(number).locate(cursor.position(), PIECE.min(len - cursor.position()));
+            let offset = offset as u64;
             if action == Action::Put {
                 let last = cursor.position() + piece == len;
                 if !self.send_piece(
@@ -401,17 +475,26 @@ impl Initiator {
     }
 
     /// Queues a put's notice, if it has one.
-    fn notify(&mut self, shared: &mut Shared, channel: &mut Channel, number: u64) {
+    fn notify<D>(
+        &mut self,
+        env: &mut Env<D>,
+        shared: &mut Shared,
+        channel: &mut Channel,
+        number: u64,
+    ) {
         let access = self.get(number);
-        if let Some(label) = access.take_notice(&mut shared.notices) {
-            access.pending += 1;
+        if !access.payload.is_empty() {
+            access.send_notice(env, &mut shared.notices, channel);
+        } else if let Some(label) = access.take_notice(&mut shared.notices) {
+            (access.pending, access.noticed) = (access.pending + 1, Some((label, None)));
             channel.enqueue(Send { op: access.op, label, mode: Mode::Notice });
             self.noticing.push_back(number);
         }
     }
 
-    pub fn on_notice_sent<D: Device>(&mut self, env: &mut Env<D>) {
+    pub fn on_notice_sent<D: Device>(&mut self, env: &mut Env<D>, spot: Spot) {
         let number = self.noticing.pop_front().expect("a notice was queued");
+        self.get(number).noticed.iter_mut().for_each(|(_, its)| *its = Some(spot));
         self.on_part_done(env, number);
     }
 
@@ -426,7 +509,8 @@ impl Initiator {
         let number = self.asking.pop_front().ok_or("a reply to nothing that was asked")?;
         let access = self.get(number);
         let layout = env.ops.layout(access.op);
-        let expected = PIECE.min(layout.len() - access.landing.position());
+        let landed = access.landing.position();
+        let expected = access.locate(landed, PIECE.min(layout.len() - landed)).1;
         match (access.action, reply) {
             (_, reply) if !access.is_resolved => {
                 let grant = match reply {
@@ -444,9 +528,15 @@ impl Initiator {
                 layout.scatter(&mut access.landing, piece)
             }
             (Action::Atomic(_), Reply::Value(value)) => access.outcome = Ok(Some(value)),
-            // Only now is it certain that the data is in place.
-            (Action::Put, Reply::Value(_)) => self.notify(shared, channel, number),
-            (Action::Flush, Reply::Value(_)) => {}
+            // The peer's processor has stored the data. An adapter's put has only asked for a flush.
+            (Action::Put, Reply::Value(_))
+                if !env.device.capabilities(channel.link()).one_sided =>
+            {
+                self.notify(env, shared, channel, number)
+            }
+            (Action::Put | Action::Flush, Reply::Value(_)) => {}
+            // The region is still there, so the doubt stands.
+            (Action::Put | Action::Atomic(_), Reply::Bytes([])) if access.outcome.is_err() => {}
             (_, Reply::Gone) => shared.spoil(access, AccessError::Revoked.into()),
             _ => return Err(UNFIT),
         }
@@ -466,10 +556,7 @@ impl Initiator {
         match (fetched, access.action) {
             (None, _) => {}
             (Some((address, bytes)), Action::Get) => {
-                let (layout, position) = (
-                    env.ops.layout(access.op),
-                    (address - access.key.address) as usize - access.offset,
-                );
+                let (layout, position) = (env.ops.layout(access.op), access.take_fetch(address));
                 let skipped = position - access.landing.position();
                 layout.skip(&mut access.landing, skipped);
                 layout.scatter(&mut access.landing, bytes);
@@ -478,7 +565,7 @@ impl Initiator {
                 access.outcome = Ok(bytes.first_chunk().copied().map(u64::from_ne_bytes))
             }
         }
-        (self.pieces, shared.pieces) = (self.pieces - 1, shared.pieces - 1);
+        (access.pieces, shared.pieces) = (access.pieces - 1, shared.pieces - 1);
         self.on_part_done(env, token);
     }
 
@@ -490,16 +577,17 @@ impl Initiator {
     fn finish<D: Device>(&mut self, env: &mut Env<D>) {
         while self.issued > 0
             && self.accesses[0].pending == 0
-            && let Some(access) = self.accesses.pop_front()
+            && !self.accesses[0].has_notice()
+            && let Some(mut access) = self.accesses.pop_front()
         {
             (self.first, self.issued) = (self.first + 1, self.issued - 1);
+            self.carry_doubt(env, &mut access);
             access.finish(env);
         }
     }
 
-    /// The link is closed.
+    /// Call this after [`Initiator::on_link_lost`].
     pub fn fail<D: Device>(&mut self, env: &mut Env<D>, shared: &mut Shared, error: &Error) {
-        shared.pieces -= std::mem::take(&mut self.pieces);
         self.accesses.drain(..).for_each(|access| shared.fail(env, access, error));
     }
 
@@ -507,7 +595,7 @@ impl Initiator {
         shrink!(self.accesses, self.noticing);
     }
 
-    #[cfg(feature = "__testing")]
+    #[inline]
     pub fn incarnation(&self) -> u64 {
         self.incarnation
     }

@@ -1,14 +1,21 @@
 //! A virtual connection: all that is under way with one peer, in order, and the link that carries it.
 //!
-//! `transmit.rs` is the way out, and `records.rs` the way in.
+//! `transmit.rs` is the way out, `records.rs` the way in, `outage.rs` replaces the link,
+//! `idle.rs` does without it, and `rails.rs` adds others.
 
 mod closing;
 mod context;
+mod idle;
+mod outage;
+mod rails;
 mod records;
 mod transmit;
 
 use self::closing::{Closing, Step};
 pub(super) use self::context::{Context, Turns};
+use self::idle::Idling;
+pub(super) use self::outage::Failure;
+use self::outage::Outages;
 pub(super) use self::records::Stop;
 use super::eager::Channel;
 use super::matching::Matched;
@@ -30,10 +37,15 @@ pub(super) struct Vc {
     initiator: Initiator,
     responder: Responder,
     closing: Closing,
+    idling: Idling,
+    /// Once a link has failed.
+    outages: Option<Box<Outages>>,
     /// Whether anything has moved since the close timer last looked.
     has_progressed: bool,
     /// Whether requested pieces lead the next frame.
     requested_first: bool,
+    /// Whether frames last went ahead of accesses, when both were waiting.
+    frames_first: bool,
     /// Which of the [`Turns`] it is in.
     is_dirty: bool,
     is_starved: bool,
@@ -41,6 +53,7 @@ pub(super) struct Vc {
 }
 
 impl Vc {
+    /// It needs a link next, from [`Vc::attach`].
     pub fn new(peer: Peer, address: Address, channel: Channel, initiator: Initiator) -> Self {
         let (sends, recvs, responder, closing) = Default::default();
         let [has_progressed, requested_first, is_dirty, is_starved, is_reader] = [false; 5];
@@ -53,16 +66,20 @@ impl Vc {
             initiator,
             responder,
             closing,
+            idling: Idling::default(),
+            outages: None,
             has_progressed,
             requested_first,
+            frames_first: false,
             is_dirty,
             is_starved,
             is_reader,
         }
     }
 
-    pub fn link(&self) -> LinkId {
-        self.channel.link()
+    /// `None` during an outage.
+    pub fn link(&self) -> Option<LinkId> {
+        self.channel.has_link().then(|| self.channel.link())
     }
 
     /// Whether it takes new operations.
@@ -103,16 +120,18 @@ impl Vc {
         if outcome.is_ok() {
             self.schedule(&mut cx.turns);
         }
-        !(outcome.is_err() && self.is_reader)
+        outcome != Err(Busy::Shared)
     }
 
     /// A read, a write or an atomic is done. One that was bounced back comes with its address and bytes.
     pub fn on_done<D: Device>(
         &mut self,
         cx: &mut Context<D>,
+        link: LinkId,
         token: u64,
         fetched: Option<(u64, &[u8])>,
     ) {
+        self.rails_mut().into_iter().for_each(|rails| rails.on_done(&mut cx.env, link));
         match Initiator::owns(token) {
             true => self.initiator.on_piece_done(&mut cx.env, &mut cx.rma, token, fetched),
             false => self.recvs.on_read(
@@ -120,15 +139,17 @@ impl Vc {
                 &mut cx.matcher,
                 &mut cx.budget,
                 &mut self.channel,
-                token,
+                (link, token),
             ),
         }
         self.has_progressed = true;
+        self.on_bytes_fetched(&mut cx.env);
         self.channel.stay_lively();
         self.schedule(&mut cx.turns);
     }
 
-    pub fn on_revoked<D: Device>(&mut self, cx: &mut Context<D>, token: u64) {
+    pub fn on_revoked<D: Device>(&mut self, cx: &mut Context<D>, link: LinkId, token: u64) {
+        self.rails_mut().into_iter().for_each(|rails| rails.on_revoked(link));
         self.sends.on_revoked(&mut cx.env, &mut cx.budget, token);
         self.schedule(&mut cx.turns);
     }
@@ -155,6 +176,7 @@ impl Vc {
     fn step<D: Device>(&mut self, cx: &mut Context<D>, step: Step) {
         if self.is_open() {
             self.has_progressed = false;
+            cx.turns.closing += 1;
             self.channel.start_closing();
             cx.env.set_timer(Timer::Close(self.peer), cx.env.settings.close_timeout);
         }
@@ -164,6 +186,7 @@ impl Vc {
 
     /// Takes no more messages, finishes what is under way, and then says goodbye.
     pub fn drain<D: Device>(&mut self, cx: &mut Context<D>) {
+        self.note_parting(&cx.env.device);
         // A removed peer's messages are kept, so one that is half here may go on.
         if self.is_open() && !self.recvs.is_newest_matched() {
             self.recvs.spare_newest();
@@ -193,8 +216,19 @@ impl Vc {
         self.channel.fail_unsent(&mut cx.env.ops, &mut cx.pool, error);
     }
 
-    pub fn on_goodbye_confirmed<D: Device>(&mut self, cx: &mut Context<D>) {
-        self.step(cx, Step::Confirm);
+    /// A frame is in the peer's memory: the first that was repeated, or the goodbye.
+    pub fn on_confirmed<D: Device>(&mut self, cx: &mut Context<D>) {
+        self.channel.on_confirmed();
+        self.on_frame_through(&mut cx.env);
+        let is_last = !self.channel.awaits_confirmation() && !self.channel.has_replay();
+        if is_last && self.closing.has_said() {
+            self.step(cx, Step::Confirm);
+        }
+    }
+
+    /// The peer has had our goodbye, and has no more to say.
+    pub fn on_parted<D: Device>(&mut self, cx: &mut Context<D>) {
+        self.step(cx, Step::Hear);
     }
 
     pub fn is_closed(&self) -> bool {
@@ -217,14 +251,15 @@ impl Vc {
     /// the error that they got.
     pub fn end<D: Device>(&mut self, cx: &mut Context<D>, error: Error) -> Error {
         let error = if self.closing.has_heard() { self.error(PeerError::Closed) } else { error };
-        let Context { env, matcher, pool, budget, rma, .. } = cx;
-        env.device.close(self.link());
+        self.detach(cx, Vec::new());
+        let Context { env, matcher, pool, budget, rma, turns, .. } = cx;
+        turns.closing -= usize::from(!self.is_open());
         env.timers.clear(Timer::Close(self.peer));
+        env.timers.clear(Timer::Outage(self.peer));
         self.initiator.fail(env, rma, &error);
-        self.sends.fail(env, budget, &error);
-        self.channel.close(&mut env.ops, pool, self.peer, &error);
+        self.sends.fail(env, &error);
+        self.channel.fail_unsent(&mut env.ops, pool, &error);
         self.recvs.fail(env, matcher, budget, &error);
-        matcher.reserve(pool.credits());
         env.ops.signal();
         error
     }
@@ -256,6 +291,11 @@ impl Vc {
         )
     }
 
+    #[cfg(feature = "__testing")]
+    pub fn credits_held(&self) -> u16 {
+        self.channel.credits_held()
+    }
+
     /// What decides its next moves, for the models.
     #[cfg(feature = "__testing")]
     pub fn state(&self) -> impl std::hash::Hash {
@@ -266,6 +306,7 @@ impl Vc {
             self.closing,
             progressed,
             self.has_data(),
+            (self.outages.as_ref().map(|it| it.awaited), self.idling),
         )
     }
 
@@ -286,7 +327,7 @@ impl Vc {
         if opened {
             env.device.frame()[start..][..records.len()].copy_from_slice(records);
             self.channel.seal(env, false, start + records.len(), lane, false);
-            env.device.flush(self.link());
+            env.device.flush(self.channel.link());
         }
         opened
     }

@@ -29,8 +29,8 @@ impl Vc {
         mut records: Records<'_>,
     ) -> Result<(), Stop> {
         self.channel.on_header(header, !records.is_empty())?;
-        if header.wants_credits {
-            self.raise_limit(cx);
+        if header.wants_credits || header.full || self.channel.is_peer_full() {
+            self.on_flags(cx, header.wants_credits, header.full);
         }
         while !records.is_empty() {
             records = cx.matcher.deliver_in_order(&mut cx.env, self.peer, records);
@@ -63,9 +63,12 @@ impl Vc {
     }
 
     #[inline(never)]
-    fn raise_limit<D: Device>(&mut self, cx: &mut Context<D>) {
-        self.channel.raise_limit(&mut cx.env, &mut cx.pool, self.peer);
-        cx.matcher.reserve(cx.pool.credits());
+    fn on_flags<D: Device>(&mut self, cx: &mut Context<D>, wants_credits: bool, is_full: bool) {
+        self.channel.set_peer_full(is_full);
+        if wants_credits {
+            self.channel.raise_limit(&mut cx.env, &mut cx.pool, self.peer);
+            cx.matcher.reserve(cx.pool.credits());
+        }
     }
 
     /// An eager message cannot be declined, as its sender is done with it. So it is kept even by a
@@ -101,6 +104,8 @@ impl Vc {
         self.channel.expect_records();
         match records.take()? {
             Record::Goodbye => return Err(Stop::Goodbye),
+            Record::Idle(idle) => self.on_idle(cx, idle),
+            Record::Rail(record) => self.on_rail_record(cx, record),
             record if self.is_open() => self.dispatch(cx, record)?,
             record => self.on_closing_record(cx, record)?,
         }
@@ -149,6 +154,9 @@ impl Vc {
         cx: &mut Context<D>,
         record: Record<'_>,
     ) -> Result<(), Violation> {
+        if matches!(record, Record::Data { .. } | Record::Fetched { .. } | Record::Reply { .. }) {
+            self.on_bytes_fetched(&mut cx.env);
+        }
         let Context { env, matcher, budget, rma, regions, .. } = cx;
         let Self { peer, address, channel, sends, recvs, initiator, responder, .. } = self;
         match record {
@@ -158,20 +166,22 @@ impl Vc {
             Record::Data { transfer, payload } => {
                 recvs.on_data(env, matcher, channel, transfer, payload)
             }
-            Record::Window { transfer, remote } => recvs.on_window(env, transfer, remote),
+            Record::Window { transfer, remote, is_void, stripe } => {
+                recvs.on_window(env, channel, transfer, (remote, stripe), is_void)
+            }
             Record::Offered { transfer, on_arrival } => {
                 recvs.on_offered(env, matcher, channel, transfer, on_arrival)
             }
-            Record::RdReq { transfer, from, to, copy } => sends.on_request(
-                env,
-                budget,
-                channel.link(),
-                transfer,
-                (from as usize, to as usize, copy),
-            ),
+            Record::RdReq { transfer, from, to, copy } => {
+                sends.on_request(env, budget, channel, transfer, (from as usize, to as usize, copy))
+            }
             Record::RdAck { transfer, declined } => {
                 let declined = declined.then(|| address.error(PeerError::Closed));
-                sends.on_acknowledgement(env, budget, channel.link(), transfer, declined)
+                sends.on_acknowledgement(env, budget, channel, transfer, declined)
+            }
+            Record::Cancel { transfer } => {
+                recvs.on_cancel(matcher, channel, transfer);
+                Ok(())
             }
             Record::Shrink { frames } => {
                 channel.on_shrink(frames);
@@ -181,7 +191,7 @@ impl Vc {
             | Record::Put { .. }
             | Record::Get { .. }
             | Record::Flush
-            | Record::Resolve { .. } => responder.on_request(env, regions, record),
+            | Record::Resolve { .. } => responder.on_request(env, regions, address.name(), record),
             Record::Fetched { payload } => {
                 initiator.on_reply(env, rma, channel, Reply::Bytes(payload))
             }
@@ -192,9 +202,13 @@ impl Vc {
             Record::Reply { value } => {
                 initiator.on_reply(env, rma, channel, value.map_or(Reply::Gone, Reply::Value))
             }
-            Record::Cack { .. } | Record::Cnak | Record::Eager { .. } | Record::Goodbye => {
-                Err("a record out of place")
-            }
+            Record::Cack { .. }
+            | Record::Cnak
+            | Record::Idle(_)
+            | Record::Rail(_)
+            | Record::Resumed { .. }
+            | Record::Eager { .. }
+            | Record::Goodbye => Err("a record out of place"),
         }
     }
 }

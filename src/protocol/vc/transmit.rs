@@ -3,8 +3,10 @@
 
 use super::closing::{Closing, Step};
 use super::{Context, Vc};
-use crate::device::{Device, Lane, PACKET};
-use crate::operations::Copied;
+use crate::device::{Device, Lane, LinkId, PACKET};
+use crate::error::Error;
+use crate::key::RemoteKey;
+use crate::operations::{Copied, OpId};
 use crate::protocol::eager::{Mode, Next, Payload, SHAREABLE, Send};
 use crate::protocol::rma::{Access, Port};
 use crate::protocol::wire::{Header, Record, Writer};
@@ -62,8 +64,32 @@ impl Vc {
                 return if holds { self.hold(cx) } else { _ = self.flush(cx) };
             }
         }
+        cx.env.ops.set_destination(op, self.peer);
         self.channel.enqueue(send);
         self.flush(cx);
+    }
+
+    /// Ends a send that has not begun, or asks the peer to decline one that has. Says if it did either.
+    pub fn cancel<D: Device>(&mut self, cx: &mut Context<D>, op: OpId) -> bool {
+        let is_withdrawn = self.channel.withdraw(op);
+        if is_withdrawn {
+            cx.env.ops.fail(op, Error::Cancelled);
+        }
+        let may_ask = !is_withdrawn && !self.closing.has_heard();
+        let asks = may_ask && self.sends.cancel(&mut self.channel, op);
+        self.flush(cx);
+        is_withdrawn || asks
+    }
+
+    /// Opens a batch for a burst's later sends, if it has a credit to leave with.
+    pub fn open_batch<D: Device>(&mut self, cx: &mut Context<D>) {
+        if cx.env.settings.frame_sharing
+            && self.channel.may_send()
+            && self.channel.is_in_burst(cx.turns.round, &cx.env.device)
+            && self.channel.open_batch(&mut cx.pool)
+        {
+            self.hold(cx);
+        }
     }
 
     /// Leaves the batch for the next poll, or the service.
@@ -82,6 +108,13 @@ impl Vc {
 
     pub fn enqueue_access(&mut self, access: Access) {
         self.initiator.push(access);
+    }
+
+    /// Its link, if an access with `key` would be for this run of the peer and have none ahead of it.
+    #[inline(always)]
+    pub fn link_for(&self, key: &RemoteKey) -> Option<LinkId> {
+        let is_clear = self.is_open() && self.initiator.len() == 0;
+        (is_clear && key.incarnation == self.initiator.incarnation()).then(|| self.channel.link())
     }
 
     /// Whether an injected message that cannot leave may wait as a copy.
@@ -116,9 +149,10 @@ impl Vc {
     /// Sends as much as credits and the device allow, with one doorbell, and says whether that was anything.
     #[inline(never)]
     pub fn flush<D: Device>(&mut self, cx: &mut Context<D>) -> bool {
-        let (link, mut has_posted) = (self.link(), false);
+        let Some(link) = self.link() else { return false };
+        let mut has_posted = false;
         loop {
-            let has_accesses = self.initiator.len() > 0;
+            let accesses = self.initiator.len();
             let mut posts = self.may_issue() && self.issue(cx);
             while self.send_frame(cx) {
                 posts = true;
@@ -128,14 +162,19 @@ impl Vc {
             if is_starved && !std::mem::replace(&mut self.is_starved, true) {
                 cx.turns.starved.push_back(self.peer);
             }
+            let goes_on = self.channel.rails.is_some()
+                && (self.flush_rails(&mut cx.env)
+                    || self.initiator.len() < accesses && self.may_issue());
+            let has_accesses = self.initiator.is_asking() || self.initiator.has_unissued();
             let emulates = posts && has_accesses && !cx.env.device.capabilities(link).one_sided;
             if emulates {
                 cx.env.device.hurry(link);
             }
             has_posted |= posts;
             // The post has freed the buffers of inline frames, and no completion will say so.
-            // An emulated put waits for the control records that have just left.
-            if !(posts && is_starved || emulates) {
+            // An emulated put waits for the control records that have just left, a deferred
+            // notice for an earlier one, and an access for the end of one on other rails.
+            if !(posts && (is_starved || self.initiator.is_notice_due()) || emulates || goes_on) {
                 self.settle();
                 return has_posted;
             }
@@ -148,10 +187,18 @@ impl Vc {
     }
 
     fn may_issue(&self) -> bool {
-        self.initiator.has_unissued() && !self.closing.has_heard()
+        self.initiator.has_unissued() && !self.closing.has_heard() && !self.idling.holds_accesses()
     }
 
+    /// Accesses and waiting frames take turns to lead, since either can fill the send queue.
     fn issue<D: Device>(&mut self, cx: &mut Context<D>) -> bool {
+        let mut has_posted = false;
+        if self.has_data() || self.channel.has_replay() {
+            self.frames_first ^= true;
+            while self.frames_first && self.send_frame(cx) {
+                has_posted = true;
+            }
+        }
         let (is_full, will_unpin) = (cx.matcher.is_full(), cx.budget.will_unpin());
         let mut port = Port {
             env: &mut cx.env,
@@ -160,7 +207,7 @@ impl Vc {
             is_full,
             will_unpin,
         };
-        let has_posted = self.initiator.issue(&mut port);
+        has_posted |= self.initiator.issue(&mut port);
         if self.initiator.take_wish_for_memory() {
             cx.turns.unpinned.push(self.peer);
         }
@@ -171,7 +218,7 @@ impl Vc {
         self.channel.has_messages() || self.sends.is_announcing() || self.sends.has_requests()
     }
 
-    fn has_control(&self) -> bool {
+    pub(super) fn has_control(&self) -> bool {
         self.channel.has_control() || self.responder.has_replies()
     }
 
@@ -186,6 +233,9 @@ impl Vc {
     }
 
     fn send_frame<D: Device>(&mut self, cx: &mut Context<D>) -> bool {
+        if self.channel.has_replay() {
+            return self.repeat_frame(cx);
+        }
         let (has_data, has_control) = (self.has_data(), self.has_control() || self.owes_goodbye());
         let (may_send, is_owed) = (self.channel.may_send(), self.channel.owes_frame());
         if (has_data || has_control) && !may_send {
@@ -199,6 +249,11 @@ impl Vc {
             return false;
         }
         let mut used = Header::SIZE;
+        let asks = with_control
+            && (self.initiator.is_asking()
+                || self.idling.is_under_way()
+                || self.channel.asks_for_rails())
+            && self.channel.has_control();
         let says_goodbye = with_control && self.pack_control(cx, &mut used);
         if with_data {
             self.pack_data(cx, &mut used);
@@ -214,7 +269,9 @@ impl Vc {
         self.channel.seal(&mut cx.env, cx.matcher.is_full(), used, lane, says_goodbye);
         if says_goodbye {
             self.closing = self.closing.after(Step::Say);
-            cx.env.device.hurry(self.link());
+        }
+        if says_goodbye || asks || self.sends.is_cancelling() {
+            cx.env.device.hurry(self.channel.link());
         }
         true
     }
@@ -235,7 +292,9 @@ impl Vc {
         self.requested_first ^= self.sends.has_requests();
         for packs_requested in [self.requested_first, !self.requested_first] {
             match packs_requested {
-                true => self.sends.pack_requested(&mut cx.env, &mut cx.budget, &self.channel, used),
+                true => {
+                    self.sends.pack_requested(&mut cx.env, &mut cx.budget, &mut self.channel, used)
+                }
                 false => self.pack_messages(cx, used),
             }
         }
@@ -251,13 +310,13 @@ impl Vc {
         }
         loop {
             let ends_frame = self.sends.is_announcing() && !env.settings.frame_sharing;
-            if !self.sends.announce(env, budget, &self.channel, used) || ends_frame {
+            if !self.sends.announce(env, budget, &mut self.channel, used) || ends_frame {
                 return;
             }
             match self.channel.pack_queue(env, used) {
                 Next::Nothing => return,
                 Next::Rendezvous(send) => self.sends.start(env, &self.channel, send, used),
-                Next::Noticed => self.initiator.on_notice_sent(env),
+                Next::Noticed => self.initiator.on_notice_sent(env, self.channel.spot(*used)),
             }
         }
     }

@@ -3,7 +3,7 @@
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
 
-use crate::device::PrivateData;
+use crate::device::{PACKET, PrivateData};
 use crate::peer::{Name, RawName};
 
 const MAGIC: [u8; 4] = *b"VbLn";
@@ -19,11 +19,17 @@ pub enum Purpose {
     Identity,
     /// Refuses a request of another version, or without the right job key. It says nothing else.
     Denied,
+    /// A request whose CACK will name a connection to go on with.
+    Resume,
+    /// A request for a side link.
+    Join,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hello {
     pub purpose: Purpose,
+    /// The longest frame that its sender takes on verbs: 1 to 16 packets.
+    pub frame_size: usize,
     /// In an answer, which of the listener's adapters the link is on.
     pub rail: u8,
     pub name: Name,
@@ -45,6 +51,7 @@ pub enum Unreadable {
 struct Raw {
     magic: [u8; 4],
     version: u8,
+    /// The upper half counts the packets of a frame, less one.
     purpose: u8,
     rail: u8,
     /// This, the last field and an answer's `expects` are filled in by `proof.rs`.
@@ -59,7 +66,15 @@ struct Raw {
 impl Hello {
     pub fn denial() -> Self {
         let name = Name::new(0, 0);
-        Self { purpose: Purpose::Denied, rail: 0, name, incarnation: 0, epoch: 0, expects: 0 }
+        Self {
+            purpose: Purpose::Denied,
+            frame_size: PACKET,
+            rail: 0,
+            name,
+            incarnation: 0,
+            epoch: 0,
+            expects: 0,
+        }
     }
 
     /// FNV-1a, which is fixed for ever, unlike the hashers that a library may change.
@@ -72,7 +87,7 @@ impl Hello {
         transmute!(Raw {
             magic: MAGIC,
             version,
-            purpose: self.purpose as u8,
+            purpose: self.purpose as u8 | ((self.frame_size / PACKET - 1) as u8) << 4,
             rail: self.rail,
             _keyed: 0,
             name: self.name.into(),
@@ -92,11 +107,12 @@ impl Hello {
         if raw.version != version {
             return Err(Unreadable::Version(raw.version));
         }
-        let purpose = [Connect, Lookup, Lack, Lnak, Identity, Denied]
+        let purpose = [Connect, Lookup, Lack, Lnak, Identity, Denied, Resume, Join]
             .into_iter()
-            .find(|&purpose| purpose as u8 == raw.purpose);
+            .find(|&purpose| purpose as u8 == raw.purpose & 0xf);
         Ok(Self {
             purpose: purpose.ok_or(Unreadable::Stranger)?,
+            frame_size: (usize::from(raw.purpose >> 4) + 1) * PACKET,
             rail: raw.rail,
             name: raw.name.into(),
             incarnation: raw.incarnation.get(),

@@ -5,12 +5,14 @@ mod frame;
 mod hello;
 mod reader;
 mod record;
+mod repeat;
 mod writer;
 
 pub use self::frame::Header;
 pub use self::hello::{Hello, Purpose, Unreadable};
 pub use self::reader::Records;
-pub use self::record::Record;
+pub use self::record::{Claim, Idle, RailRecord, Record, Stripe};
+pub use self::repeat::for_repeating;
 pub use self::writer::Writer;
 
 /// The version of everything in this module, and of shared memory's layout.

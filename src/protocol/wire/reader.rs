@@ -1,11 +1,16 @@
 //! Reading the records of a frame.
 
+use std::net::{Ipv6Addr, SocketAddr};
+
 use zerocopy::FromBytes;
 use zerocopy::little_endian::{U16, U32, U64};
 
 use super::Violation;
-use super::record::{ACTIVE, EAGER_HEAD, HAS_DATA, OPTION, PREFIX, Record, kind};
-use crate::device::Remote;
+use super::record::{
+    ACTIVE, Claim, EAGER_HEAD, HAS_DATA, Idle, OPTION, PREFIX, RailRecord, Record, Stripe, kind,
+};
+use crate::arithmetic::{Number, Operator};
+use crate::device::{Port, Remote};
 use crate::message::Atomic;
 use crate::status::{Context, Label};
 
@@ -65,14 +70,27 @@ impl<'a> Records<'a> {
                 answer: option,
             },
             kind::DATA => Record::Data { transfer: body.u32()?, payload: body.rest() },
-            kind::WINDOW => Record::Window {
+            kind::WINDOW | kind::STRIPE => Record::Window {
                 transfer: body.u32()?,
                 remote: Remote {
                     key: body.u32()?,
                     address: body.u64()?,
                     len: body.u64()? as usize,
                 },
+                is_void: option,
+                stripe: if kind == kind::STRIPE { Some(body.stripe()?) } else { None },
             },
+            kind::PORT => {
+                let (rail, rate, rest_millis) = (body.take()?, body.u32()?, body.u32()?);
+                let ip = Ipv6Addr::from(body.take::<[u8; 16]>()?).to_canonical();
+                let socket = SocketAddr::new(ip, body.take::<U16>()?.get());
+                Record::Rail(RailRecord::Port { port: Port { rail, rate, socket }, rest_millis })
+            }
+            kind::WANT => Record::Rail(RailRecord::Want { count: body.take()? }),
+            kind::BOUND => Record::Rail(RailRecord::Bound(body.stripe()?)),
+            kind::RATE => {
+                Record::Rail(RailRecord::Rate { rail: body.take()?, kilobytes: body.u32()? })
+            }
             kind::OFFERED => Record::Offered { transfer: body.u32()?, on_arrival: option },
             kind::RD_REQ => Record::RdReq {
                 transfer: body.u32()?,
@@ -81,9 +99,23 @@ impl<'a> Records<'a> {
                 copy: option,
             },
             kind::RD_ACK => Record::RdAck { transfer: body.u32()?, declined: option },
-            kind::CACK => {
-                Record::Cack { rail: body.take()?, proof: body.take()?, address: body.rest() }
-            }
+            kind::CANCEL => Record::Cancel { transfer: body.u32()? },
+            kind::CACK | kind::RESUME => Record::Cack {
+                rail: body.take()?,
+                proof: body.take()?,
+                resumes: match kind {
+                    kind::CACK => None,
+                    _ => Some(Claim { epoch: body.u32()?, taken: body.u64()?, is_unheard: option }),
+                },
+                address: body.rest(),
+            },
+            kind::RESUMED => Record::Resumed { taken: body.u64()? },
+            kind::IDLE | kind::AGREED => Record::Idle(Some(Idle {
+                agrees: kind == kind::AGREED,
+                taken: body.u64()?,
+                is_private: option,
+            })),
+            kind::BUSY => Record::Idle(None),
             kind::CNAK => Record::Cnak,
             kind::GOODBYE => Record::Goodbye,
             kind::SHRINK => Record::Shrink { frames: body.take::<U16>()?.get() },
@@ -97,6 +129,21 @@ impl<'a> Records<'a> {
                 offset: body.u64()?,
                 atomic: Atomic::CompareSwap { expected: body.u64()?, new: body.u64()? },
             },
+            kind::APPLY => {
+                let (region, offset, operand) = (body.u64()?, body.u64()?, body.u64()?);
+                let (expected, [number, code]) =
+                    (body.u64()?, body.take::<[u8; 2]>()?.map(usize::from));
+                let known = Number::ALL
+                    .get(number)
+                    .copied()
+                    .zip(Operator::all(expected).get(code).copied());
+                let (number, operator) = known?;
+                Record::Atomic {
+                    region,
+                    offset,
+                    atomic: Atomic::Apply { number, operator, operand },
+                }
+            }
             kind::PUT => Record::Put {
                 region: body.u64()?,
                 offset: body.u64()?,
@@ -142,6 +189,10 @@ impl<'a> Body<'a> {
     #[inline]
     fn u64(&mut self) -> Option<u64> {
         self.take().map(U64::get)
+    }
+
+    fn stripe(&mut self) -> Option<Stripe> {
+        Some(Stripe { rail: self.take()?, bind: self.u64()? })
     }
 
     #[inline(always)]

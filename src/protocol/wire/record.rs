@@ -1,6 +1,6 @@
 //! The records that a frame can hold, and the numbers that stand for them.
 
-use crate::device::Remote;
+use crate::device::{Port, Remote};
 use crate::message::Atomic;
 use crate::status::Label;
 
@@ -24,10 +24,13 @@ pub enum Record<'a> {
         transfer: u32,
         payload: &'a [u8],
     },
-    /// Where to read the transfer's next bytes.
+    /// Where to read the transfer's next bytes. One that `is_void` only says how many are missing.
     Window {
         transfer: u32,
         remote: Remote,
+        is_void: bool,
+        /// Unless it is on the frames' link.
+        stripe: Option<Stripe>,
     },
     /// The sender offers no more until it is answered. `on_arrival`, a whole message needs no receive for that.
     Offered {
@@ -46,13 +49,25 @@ pub enum Record<'a> {
         transfer: u32,
         declined: bool,
     },
+    /// Asks for the transfer to be declined, unless it has been matched.
+    Cancel {
+        transfer: u32,
+    },
     Cack {
         rail: u8,
         proof: [u8; 16],
         address: &'a [u8],
+        resumes: Option<Claim>,
     },
     Cnak,
+    /// The listener's answer to a [`Claim`], with its own count of the frames taken.
+    Resumed {
+        taken: u64,
+    },
     Goodbye,
+    /// A step towards closing the link of an idle connection. `None` declines, or calls it off.
+    Idle(Option<Idle>),
+    Rail(RailRecord),
     /// Asks for this many frames, so that their receive buffers can be retired.
     Shrink {
         frames: u16,
@@ -101,6 +116,57 @@ pub enum Record<'a> {
     },
 }
 
+/// What a connector says of the virtual connection that it wants to go on with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Claim {
+    /// That of its first link.
+    pub epoch: u32,
+    /// The frames with records that the connector has taken, on all its links.
+    pub taken: u64,
+    /// The connector began it and has had no frame, so the listener may never have seen it.
+    pub is_unheard: bool,
+}
+
+/// Its sender has nothing under way, and can do without the link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Idle {
+    /// Whether this answers the peer's. The side that asked then closes the link.
+    pub agrees: bool,
+    /// The frames with records that it has taken.
+    pub taken: u64,
+    /// Whether reaching it again takes its secret.
+    pub is_private: bool,
+}
+
+/// A window on a side link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stripe {
+    /// The adapter at its sender's end.
+    pub rail: u8,
+    /// It may be read once a [`RailRecord::Bound`] has this number or a later one, or at once if it is 0.
+    pub bind: u64,
+}
+
+/// What the ends say of their side links. A `rail` is an adapter of the sender's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RailRecord {
+    /// Where one can end, though not for so many milliseconds.
+    Port {
+        port: Port,
+        rest_millis: u32,
+    },
+    /// Follows the ports, and asks for so many links.
+    Want {
+        count: u8,
+    },
+    Bound(Stripe),
+    /// What a second brings to the sender there.
+    Rate {
+        rail: u8,
+        kilobytes: u32,
+    },
+}
+
 pub(super) mod kind {
     pub const EAGER: u8 = 1;
     pub const START: u8 = 2;
@@ -122,6 +188,19 @@ pub(super) mod kind {
     pub const FETCHED: u8 = 18;
     pub const RESOLVE: u8 = 19;
     pub const RESOLVED: u8 = 20;
+    pub const APPLY: u8 = 21;
+    pub const RESUME: u8 = 22;
+    pub const RESUMED: u8 = 23;
+    pub const IDLE: u8 = 24;
+    pub const AGREED: u8 = 25;
+    pub const BUSY: u8 = 26;
+    pub const CANCEL: u8 = 27;
+
+    pub const STRIPE: u8 = 32;
+    pub const PORT: u8 = 33;
+    pub const WANT: u8 = 34;
+    pub const BOUND: u8 = 35;
+    pub const RATE: u8 = 36;
 }
 
 /// The record's one yes-or-no field.

@@ -1,9 +1,12 @@
 //! Writing records into a frame.
 
+use std::net::IpAddr;
+
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{Immutable, IntoBytes};
 
-use super::record::{PREFIX, Record, flags, kind};
+use super::record::{PREFIX, RailRecord, Record, Stripe, flags, kind};
+use crate::arithmetic::Operator;
 use crate::message::Atomic;
 use crate::status::Label;
 
@@ -29,6 +32,40 @@ impl<'a> Writer<'a> {
             self.put(&U64::new(data));
         }
         flags(&label)
+    }
+
+    fn stripe(&mut self, Stripe { rail, bind }: Stripe) {
+        self.put(&rail);
+        self.put(&U64::new(bind));
+    }
+
+    /// Returns its kind.
+    fn rail_record(&mut self, record: RailRecord) -> u8 {
+        match record {
+            RailRecord::Port { port, rest_millis } => {
+                self.put(&port.rail);
+                self.put(&[port.rate, rest_millis].map(U32::new));
+                self.put(&match port.socket.ip() {
+                    IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
+                    IpAddr::V6(ip) => ip.octets(),
+                });
+                self.put(&U16::new(port.socket.port()));
+                kind::PORT
+            }
+            RailRecord::Want { count } => {
+                self.put(&count);
+                kind::WANT
+            }
+            RailRecord::Bound(stripe) => {
+                self.stripe(stripe);
+                kind::BOUND
+            }
+            RailRecord::Rate { rail, kilobytes } => {
+                self.put(&rail);
+                self.put(&U32::new(kilobytes));
+                kind::RATE
+            }
+        }
     }
 
     #[inline]
@@ -58,11 +95,13 @@ impl<'a> Writer<'a> {
                 self.put(payload);
                 (kind::DATA, 0)
             }
-            Record::Window { transfer, remote } => {
+            Record::Window { transfer, remote, is_void, stripe } => {
                 self.put(&[transfer, remote.key].map(U32::new));
                 self.put(&[remote.address, remote.len as u64].map(U64::new));
-                (kind::WINDOW, 0)
+                stripe.into_iter().for_each(|stripe| self.stripe(stripe));
+                (if stripe.is_some() { kind::STRIPE } else { kind::WINDOW }, is_void.into())
             }
+            Record::Rail(record) => (self.rail_record(record), 0),
             Record::Offered { transfer, on_arrival } => {
                 self.put(&U32::new(transfer));
                 (kind::OFFERED, on_arrival.into())
@@ -76,12 +115,29 @@ impl<'a> Writer<'a> {
                 self.put(&U32::new(transfer));
                 (kind::RD_ACK, declined.into())
             }
-            Record::Cack { rail, proof, address } => {
+            Record::Cancel { transfer } => {
+                self.put(&U32::new(transfer));
+                (kind::CANCEL, 0)
+            }
+            Record::Cack { rail, proof, address, resumes } => {
                 self.put(&rail);
                 self.put(&proof);
+                if let Some(claim) = resumes {
+                    self.put(&U32::new(claim.epoch));
+                    self.put(&U64::new(claim.taken));
+                }
                 self.put(address);
-                (kind::CACK, 0)
+                resumes.map_or((kind::CACK, 0), |claim| (kind::RESUME, claim.is_unheard.into()))
             }
+            Record::Resumed { taken } => {
+                self.put(&U64::new(taken));
+                (kind::RESUMED, 0)
+            }
+            Record::Idle(Some(idle)) => {
+                self.put(&U64::new(idle.taken));
+                (if idle.agrees { kind::AGREED } else { kind::IDLE }, idle.is_private.into())
+            }
+            Record::Idle(None) => (kind::BUSY, 0),
             Record::Cnak => (kind::CNAK, 0),
             Record::Goodbye => (kind::GOODBYE, 0),
             Record::Shrink { frames } => {
@@ -95,6 +151,17 @@ impl<'a> Writer<'a> {
             Record::Atomic { region, offset, atomic: Atomic::CompareSwap { expected, new } } => {
                 self.put(&[region, offset, expected, new].map(U64::new));
                 (kind::COMPARE_SWAP, 0)
+            }
+            Record::Atomic {
+                region,
+                offset,
+                atomic: Atomic::Apply { number, operator, operand },
+            } => {
+                let expected = if let Operator::SwapIfEqual(bits) = operator { bits } else { 0 };
+                let code = Operator::all(expected).iter().position(|&it| it == operator);
+                self.put(&[region, offset, operand, expected].map(U64::new));
+                self.put(&[number as u8, code.expect("each has a code") as u8]);
+                (kind::APPLY, 0)
             }
             Record::Put { region, offset, payload, last } => {
                 self.put(&[region, offset].map(U64::new));
@@ -130,5 +197,16 @@ impl<'a> Writer<'a> {
         let [low, high] = ((room.end - start - PREFIX) as u16).to_le_bytes();
         self.frame[start..start + PREFIX].copy_from_slice(&[kind, flags, low, high]);
         &mut self.frame[room]
+    }
+}
+
+impl Record<'_> {
+    /// The bytes of a record that has no payload.
+    pub fn to_bytes(self) -> Vec<u8> {
+        let more = if let Self::Cack { address, .. } = self { address.len() } else { 0 };
+        let (mut bytes, mut used) = (vec![0; Self::MAX_FIXED + more], 0);
+        Writer { frame: &mut bytes, used: &mut used }.write(self);
+        bytes.truncate(used);
+        bytes
     }
 }

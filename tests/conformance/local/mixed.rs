@@ -132,7 +132,8 @@ fn local_and_remote_peers_add_to_one_word_and_lose_nothing(w: &World) {
         found.sort_unstable();
         assert_eq!((found, value(&word)), ((0..3 * EACH).collect(), 3 * EACH));
         // Where the adapter does any, the owner hands it the local peer's too.
-        let expected = if by_adapter { [2 * EACH, 0, EACH] } else { [0; 3] };
+        let has_atomics = w.family().is_none_or(Profile::has_atomics);
+        let expected = if by_adapter && has_atomics { [2 * EACH, 0, EACH] } else { [0; 3] };
         assert_eq!(nodes.each_ref().map(|node| node.counters().rdma_atomics), expected);
     }
 }

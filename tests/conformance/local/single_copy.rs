@@ -25,16 +25,21 @@ pub const CASES: &[Case] = &[
     case!(a_sender_killed_between_pieces_yields_no_wrong_bytes).local().large(),
 ];
 
-const LEN: usize = 3 * MIB + 5;
+/// Too short for a sender to help unless it must.
+const LEN: usize = 900 * KIB + 5;
 
-/// Checks that the peer reads our message in place, and whether we read its answer so.
+/// Checks whether we read the answer in place.
 #[track_caller]
 fn assert_ping(a: &Node, peer: Peer, we_read: bool) {
+    a.send(peer, other::ECHO, &pattern(1, LEN)).unwrap();
     let before = a.counters();
-    ping(a, peer, before.messages_sent, LEN);
+    assert_same(&a.recv_vec(other::ECHO).unwrap().1, &pattern(1, LEN));
     let after = a.counters();
-    let found = (after.shm_reads > before.shm_reads, after.bytes_copied - before.bytes_copied);
-    assert_eq!(found, (we_read, if we_read { 0 } else { LEN as u64 }));
+    assert_eq!(
+        (after.shm_reads > before.shm_reads, after.bytes_copied),
+        (we_read, before.bytes_copied)
+    );
+    assert!(we_read || after.shm_bytes_piped - before.shm_bytes_piped >= LEN as u64);
     assert_eq!(a.route(peer).unwrap().reads_in_flight, usize::from(we_read));
 }
 
@@ -50,14 +55,14 @@ fn reads_are_short_only_beside_small_messages(w: &World) {
     let (a, b) = w.connected(Endpoint::builder());
     let reads_for_two_mebibytes = || {
         let before = b.counters().shm_reads;
-        w.transfer(&a, &b, 2 * MIB);
+        (0..4).for_each(|_| w.transfer(&a, &b, MIB / 2));
         b.counters().shm_reads - before
     };
     reads_for_two_mebibytes();
-    assert_eq!(reads_for_two_mebibytes(), 2);
+    assert_eq!(reads_for_two_mebibytes(), 4);
     w.transfer(&a, &b, 8);
     assert!(reads_for_two_mebibytes() > 16);
-    assert_eq!(reads_for_two_mebibytes(), 2);
+    assert_eq!(reads_for_two_mebibytes(), 4);
 }
 
 /// Checks the double copy from `peer`, which must bring no advice about pinned memory.
@@ -149,10 +154,13 @@ fn the_double_copy_is_pipelined(w: &World) {
     let send = a.isend(a.peer(&b), 1, pattern(1, LEN));
     w.until(|| {
         a.progress();
-        most = most.max(a.counters().bytes_copied - b.counters().bytes_copied);
+        most = most.max(a.counters().shm_bytes_piped - b.counters().shm_bytes_piped);
         receive.is_done()
     });
-    assert!((32 * KIB..MIB).contains(&(most as usize)), "at most {most} bytes were on their way");
+    assert!(
+        (32 * KIB..=256 * KIB).contains(&(most as usize)),
+        "at most {most} bytes were on their way"
+    );
     w.expect(receive, 1, LEN);
     w.finish([send]);
 }
@@ -221,7 +229,7 @@ fn a_sender_killed_between_pieces_yields_no_wrong_bytes(w: &World) {
     let Some((a, other, peer)) = doomed_sender(w, LEN) else { return };
     let (address, paused) = (a.peer_address(peer).unwrap(), testing::pause_service(&a));
     let receive = a.irecv(1, vec![0; LEN]);
-    w.until(|| reads(&a) + a.counters().bytes_copied > 0);
+    w.until(|| reads(&a) + a.counters().shm_bytes_piped > 0);
     drop(other);
     assert!(!receive.is_done(), "the message was whole before its sender died");
     drop(paused);

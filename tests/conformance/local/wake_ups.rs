@@ -21,7 +21,7 @@ pub const CASES: &[Case] = &[
     case!(a_frame_just_before_arming_is_found_and_hides_no_later_one).local(),
     case!(a_sleeper_is_woken_by_each_of_several_peers).local(),
     case!(a_poll_finds_the_frames_of_peers_that_come_and_go_quiet).local(),
-    case!(accesses_reach_a_target_that_is_computing).local(),
+    case!(accesses_reach_a_target_that_is_computing).local().large(),
 ];
 
 fn small_messages_make_no_system_call(w: &World) {

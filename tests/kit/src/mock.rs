@@ -8,8 +8,8 @@ use std::collections::VecDeque;
 use slotmap::SlotMap;
 use verbline::testing::internals::device::{
     Busy, Capabilities, Connect, Device, Event, ExposureId, FIRST_RECEIVES, FRAME_SIZE, Frame,
-    Frames, Lane, LinkId, Loss, PrivateData, Remote, RemoteMemory, TransportAddress,
-    TransportAddresses,
+    Frames, Lane, LinkId, Loss, PACKET, PrivateData, Remains, Remote, RemoteMemory,
+    TransportAddress, TransportAddresses,
 };
 use verbline::testing::internals::{Loan, Time};
 use verbline::{Address, Counters, Route};
@@ -49,9 +49,12 @@ struct Link {
     posted: u16,
     reposted: u16,
     staged: Vec<Packet>,
-    /// Whether our request awaits its answer, and whether a frame awaits its confirmation.
+    /// The frames that the peer has not acknowledged, and how many it has.
+    kept: VecDeque<Vec<u8>>,
+    acknowledged: u16,
+    /// Whether our request awaits its answer, and how many frames await their confirmation.
     dialing: bool,
-    confirming: bool,
+    confirming: u8,
 }
 
 pub(crate) struct Mock {
@@ -75,9 +78,9 @@ impl Mock {
         Self {
             now: Time(1),
             capabilities: Capabilities {
+                frame_size: PACKET,
                 rail: 0,
                 free_credits: 0,
-                readable: false,
                 limits: None,
                 one_sided: false,
                 fetches: false,
@@ -109,6 +112,12 @@ impl Mock {
         self.ports().into_iter().map(|(port, link, _)| (port, link)).collect()
     }
 
+    /// The frames that each port would leave to its successor.
+    #[cfg(test)]
+    pub fn kept(&self) -> Vec<&VecDeque<Vec<u8>>> {
+        self.ports().into_iter().map(|(_, link, _)| &self.links[link].kept).collect()
+    }
+
     pub fn link(&self, port: Port) -> Option<LinkId> {
         self.links.iter().find(|(_, link)| link.port == port).map(|(id, _)| id)
     }
@@ -117,7 +126,16 @@ impl Mock {
         let port = (0..=Port::MAX).find(|&port| self.link(port).is_none()).expect("a free port");
         let (dialing, staged) = (deed != Deed::Called, Vec::new());
         self.deeds.push((port, deed));
-        self.links.insert(Link { port, posted, reposted: 0, staged, dialing, confirming: false })
+        self.links.insert(Link {
+            port,
+            posted,
+            reposted: 0,
+            staged,
+            kept: VecDeque::new(),
+            acknowledged: 0,
+            dialing,
+            confirming: 0,
+        })
     }
 
     /// A request opens a port of its own. Any other packet is lost if no device would report it:
@@ -154,12 +172,23 @@ impl Mock {
     }
 
     pub fn confirm(&mut self, port: Port) {
-        let link = self.link(port).filter(|&link| std::mem::take(&mut self.links[link].confirming));
+        let link = self.link(port).filter(|&link| self.links[link].confirming > 0);
+        link.into_iter().for_each(|link| self.links[link].confirming -= 1);
         self.events.extend(link.map(|link| Arrived::Event(Event::Confirmed { link })));
     }
 
     pub fn lose(&mut self, port: Port) {
-        let loss = Loss::Disconnected;
+        self.lose_with(port, Loss::Disconnected);
+    }
+
+    /// The peer's process has gone, so a request finds nobody.
+    #[cfg(test)]
+    pub fn lose_for_good(&mut self, port: Port) {
+        let is_request = self.link(port).is_some_and(|link| self.links[link].dialing);
+        self.lose_with(port, if is_request { Loss::Vacant } else { Loss::Disconnected });
+    }
+
+    fn lose_with(&mut self, port: Port, loss: Loss) {
         self.events.extend(self.link(port).map(|link| Arrived::Event(Event::Lost { link, loss })));
     }
 
@@ -207,6 +236,14 @@ impl Connect for Mock {
         self.working.retain(|(its, ..)| *its != link);
     }
 
+    fn remains(&self, _: LinkId) -> Option<Remains> {
+        Some(Remains { silence: Default::default(), peer_ip: None })
+    }
+
+    fn unacknowledged(&self, link: LinkId) -> Vec<Vec<u8>> {
+        self.links[link].kept.clone().into()
+    }
+
     fn route(&self, _: LinkId) -> Option<Route> {
         None
     }
@@ -227,7 +264,8 @@ impl Frames for Mock {
     }
 
     fn send_frame(&mut self, link: LinkId, len: usize, confirm: bool) {
-        self.links[link].confirming |= confirm;
+        self.links[link].confirming += u8::from(confirm);
+        self.links[link].kept.push_back(self.open[..len].into());
         self.links[link].staged.push(Packet::Frame { bytes: self.open[..len].into(), confirm });
     }
 
@@ -242,11 +280,19 @@ impl Frames for Mock {
         count
     }
 
-    fn repost(&mut self, frame: Frame) {
+    fn repost(&mut self, frame: Frame, count: u16) {
         self.links[frame.link()].posted += 1;
+        self.retire(frame, count);
     }
 
-    fn retire(&mut self, _: Frame) {}
+    fn retire(&mut self, frame: Frame, count: u16) {
+        let Some(Link { kept, acknowledged, .. }) = self.links.get_mut(frame.link()) else {
+            return;
+        };
+        while *acknowledged < count && kept.pop_front().is_some() {
+            *acknowledged += 1;
+        }
+    }
 }
 
 impl RemoteMemory for Mock {
@@ -294,10 +340,16 @@ impl Device for Mock {
 
     fn service(&mut self) {}
 
-    fn next_frame(&mut self) -> Option<Frame> {
-        matches!(self.events.front()?, Arrived::Frame(_)).then_some(())?;
-        let Arrived::Frame(frame) = self.events.pop_front()? else { return None };
-        Some(frame)
+    fn each_frame<O>(
+        owner: &mut O,
+        device: impl Fn(&mut O) -> &mut Self,
+        mut take: impl FnMut(&mut O, Frame),
+    ) {
+        while matches!(device(owner).events.front(), Some(Arrived::Frame(_)))
+            && let Some(Arrived::Frame(frame)) = device(owner).events.pop_front()
+        {
+            take(owner, frame);
+        }
     }
 
     fn has_events(&self) -> bool {

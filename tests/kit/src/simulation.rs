@@ -12,7 +12,9 @@ use slotmap::SecondaryMap;
 use verbline::testing::internals::{Scheduler, Service, Span, Time, open_simulated};
 use verbline::{Builder, Endpoint, Result};
 
-use crate::sim::{Call, Host, ProcessId, Profile, Resources, SharedFabric, SimAdapter, Stepped};
+use crate::sim::{
+    Call, Host, LinkModel, Port, ProcessId, Profile, Resources, SharedFabric, SimAdapter, Stepped,
+};
 
 /// A wait with no timeout is hopeless once the fabric has carried nothing but probes for this long.
 const HOPELESS: Duration = Duration::from_secs(300);
@@ -70,10 +72,54 @@ impl Simulation {
         self.host_on(profile, &[0])
     }
 
-    /// Adds a host with an adapter for each of `networks`, which are 0 or 1. The adapters are
-    /// named `sim0` and `sim1`.
+    /// Adds a host with an adapter for each of `networks`. They are named `sim0`, `sim1` and so on.
     pub fn host_on(&self, profile: Profile, networks: &[u8]) -> Host {
-        self.shared.fabric.lock().add_host(profile, networks)
+        self.host_with(profile, &Vec::from_iter(networks.iter().copied().map(Port::on)))
+    }
+
+    /// Adds a host with an adapter for each of `ports`.
+    pub fn host_with(&self, profile: Profile, ports: &[Port]) -> Host {
+        self.shared.fabric.lock().add_host(profile, ports)
+    }
+
+    /// Binds the endpoints that open on `host` from now on to a NUMA node.
+    pub fn run_on_node(&self, host: Host, node: usize) {
+        self.shared.fabric.lock().machine(host).node = Some(node);
+    }
+
+    /// Times all work from now on by the ports' rates and this model, and no longer at random.
+    pub fn model_links(&self, model: LinkModel) {
+        self.shared.fabric.lock().model = Some(model);
+    }
+
+    /// How often the endpoints on `host` have made this call.
+    pub fn calls(&self, host: Host, call: Call) -> u64 {
+        self.shared.fabric.lock().machine(host).faults.calls[call as usize]
+    }
+
+    /// What ConnectX would pin for the queue pairs and completion queues on `host`.
+    pub fn queue_memory(&self, host: Host) -> usize {
+        self.shared.fabric.lock().queue_memory(host)
+    }
+
+    /// Pulls an adapter's cable. Only connections that start later notice.
+    pub fn unplug(&self, host: Host, adapter: usize) {
+        self.shared.fabric.lock().machine(host).ports[adapter].is_active = false;
+    }
+
+    /// Drops everything on an adapter's cable, or stops doing so. Its port stays active.
+    pub fn cut(&self, host: Host, adapter: usize, is_cut: bool) {
+        self.shared.fabric.lock().machine(host).cables[adapter].is_cut = is_cut;
+    }
+
+    /// Has a modelled adapter send at `rate` Gb/s, whatever its port claims.
+    pub fn shape(&self, host: Host, adapter: usize, rate: u32) {
+        self.shared.fabric.lock().machine(host).cables[adapter].rate = Some(rate);
+    }
+
+    /// [`Simulation::limit_packets`] for one adapter.
+    pub fn limit_packets_on(&self, host: Host, adapter: usize, bytes: usize) {
+        self.shared.fabric.lock().machine(host).cables[adapter].largest_packet = Some(bytes);
     }
 
     /// The host that an endpoint of this simulation runs on.
@@ -145,6 +191,16 @@ impl Simulation {
     /// Drops everything between two hosts, until [`Simulation::heal`].
     pub fn partition(&self, a: Host, b: Host) {
         self.shared.fabric.lock().set_partition(a, b, true);
+    }
+
+    /// Fails the connected queue pairs on `host`, and tells their peers nothing.
+    pub fn break_queue_pairs(&self, host: Host) {
+        self.shared.fabric.lock().break_queue_pairs(host);
+    }
+
+    /// Drops all work of more than `bytes` from now on, as a path with a smaller MTU does.
+    pub fn limit_packets(&self, bytes: usize) {
+        self.shared.fabric.lock().largest_packet = Some(bytes);
     }
 
     /// Makes every adapter retry for ever, so that only the endpoint can give up on a peer.

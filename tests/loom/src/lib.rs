@@ -3,11 +3,16 @@
 //!
 //! The library's own files are compiled here by path. Each other module stands in for the
 //! library's module of the same name, with only what those files use.
+//!
+//! Sockets, time-outs, `process_vm_readv` and the choice of whom to wake are not modelled. Loom only
+//! approximates `SeqCst`, and the models pass even if the bell's `fetch_or`s are relaxed.
 
 #![cfg(test)]
 
+mod barrier;
 mod device;
 mod endpoint;
+mod memory;
 mod shm;
 mod sync;
 

@@ -2,26 +2,10 @@
 
 use std::time::Duration;
 
-pub use loom::sync::{Mutex, MutexGuard, MutexGuard as FutexGuard};
+pub use loom::sync::{Mutex, MutexGuard};
 
 pub fn hold<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap()
-}
-
-pub struct FutexMutex<T>(Mutex<T>);
-
-impl<T> FutexMutex<T> {
-    pub fn new(value: T) -> Self {
-        Self(Mutex::new(value))
-    }
-
-    pub fn try_lock(&self) -> Option<FutexGuard<'_, T>> {
-        self.0.try_lock().ok()
-    }
-
-    pub fn lock(&self) -> FutexGuard<'_, T> {
-        hold(&self.0)
-    }
 }
 
 #[derive(Default)]
@@ -49,7 +33,7 @@ impl Condvar {
 pub mod atomic {
     pub use std::sync::atomic::{Ordering, compiler_fence};
 
-    pub use loom::sync::atomic::fence;
+    pub use loom::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, fence};
 
     #[derive(Default)]
     pub struct AtomicU64(loom::sync::atomic::AtomicU64);

@@ -2,6 +2,8 @@
 //! `scripts/soak miri` runs it.
 //!
 //! The library's own files are compiled here by path, with stand-ins for the little else that they name.
+//!
+//! `Request`, pools and the devices need a whole endpoint, which Miri cannot run.
 
 #![cfg(test)]
 // The rest of the library uses what these tests do not, and exports what is private here.
@@ -11,6 +13,10 @@
 #[path = "../../../src/tables.rs"]
 mod tables;
 
+#[path = "../../../src/arithmetic.rs"]
+mod arithmetic;
+#[path = "../../../src/endpoint/blocks.rs"]
+mod blocks;
 #[path = "../../../src/endpoint/buffer.rs"]
 mod buffer;
 #[path = "../../../src/error.rs"]
@@ -33,23 +39,6 @@ mod tests;
 mod settings {
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub enum Protocol {}
-}
-
-/// The real one lies in a mapping that an endpoint has registered.
-pub struct PoolBuffer(Vec<u8>);
-
-impl std::ops::Deref for PoolBuffer {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        &self.0
-    }
-}
-
-impl std::ops::DerefMut for PoolBuffer {
-    fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.0
-    }
 }
 
 fn say(line: std::fmt::Arguments<'_>) {

@@ -4,7 +4,8 @@ use std::mem::MaybeUninit;
 use std::sync::Arc;
 use std::{ptr, thread};
 
-use crate::buffer::{RecvBuffer, SendBuffer, Stride, Strided};
+use crate::blocks::{Paged, Stride, Strided};
+use crate::buffer::{RecvBuffer, SendBuffer, Typed};
 use crate::memory::{Cursor, Layout, Loan, Room, SharedMemory};
 use crate::message::Atomic;
 use crate::operations::{OpId, Operations, Receive, Reports, UserData};
@@ -120,6 +121,20 @@ fn every_kind_of_buffer_may_move_while_it_is_in_use() {
 }
 
 #[test]
+fn typed_and_shared_buffers_may_move_too() {
+    transfer(
+        || (Typed(Arc::new(vec![1.5_f32, 2.5])), Typed(vec![0_f32; 2])),
+        |Typed(into)| assert_eq!(into, [1.5, 2.5]),
+    );
+    let boxed = |value| Typed(Box::<[u16]>::from([value; 3]));
+    transfer(|| (boxed(7), boxed(0)), |Typed(into)| assert_eq!(*into, [7; 3]));
+    transfer(
+        || (bytes::Bytes::from(pattern(9)).slice(1..), bytes::BytesMut::zeroed(8)),
+        |into| assert_eq!(into, pattern(9)[1..]),
+    );
+}
+
+#[test]
 fn lists_and_strides_touch_only_their_blocks() {
     let list = |lens: [usize; 3]| Vec::from(lens.map(|len| pattern(len).into_boxed_slice()));
     // The last block of each ends with its buffer.
@@ -131,6 +146,19 @@ fn lists_and_strides_touch_only_their_blocks() {
     transfer(
         || (column(pattern(11)), list([0, 5, 1])),
         |into| assert_eq!(into.concat(), [2, 3, 6, 7, 10, 11]),
+    );
+}
+
+#[test]
+fn a_list_of_pages_touches_only_those() {
+    transfer(
+        || (Paged::new(pattern(8), 2, [3, 0, 3]), Paged::new(Typed(vec![0_u16; 4]), 2, [1, 3, 0])),
+        |into| {
+            assert_eq!(
+                into.into_inner().0,
+                [[7, 8], [7, 8], [0, 0], [1, 2]].map(u16::from_ne_bytes)
+            )
+        },
     );
 }
 
@@ -195,7 +223,7 @@ fn a_region_is_read_and_written_at_every_alignment() {
     for (offset, len) in (0..=8).flat_map(|at| [0, 1, 8, 15, 24 - at].map(|len| (at, len))) {
         let mut read = vec![0; len];
         memory.write(offset, &pattern(len)).unwrap();
-        memory.clone().read_only().read(offset, &mut read).unwrap();
+        memory.narrow(0..24, false).unwrap().read(offset, &mut read).unwrap();
         assert_eq!(read, pattern(len));
     }
     assert!(memory.write(17, &[0; 8]).is_err() && memory.read(usize::MAX, &mut [0; 2]).is_err());

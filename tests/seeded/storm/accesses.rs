@@ -40,6 +40,10 @@ struct Put {
     len: usize,
     notice: Option<usize>,
     failed: bool,
+    /// Whether it could be lost with its link and show no error of its own.
+    is_blind: bool,
+    /// Whether a flush behind it has failed, so that no later one speaks for it.
+    is_disowned: bool,
     /// Whether it is known to be in place.
     landed: bool,
 }
@@ -146,7 +150,7 @@ impl Storm<'_> {
         let Some(area) = self.area_of(to) else { return };
         self.areas[area].users[from] = true;
         if self.areas[area].last.is_some() {
-            self.blame.sever(from, to);
+            self.blame.shake(from, to);
         }
         let (access, shape, request) = match self.random.u8(..10) {
             0..4 => self.put(from, to, area),
@@ -157,6 +161,8 @@ impl Storm<'_> {
         // What a put with no notice has done shows in the region.
         let shows = matches!(access, Access::Put { put, .. } if self.areas[area].puts[put].notice.is_none());
         if (shows || matches!(access, Access::Get { .. })) && self.random.u8(..8) == 0 {
+            self.blame.put_failed[from][to] |= shows;
+            self.areas[area].puts.last_mut().into_iter().for_each(|put| put.is_blind |= shows);
             return self.census.ran(Op::DroppedAccess);
         }
         self.watch(from, Some(to), Work::Access(access), shape, request);
@@ -169,7 +175,10 @@ impl Storm<'_> {
         let (shape, len) = Shape::random(&mut self.random, len);
         let notice =
             (self.random.u8(..3) == 0).then(|| self.enter(from, to, NOTICES, 0, Op::Notify));
-        let entry = Put { from, offset, len, notice, failed: false, landed: false };
+        let is_blind = self.ranks[from].is_iwarp || self.ranks[to].is_iwarp;
+        self.blame.put_failed[from][to] |= is_blind;
+        let [failed, is_disowned, landed] = [false; 3];
+        let entry = Put { from, offset, len, notice, failed, is_blind, is_disowned, landed };
         self.areas[area].puts.push(entry);
         let ((at, peer), target) = (self.route(from, to), self.areas[area].key.at(offset));
         let target = notice.map_or(target, |id| target.notify(self.ledger.messages[id].envelope()));
@@ -214,6 +223,7 @@ impl Storm<'_> {
         let (at, peer) = self.route(from, to);
         if blocks {
             let outcome = at.flush(peer);
+            self.collect();
             return self.flushed(from, to, counts, outcome);
         }
         let request = waiting(at.iflush(peer), |()| Vec::new());
@@ -222,15 +232,20 @@ impl Storm<'_> {
 
     fn flushed(&mut self, from: usize, to: usize, counts: Vec<usize>, outcome: Result<()>) {
         if let Err(error) = outcome {
+            for (area, count) in self.areas.iter_mut().zip(counts).filter(|(it, _)| it.owner == to)
+            {
+                area.puts[..count].iter_mut().for_each(|put| put.is_disowned |= put.from == from);
+            }
             return self.excuse(from, Some(to), &error);
         }
         self.note_strikes();
         self.census.ran(Op::Flush);
         // A flush on a new connection says nothing of the old one's puts.
         let areas = self.areas.iter_mut().zip(counts).filter(|_| !self.blame.parted[from][to]);
-        for (area, count) in areas.filter(|(area, _)| area.owner == to) {
+        for (area, count) in areas.filter(|(area, _)| area.owner == to && area.last.is_none()) {
             for put in 0..count {
-                if area.puts[put].from == from && !area.puts[put].landed {
+                let Put { from: its, landed, is_disowned, .. } = area.puts[put];
+                if its == from && !landed && !is_disowned {
                     area.check_landed(put);
                 }
             }
@@ -250,6 +265,7 @@ impl Storm<'_> {
                 let put = &mut self.areas[area].puts[put];
                 assert_same(buffer, put.bytes());
                 put.failed = outcome.is_err();
+                self.blame.put_failed[from][to] |= put.failed;
                 match (put.notice, outcome) {
                     (Some(id), outcome) => self.sent(id, outcome.map(drop)),
                     (None, Ok(_)) => self.census.ran(Op::Put),
@@ -277,21 +293,33 @@ impl Storm<'_> {
         }
     }
 
-    /// Whoever has a put's notice finds its bytes in place.
+    /// Whoever has a put's notice finds its bytes in place, and those of the puts since the last notice.
     pub(super) fn check_notice(&mut self, id: usize) {
+        let owners: Vec<_> = self.areas.iter().map(|area| area.owner).collect();
         for area in &mut self.areas {
-            if let Some(put) = area.puts.iter().position(|put| put.notice == Some(id)) {
-                area.check_landed(put);
+            let Some(last) = area.puts.iter().position(|put| put.notice == Some(id)) else {
+                continue;
+            };
+            area.check_landed(last);
+            let (from, is_only) =
+                (area.puts[last].from, owners.iter().filter(|&&it| it == area.owner).count() == 1);
+            let vouches = is_only && !self.blame.parted[from][area.owner];
+            for put in (0..last).rev().filter(|_| vouches) {
+                match area.puts[put] {
+                    Put { from: other, .. } if other != from => {}
+                    Put { notice: Some(_), .. } => break,
+                    _ => area.check_landed(put),
+                }
             }
         }
     }
 
-    /// Revokes the rank's region. Those who use it may lose their connections.
+    /// Revokes the rank's region. Those who use it may lose their links.
     pub(super) fn revoke(&mut self, owner: usize) {
         for area in self.areas.iter().filter(|area| area.owner == owner && area.last.is_none()) {
             area.region.revoke();
             let users = (0..MOST_RANKS).filter(|&user| area.users[user]);
-            users.for_each(|user| self.blame.sever(user, owner));
+            users.for_each(|user| self.blame.shake(user, owner));
         }
         self.freeze_areas(owner);
     }
@@ -319,7 +347,9 @@ impl Storm<'_> {
             for put in area.puts {
                 let found = &now[put.offset..][..put.len];
                 if found != put.bytes() {
-                    let may_be_lost = put.failed || self.blame.lossy[put.from][area.owner];
+                    let may_be_lost = put.failed
+                        || self.blame.lossy[put.from][area.owner]
+                        || put.is_blind && self.blame.shaken[put.from][area.owner];
                     assert!(may_be_lost && !put.landed, "{put:?} is not in place");
                     let before = first_bytes(put.offset, put.len);
                     let is_mix = found == before

@@ -14,8 +14,15 @@ pub struct Blame {
     pub parted: Pairs,
     /// What the first sent to the second may be lost.
     pub lossy: Pairs,
+    /// A link between the two may have failed, which costs nothing but the puts and atomics on it.
+    pub shaken: Pairs,
+    /// The first has been told that it missed messages of the second's.
+    pub missed: Pairs,
     /// One of the two has been told that the other failed.
     pub told: Pairs,
+    /// A put of the first's to the second has failed, or has ended unseen. A notice and a flush
+    /// remember that after they have mended.
+    pub put_failed: Pairs,
     /// A device call of the rank's has failed.
     pub broken: [bool; MOST_RANKS],
     /// The rank may be unable to pin memory.
@@ -41,12 +48,16 @@ impl Blame {
         (0..MOST_RANKS).for_each(|other| self.sever(rank, other));
     }
 
+    pub fn shake(&mut self, a: usize, b: usize) {
+        (self.shaken[a][b], self.shaken[b][a]) = (true, true);
+    }
+
     pub fn tell(&mut self, a: usize, b: usize) {
         (self.told[a][b], self.told[b][a]) = (true, true);
     }
 
     pub fn is_clear(&self) -> bool {
-        !self.parted.as_flattened().contains(&true)
+        ![self.parted, self.shaken].as_flattened().as_flattened().contains(&true)
     }
 }
 
@@ -63,7 +74,7 @@ impl Storm<'_> {
                 // There is a way round each of these, once the adapter is ready. A second one is
                 // readied at its first use.
                 let harmless = match call {
-                    Call::ResizeCq | Call::Reject => true,
+                    Call::Reject => true,
                     Call::Register | Call::CreateWindow => !self.ranks[rank].has_two_adapters,
                     _ => false,
                 };
@@ -83,6 +94,8 @@ impl Storm<'_> {
         self.trace(format_args!("{at} is told of {peer:?}: {error}"));
         let blame = &mut self.blame;
         let parted = peer.is_none_or(|peer| blame.parted[at][peer]);
+        let shaken = parted || peer.is_some_and(|peer| blame.shaken[at][peer]);
+        let put_failed = peer.is_some_and(|peer| blame.put_failed[at][peer]);
         let (effect, explained) = match error {
             Error::Peer { name: Some(name), cause, .. } => {
                 let named = name.rank() as usize;
@@ -105,12 +118,19 @@ impl Storm<'_> {
             }
             Error::Closed => (Effect::Closed, self.ranks[at].endpoint.is_none()),
             Error::UnknownPeer => (Effect::Closed, parted && blame.removed[at]),
-            Error::Access(AccessError::Revoked | AccessError::ForeignKey) => {
-                (Effect::AccessError, parted)
+            Error::Access(AccessError::ForeignKey) => (Effect::AccessError, parted),
+            Error::Access(AccessError::Revoked) => (Effect::AccessError, shaken),
+            Error::Access(AccessError::InDoubt) => (Effect::InDoubt, shaken || put_failed),
+            Error::Access(AccessError::NoticeWithheld) => {
+                (Effect::AccessError, shaken || put_failed)
             }
             _ => (Effect::PeerError, false),
         };
         assert!(explained, "no fault explains what {at} is told of {peer:?}: {error}");
+        if let Some(peer) = peer.filter(|_| error.to_string().contains("messages that it had sent"))
+        {
+            self.blame.missed[at][peer] = true;
+        }
         self.census.saw(effect);
     }
 }

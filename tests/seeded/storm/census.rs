@@ -32,13 +32,13 @@ kinds! {
 kinds! {
     /// Counted when it is dealt.
     Fault: DeviceCall Kill Crash Close Removal Restart Partition HealedPartition Outage Stop
-        SlowHandshakes LateHandshakes Backlog PinLimit Revocation Stranger
+        SlowHandshakes LateHandshakes Backlog PinLimit Revocation Stranger BrokenLink
 }
 
 kinds! {
     /// What the faults led to.
     Effect: PeerError DeviceError Closed AccessError FailedOpen LostMessage
-        ReceiveFromTheDead
+        ReceiveFromTheDead InDoubt CutRail
 }
 
 /// The library's own word that each of its paths was taken.
@@ -58,6 +58,14 @@ const PATHS: &[&str] = &[
     "head_to_head",
     "lnaks_sent",
     "cnaks_sent",
+    "resumes",
+    "idle_closes",
+    "reopens",
+    "frames_repeated",
+    "kept_frames_copied",
+    "rails_joined",
+    "rails_dropped",
+    "bytes_striped",
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

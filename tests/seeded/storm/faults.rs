@@ -65,19 +65,24 @@ impl Storm<'_> {
                     self.heal();
                 }
             }
+            Fault::BrokenLink => self.break_links(victim, other),
             Fault::Outage | Fault::Stop if self.pauses == 2 || !self.cuts.is_empty() => return,
             // The adapter's retries and the connection manager's outlast it, so nobody may notice.
             Fault::Outage => {
-                self.pauses += 1;
+                self.begin_pause();
                 self.sim.partition(host, other_host);
                 self.idle(Duration::from_millis(100));
                 self.sim.heal(host, other_host);
             }
             // As in a debugger, for longer than it takes to give up on a silent host.
             Fault::Stop => {
-                self.pauses += 1;
+                self.begin_pause();
                 let _paused = testing::pause_service(self.at(victim));
-                self.sim.run_for(PEER_TIMEOUT.mul_f32(if self.pauses == 1 { 0.95 } else { 0.1 }));
+                self.sim.run_for(self.scaled(PEER_TIMEOUT).mul_f32(if self.pauses == 1 {
+                    0.95
+                } else {
+                    0.1
+                }));
             }
             Fault::SlowHandshakes => {
                 self.sim.delay_connections(host, Duration::from_micros(self.random.u64(..20_000)));
@@ -102,6 +107,26 @@ impl Storm<'_> {
             Fault::Stranger => self.send_a_stranger(victim),
         }
         self.census.count(Event::Fault(fault));
+    }
+
+    /// Resuming needs both processes and the path, so any that is under way gets its time first.
+    fn begin_pause(&mut self) {
+        self.pauses += 1;
+        self.mend_rail();
+        self.idle(self.scaled(PEER_TIMEOUT));
+    }
+
+    /// The adapter fails them all, or the endpoint drops one with whatever it has not polled.
+    pub(super) fn break_links(&mut self, victim: usize, other: usize) {
+        self.trace(format_args!("links break at {victim}, with {other}"));
+        if self.random.bool() {
+            self.sim.break_queue_pairs(self.ranks[victim].host);
+            (0..MOST_RANKS).for_each(|other| self.blame.shake(victim, other));
+        } else {
+            let (at, peer) = self.route(victim, other);
+            testing::break_link(at, peer);
+            self.blame.shake(victim, other);
+        }
     }
 
     fn plan_a_failure(&mut self, victim: usize) {
@@ -159,6 +184,7 @@ impl Storm<'_> {
 
     /// Someone with the victim's peer's name and another key calls. It is refused, and that is all.
     fn send_a_stranger(&mut self, victim: usize) {
+        self.mend_rail();
         let namesake = self.ranks[(victim + 1) % self.ranks.len()].address().name();
         let builder = Endpoint::builder().key("the key of another job").name(namesake);
         let builder = builder.send_buffers(4).connect_timeout(PEER_TIMEOUT);
@@ -192,6 +218,7 @@ impl Storm<'_> {
         self.trace(format_args!("MENDING"));
         self.mending = true;
         self.heal();
+        self.mend_rail();
         self.ranks.iter().for_each(|rank| self.sim.repair(rank.host));
         for rank in 0..self.ranks.len() {
             if !self.is_up(rank) {
@@ -205,6 +232,6 @@ impl Storm<'_> {
             self.ask_for_failures(rank, false);
             self.meet_all(rank);
         }
-        self.blame = Blame::default();
+        self.blame = Blame { put_failed: self.blame.put_failed, ..Blame::default() };
     }
 }

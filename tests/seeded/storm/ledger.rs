@@ -1,7 +1,7 @@
 //! Every message that was sent and what became of it: delivered whole, once and in order, or
 //! reported as failed.
 
-use verbline::{Envelope, Filter, Status};
+use verbline::{Envelope, Filter, Peer, Status};
 
 use super::Storm;
 use super::census::{Effect, Op};
@@ -37,6 +37,8 @@ pub struct Message {
     pub confirmed: bool,
     pub fate: Fate,
     pub taken: Option<Wish>,
+    /// The handle that it came under. A peer that was removed and added again has had two.
+    handle: Option<Peer>,
 }
 
 impl Message {
@@ -90,7 +92,8 @@ impl Ledger {
         for (id, later) in self.messages.iter().enumerate() {
             let Some(wish) = later.taken else { continue };
             for earlier in &self.messages[..id] {
-                let rivals = (earlier.from, earlier.life) == (later.from, later.life);
+                let rivals = (earlier.from, earlier.life) == (later.from, later.life)
+                    && (wish.source.is_none() || earlier.handle == later.handle);
                 let passed = earlier.taken.is_some_and(|other| other.turn > wish.turn);
                 assert!(
                     !(rivals && passed && wish.accepts(earlier)),
@@ -129,6 +132,7 @@ impl Storm<'_> {
             confirmed: false,
             fate: Fate::Unseen,
             taken: None,
+            handle: None,
         });
         id
     }
@@ -139,7 +143,7 @@ impl Storm<'_> {
     }
 
     /// The number of the message that `status` describes, which it must do in every detail.
-    pub(super) fn identify(&self, wish: Wish, status: Status) -> usize {
+    pub(super) fn identify(&mut self, wish: Wish, status: Status) -> usize {
         let id = status.data.unwrap_or((status.tag >> 8).wrapping_sub(1)) as usize;
         let sent = self.ledger.messages.get(id);
         let sent = sent.unwrap_or_else(|| panic!("{wish:?} found {status:?}, which nobody sent"));
@@ -149,6 +153,7 @@ impl Storm<'_> {
             (sent.from, sent.context, sent.tag, sent.data, sent.len)
         );
         assert!(wish.accepts(sent) && sent.taken.is_none(), "{wish:?} found {sent:?}");
+        self.ledger.messages[id].handle = Some(status.source);
         id
     }
 
@@ -157,11 +162,14 @@ impl Storm<'_> {
         self.ledger.check_order();
         for (id, message) in std::mem::take(&mut self.ledger).messages.into_iter().enumerate() {
             let Message { from, to, fate, .. } = message;
+            let is_unwatched = fate == Fate::Unseen || message.op == Op::Inject;
             if message.taken.is_some() {
                 self.census.ran(message.op);
                 (from == to).then(|| self.census.ran(Op::ToSelf));
             } else if message.op == Op::Reply && self.blame.parted[from][to] {
                 // A reply to a peer that has gone is dropped.
+            } else if is_unwatched && self.blame.missed[from][to] {
+                // That news fails the peer, and so the sends that wait. The sender has been told.
             } else if fate != Fate::Failed {
                 assert!(
                     self.blame.lossy[from][to],

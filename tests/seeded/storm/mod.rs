@@ -3,6 +3,18 @@
 //! A seed picks a profile, a few ranks with their settings, some dozens of calls, and up to four
 //! faults among them. Everything must then end while the faults last. Next the faults are mended,
 //! and a calm round must show no trace of them. Last, nothing may be left over.
+//!
+//! | Check | Rule |
+//! |---|---|
+//! | Delivery | A message arrives whole, once and in order. If it is lost, its send failed, one side was told that the other failed, or one side's process ended |
+//! | Regions | Each byte and each atomic's value is accounted for, a notice or a flush that succeeds has its puts in place, and nothing changes after a revocation |
+//! | Hangs | With the faults still in force, every request ends within 30 s of virtual time. Only a receive that a live peer could still match may wait |
+//! | Blame | Each error needs a fault on that pair. A 100 ms outage, a stopped process or a stranger excuses none. Memory pressure, a failed queue pair or a revocation fails no message |
+//! | Recovery | Once the faults are mended, every pair exchanges messages with no error |
+//! | Leaks | No operation, timer, window or spare link is left at rest, and nothing at all after closing |
+//!
+//! A run of 4500 seeds or more must also have met each operation, fault and device call.
+//! `SIM_SEED=321 cargo test --test seeded storm::every` tells one seed's story.
 
 mod accesses;
 mod blame;
@@ -11,6 +23,7 @@ mod census;
 mod faults;
 mod ledger;
 mod messages;
+mod rails;
 mod ranks;
 mod raw;
 mod regressions;
@@ -49,6 +62,9 @@ struct Storm<'a> {
     /// Harmless pauses so far. Too many would add up to a timeout.
     pauses: usize,
     has_key: bool,
+    /// Whether every host has several adapters, and the rank and the adapter whose cable is cut.
+    has_rails: bool,
+    cut_rail: Option<(usize, usize)>,
     /// Whether the time for faults is over.
     mending: bool,
     census: &'a mut Census,
@@ -83,6 +99,8 @@ fn run(seed: u64, census: &mut Census, traced: bool) -> std::time::Duration {
         pauses: 0,
         mending: false,
         has_key: random.u8(..4) == 0,
+        has_rails: (seed / 9).is_multiple_of(4),
+        cut_rail: None,
         census,
         random,
         sim: Simulation::new(seed),

@@ -26,6 +26,8 @@ pub struct Rank {
     pub life: u32,
     pub host: Host,
     pub has_two_adapters: bool,
+    /// Whether a put that has succeeded may still be lost with its link.
+    pub is_iwarp: bool,
     pub eager_limit: usize,
     pub builder: Builder,
     pub address: Option<Address>,
@@ -50,17 +52,18 @@ impl Rank {
 
 fn random_settings(random: &mut Rng, profile: Profile) -> Builder {
     let builder = Endpoint::builder()
-        .peer_timeout(PEER_TIMEOUT)
-        .connect_timeout(CONNECT_TIMEOUT)
-        .close_timeout(CLOSE_TIMEOUT)
+        .stripe_size(4 << 10)
         .in_place_size(pick(random, &[500, 4000, 16 << 10]))
         .frame_sharing(random.u8(..4) > 0)
         .adapter_atomics(random.u8(..4) > 0)
+        .max_connections(pick(random, &[1, 2, 1024, 1024]))
         .progress_thread(random.u8(..4) == 0);
     if random.u8(..4) == 0 {
         return builder;
     }
     builder
+        // From a copy, so that the seeds in `regressions.rs` keep their stories.
+        .frame_size(pick(&mut random.clone(), &[4 << 10, 8 << 10, 12 << 10, 32 << 10]))
         .exposure(pick(random, &profile.exposures()))
         .inline_size(pick(random, &[0, 64, 220]))
         .send_queue_depth(pick(random, &[8, 8, 9, 31, 260]))
@@ -100,19 +103,22 @@ impl Storm<'_> {
         self.census.ran(if self.has_key { Op::Keyed } else { Op::Unkeyed });
         let size = pick(&mut self.random, &[2, 2, 2, 3, 3, 3, 3, 3, 3, 4, 4, MOST_RANKS]);
         for rank in 0..size {
-            let random = &mut self.random;
-            let profile = profile.unwrap_or_else(|| pick(random, &Profile::ALL));
-            let networks =
-                if random.u8(..8) == 0 { pick(random, &[&[0, 1][..], &[1, 0]]) } else { &[0] };
+            let profile = profile.unwrap_or_else(|| pick(&mut self.random, &Profile::ALL));
+            let (networks, random) = (self.draw_networks(), &mut self.random);
             let eager_limit = pick(random, &[0, 100, 5000, 32 << 10]);
             let name = Name::new(random.u64(1..=2), rank as u32);
             let builder = random_settings(random, profile).eager_limit(eager_limit).name(name);
+            let builder = builder
+                .peer_timeout(self.scaled(PEER_TIMEOUT))
+                .connect_timeout(self.scaled(CONNECT_TIMEOUT))
+                .close_timeout(self.scaled(CLOSE_TIMEOUT));
             self.trace(format_args!("{rank} is {profile:?} on {networks:?}: {builder:?}"));
             self.ranks.push(Rank {
                 endpoint: None,
                 life: 0,
                 host: self.sim.host_on(profile, networks),
-                has_two_adapters: networks.len() == 2,
+                has_two_adapters: networks.len() > 1,
+                is_iwarp: profile == Profile::Iwarp,
                 eager_limit,
                 builder: if self.has_key { builder.key("the key of this job") } else { builder },
                 address: None,
@@ -193,7 +199,7 @@ impl Storm<'_> {
 
     /// Finds a peer by its port, unless that would hide its failure.
     pub(super) fn look_up(&mut self, rank: usize, other: usize) {
-        if self.blame.parted[rank][other] || rank == other {
+        if self.blame.parted[rank][other] || rank == other || self.cut_rail.is_some() {
             return;
         }
         self.trace(format_args!("{rank} looks up {other}"));
@@ -207,6 +213,10 @@ impl Storm<'_> {
                 self.blame.told[rank][other] |= self.blame.parted[rank][other];
                 self.blame.told[other][rank] |= self.blame.parted[rank][other];
                 self.census.ran(Op::Lookup);
+                // It now knows the peer on one rail, which may be cut next.
+                if self.has_rails {
+                    self.at(rank).add_peer(self.ranks[other].address()).unwrap();
+                }
             }
             Err(error) => assert!(self.blame.parted[rank][other], "a lookup failed: {error}"),
         }
@@ -236,11 +246,14 @@ impl Storm<'_> {
     pub(super) fn is_bare(&self, rank: usize) -> bool {
         let (at, Rank { host, peers, .. }) = (self.at(rank), &self.ranks[rank]);
         let connections = peers.iter().filter(|&&peer| at.route(peer).is_some()).count();
+        let rails = |&peer| at.rails(peer).iter().filter(|rail| rail.is_up).skip(1).count();
+        let links =
+            connections + peers.iter().map(rails).sum::<usize>() + self.sim.loopbacks(*host);
         let (now, held) = (at.counters(), self.sim.resources(*host));
         testing::leftovers(at).is_empty()
             && (now.window_binds, now.regions_exposed)
                 == (now.window_invalidations, now.regions_revoked)
-            && (held.links, held.loans) == (connections + self.sim.loopbacks(*host), 0)
+            && (held.links, held.loans) == (links, 0)
             && now.receive_buffers == 4 * connections as u64
     }
 }

@@ -45,11 +45,18 @@ impl Storm<'_> {
             let rank = if random.u8(..4) == 0 { random.usize(..size) } else { victim };
             faults.push((random.usize(..latest), rank));
         }
+        // In a third of the runs links also break all the time, which must cost no message.
+        let odds_of_a_break = pick(random, &[0, 0, 0, 0, 10, 35]);
         for call in 0..calls {
             faults
                 .iter()
                 .filter(|fault| fault.0 == call)
                 .for_each(|fault| self.deal_fault(fault.1));
+            let [at, other] = [(); 2].map(|()| self.random.usize(..size));
+            if self.random.u8(..100) < odds_of_a_break && self.is_up(at) {
+                self.break_links(at, other);
+            }
+            self.shake_rails();
             self.act();
         }
         self.settle();
@@ -98,6 +105,10 @@ impl Storm<'_> {
                 .into_iter()
                 .for_each(|any| self.cancel(any)),
             59 if self.random.u8(..4) == 0 => self.look_up(at, other),
+            61 if at != other => {
+                let (at, peer) = self.route(at, other);
+                testing::close_idle(at, peer);
+            }
             59 | 60 => self.pending.last().into_iter().for_each(|last| last.request.wait_briefly()),
             _ => self.ask_for_failures(at, true),
         }
@@ -167,10 +178,12 @@ impl Storm<'_> {
         }
     }
 
-    /// Only a receive without a message lets itself be cancelled.
+    /// Of all but sends, only a receive without a message lets itself be cancelled.
     fn cancel(&mut self, index: usize) {
         let Pending { at, work, request, .. } = &mut self.pending[index];
-        if request.cancel(self.ranks[*at].endpoint.as_ref().expect("it is up")) {
+        if !matches!(work, Work::Send(_))
+            && request.cancel(self.ranks[*at].endpoint.as_ref().expect("it is up"))
+        {
             assert!(matches!(work, Work::Receive { probed: None, .. }), "{work:?} was cancelled");
             *work = Work::Cancelled;
         }
@@ -210,7 +223,7 @@ impl Storm<'_> {
     /// Polls every rank and receives whatever comes, until `is_over` with nothing moving.
     fn drive(&mut self, what: &str, is_over: impl Fn(&Self) -> bool) {
         const SHORTEST: Duration = Duration::from_micros(20);
-        let (deadline, mut span) = (self.sim.now() + PATIENCE, SHORTEST);
+        let (deadline, mut span) = (self.sim.now() + self.scaled(PATIENCE), SHORTEST);
         loop {
             let busy = self.living().fold(false, |busy, rank| self.poll(rank) | busy);
             let busy = self.sweep() | busy;
@@ -247,7 +260,7 @@ impl Storm<'_> {
     pub(super) fn outwait_silence(&mut self) {
         self.note_strikes();
         if !self.blame.is_clear() {
-            self.sim.run_for(PEER_TIMEOUT);
+            self.sim.run_for(self.scaled(PEER_TIMEOUT));
             self.rest();
         }
     }

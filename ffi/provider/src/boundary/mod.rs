@@ -72,8 +72,13 @@ impl Success for *const std::ffi::c_char {
 
 #[inline(always)]
 pub fn guard<R: Returned, T: Success>(body: impl FnOnce() -> Result<T>) -> R {
-    let outcome = catch_unwind(AssertUnwindSafe(|| body().map(T::value)));
-    R::new(outcome.unwrap_or(Err(FI_EOTHER as c_int)))
+    let returned = catch_unwind(AssertUnwindSafe(|| R::new(body().map(T::value))));
+    returned.unwrap_or_else(|_| R::new(Err(FI_EOTHER as c_int)))
+}
+
+/// Turns what one entry point returned back into a result.
+pub fn outcome(returned: c_int) -> Result<usize> {
+    usize::try_from(returned).map_err(|_| -returned)
 }
 
 /// Defines functions for libfabric's tables. A body yields a [`Result`], and may use `unsafe`

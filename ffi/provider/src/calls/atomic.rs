@@ -1,13 +1,15 @@
-//! `fi_atomic(3)`, for what the core has: sums, reads and swaps of one 64-bit integer.
+//! `fi_atomic(3)`, for what MPIs ask of it: their operations on one number of 32 or 64 bits.
 
 use std::ffi::{c_int, c_void};
 use std::ptr;
+use std::sync::LazyLock;
 
-use verbline::Atomic;
+use verbline::{Atomic, Number, Operator};
 
 use super::{Context, Desc, TX_FLAGS, transfer};
 use crate::boundary::{Result, given, given_mut, list, only_flags};
-use crate::engine::{Action, Rma};
+use crate::engine::{Action, Earlier, Rma};
+use crate::program;
 use crate::sys::*;
 
 pub static OPS: fi_ops_atomic = fi_ops_atomic {
@@ -38,45 +40,89 @@ enum Family {
 const FETCH: Family = Family::Fetch { result: ptr::null_mut() };
 const COMPARE: Family = Family::Compare { expected: ptr::null(), result: ptr::null_mut() };
 
+/// MPICH does an accumulate of several elements by itself, which is not atomic against ours. Unless a
+/// window's hints rule some out, it uses ours only if it finds all operations. So it is refused one.
+static LACKS_PRODUCT: LazyLock<bool> =
+    LazyLock::new(|| program::is_mpi() && !program::is_open_mpi());
+
 impl Family {
+    fn translate(self, datatype: fi_datatype, op: fi_op) -> Result<(Number, Operator)> {
+        let number = match datatype {
+            FI_INT32 => Number::I32,
+            FI_UINT32 => Number::U32,
+            FI_FLOAT => Number::F32,
+            FI_INT64 => Number::I64,
+            FI_UINT64 => Number::U64,
+            FI_DOUBLE => Number::F64,
+            _ => return Err(FI_EOPNOTSUPP),
+        };
+        let is_integer = !matches!(number, Number::F32 | Number::F64);
+        let operator = match (self, op) {
+            (Self::Compare { .. }, FI_CSWAP) => Operator::SwapIfEqual(0),
+            (Self::Compare { .. }, _) => return Err(FI_EOPNOTSUPP),
+            (Self::Fetch { .. }, FI_ATOMIC_READ) => Operator::Read,
+            (_, FI_ATOMIC_WRITE) => Operator::Swap,
+            (_, FI_MIN) => Operator::Min,
+            (_, FI_MAX) => Operator::Max,
+            (_, FI_SUM) => Operator::Sum,
+            (_, FI_PROD) if !*LACKS_PRODUCT => Operator::Product,
+            (_, FI_LAND) => Operator::LogicalAnd,
+            (_, FI_LOR) => Operator::LogicalOr,
+            (_, FI_LXOR) => Operator::LogicalXor,
+            (_, FI_BAND) if is_integer => Operator::And,
+            (_, FI_BOR) if is_integer => Operator::Or,
+            (_, FI_BXOR) if is_integer => Operator::Xor,
+            _ => return Err(FI_EOPNOTSUPP),
+        };
+        Ok((number, operator))
+    }
+
     /// How many elements one call can take.
     fn capacity(self, datatype: fi_datatype, op: fi_op) -> Result<usize> {
-        let has_op = matches!(
-            (self, op),
-            (Self::Update, FI_SUM)
-                | (Self::Fetch { .. }, FI_SUM | FI_ATOMIC_READ)
-                | (Self::Compare { .. }, FI_CSWAP)
-        );
-        if has_op && matches!(datatype, FI_INT64 | FI_UINT64) { Ok(1) } else { Err(FI_EOPNOTSUPP) }
+        self.translate(datatype, op).map(|_| 1)
     }
 
     /// # Safety
-    /// `operand` and the expected word are null or readable.
+    /// `operand` and the expected number are null or readable.
     unsafe fn action(
         self,
         (operand, count): (*const c_void, usize),
         datatype: fi_datatype,
         op: fi_op,
     ) -> Result<Action> {
-        if count != self.capacity(datatype, op)? {
+        let (number, mut operator) = self.translate(datatype, op)?;
+        if count != 1 {
             return Err(if count == 0 { FI_EINVAL } else { FI_EMSGSIZE });
         }
-        let word = |at: *const c_void| {
-            // SAFETY: the caller's promise.
-            unsafe { given(at.cast::<[u8; 8]>()) }.map(|bytes| u64::from_ne_bytes(*bytes))
-        };
-        let operand = if op == FI_ATOMIC_READ { 0 } else { word(operand)? };
-        match self {
-            Self::Update => Ok(Action::Atomic(Atomic::FetchAdd(operand), ptr::null_mut())),
-            Self::Fetch { result } | Self::Compare { result, .. } if result.is_null() => {
-                Err(FI_EINVAL)
+        // SAFETY: the caller's promise.
+        let bits = |at: *const c_void| unsafe {
+            match number.size() {
+                4 => given(at.cast()).map(|bytes| u32::from_ne_bytes(*bytes).into()),
+                _ => given(at.cast()).map(|bytes| u64::from_ne_bytes(*bytes)),
             }
-            Self::Fetch { result } => Ok(Action::Atomic(Atomic::FetchAdd(operand), result.cast())),
-            Self::Compare { expected, result } => Ok(Action::Atomic(
-                Atomic::CompareSwap { expected: word(expected)?, new: operand },
-                result.cast(),
-            )),
-        }
+        };
+        let operand = if operator == Operator::Read { 0 } else { bits(operand)? };
+        let place = match self {
+            Self::Update => ptr::null_mut(),
+            Self::Fetch { result } | Self::Compare { result, .. } if result.is_null() => {
+                return Err(FI_EINVAL);
+            }
+            Self::Fetch { result } => result,
+            Self::Compare { expected, result } => {
+                operator = Operator::SwapIfEqual(bits(expected)?);
+                result
+            }
+        };
+        let atomic = match (number, operator) {
+            (Number::I64 | Number::U64, Operator::Sum | Operator::Read) => {
+                Atomic::FetchAdd(operand)
+            }
+            (Number::I64 | Number::U64, Operator::SwapIfEqual(expected)) => {
+                Atomic::CompareSwap { expected, new: operand }
+            }
+            _ => Atomic::Apply { number, operator, operand },
+        };
+        Ok(Action::Atomic(atomic, Earlier { place, size: number.size() }))
     }
 }
 
@@ -135,7 +181,7 @@ entry_points! {
 
     fn inject(ep: *mut fid_ep, operand: *const c_void, count: usize, to: fi_addr_t, address: u64, key: u64, datatype: fi_datatype, op: fi_op) -> isize {
         let action = Family::Update.action((operand, count), datatype, op)?;
-        transfer(ep, |engine| engine.inject_rma(Rma { action, to, address, key }, &[]))
+        transfer(ep, |engine| engine.start_rma(Rma { action, to, address, key }, &[], ptr::null_mut(), FI_INJECT))
     }
 
     fn fetch(ep: *mut fid_ep, operand: *const c_void, count: usize, _: Desc, result: *mut c_void, _: Desc, to: fi_addr_t, address: u64, key: u64, datatype: fi_datatype, op: fi_op, context: Context) -> isize {
@@ -193,7 +239,7 @@ entry_points! {
             _ if flags & FI_TAGGED != 0 => return Err(FI_EOPNOTSUPP),
             _ => return Err(FI_EBADFLAGS as c_int),
         };
-        *given_mut(attr)? = fi_atomic_attr { count: family.capacity(datatype, op)?, size: 8 };
+        *given_mut(attr)? = fi_atomic_attr { count: 1, size: family.translate(datatype, op)?.0.size() };
         Ok(())
     }
 }

@@ -13,33 +13,32 @@ pub type Counter = counter::Counter<Engine>;
 
 impl Counter {
     fn read(&self, tally: &Cell<u64>) -> Result<usize> {
-        let entered = self.domain.enter();
-        let (should_yield, value) = (self.progress.drive(), tally.get());
-        drop(entered);
-        if should_yield {
-            std::thread::yield_now();
-        }
-        Ok(value as usize)
+        Ok(self.progress.poll(|| tally.get(), |_| false) as usize)
     }
 
     fn change(&self, tally: &Cell<u64>, change: impl FnOnce(u64) -> u64) -> Result {
-        let _entered = self.domain.enter();
+        let _entered = self.progress.domain.enter();
         tally.set(change(tally.get()));
-        self.progress.wake();
+        self.progress.waits.wake();
         Ok(())
     }
 
+    pub fn try_wait(&self) -> Result {
+        let now = || (self.successes.get(), self.errors.get());
+        self.progress.try_wait(|| self.tried.replace(now()) != now())
+    }
+
     fn wait(&self, threshold: u64, timeout: c_int) -> Result {
-        let errors = (self.domain.enter(), self.errors.get()).1;
+        let errors = (self.progress.domain.enter(), self.errors.get()).1;
         let ready = || match self.successes.get() >= threshold {
             true => Some(Ok(())),
             false => (self.errors.get() != errors).then_some(Err(FI_EAVAIL as c_int)),
         };
-        self.progress.wait(&self.domain, timeout, ready)?.unwrap_or(Err(FI_ETIMEDOUT))
+        self.progress.wait(timeout, ready)?.unwrap_or(Err(FI_ETIMEDOUT))
     }
 }
 
-pub static BASE: fi_ops = base_ops::<Counter>();
+pub static BASE: fi_ops = fi_ops { control: Some(control), ..base_ops::<Counter>() };
 
 static OPS: fi_ops_cntr = fi_ops_cntr {
     size: size_of::<fi_ops_cntr>(),
@@ -59,9 +58,13 @@ entry_points! {
         if attr.events != FI_CNTR_EVENTS_COMP {
             return Err(FI_ENOSYS);
         }
-        let progress = Progress::new(attr.wait_obj)?;
-        let counter = Counter { successes: Cell::new(0), errors: Cell::new(0), progress, domain: Object::share(domain) };
+        let progress = Progress::new(Object::share(domain), attr.wait_obj)?;
+        let counter = Counter { successes: Cell::new(0), errors: Cell::new(0), tried: Cell::default(), progress };
         Object::publish(out, || Ok((fid_cntr { fid: header::<Counter>(&BASE, context), ops: table(&OPS) }, counter)))
+    }
+
+    fn control(handle: *mut fid, command: c_int, argument: *mut c_void) -> c_int {
+        Object::<Counter>::at(handle).progress.waits.control(command, argument)
     }
 
     fn read(handle: *mut fid_cntr) -> u64 {

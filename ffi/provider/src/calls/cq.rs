@@ -17,24 +17,15 @@ use crate::sys::*;
 pub type Cq = cq::Cq<Engine>;
 
 impl Cq {
-    /// # Safety
-    /// As for [`Cq::take`].
-    #[inline(always)]
-    unsafe fn read(
-        &self,
-        into: *mut c_void,
-        count: usize,
-        sources: *mut fi_addr_t,
-    ) -> Result<usize> {
-        let entered = self.domain.enter();
-        let should_yield = self.progress.drive();
-        // SAFETY: the caller's promise is the same one.
-        let taken = unsafe { self.take(into, count, sources) };
-        drop(entered);
-        if should_yield && taken.is_err() {
-            std::thread::yield_now();
-        }
-        taken
+    fn is_signalled(&self, heard: u64) -> bool {
+        let signals = self.signals.load(Ordering::Acquire);
+        self.heard.fetch_max(signals, Ordering::AcqRel);
+        signals > heard
+    }
+
+    pub fn try_wait(&self) -> Result {
+        let heard = self.heard.load(Ordering::Acquire);
+        self.progress.try_wait(|| !self.queue.borrow().is_empty() || self.is_signalled(heard))
     }
 
     /// # Safety
@@ -48,21 +39,21 @@ impl Cq {
     ) -> Result<usize> {
         // A signal ends every wait that is under way, or else the next.
         let heard = self.heard.load(Ordering::Acquire);
-        let is_signalled = || {
-            let signals = self.signals.load(Ordering::Acquire);
-            self.heard.fetch_max(signals, Ordering::AcqRel);
-            signals > heard
-        };
         // SAFETY: the caller's promise is the same one.
         let ready = || match unsafe { self.take(into, count, sources) } {
-            Err(FI_EAGAIN) if !is_signalled() => None,
+            Err(FI_EAGAIN) if !self.is_signalled(heard) => None,
             taken => Some(taken),
         };
-        self.progress.wait(&self.domain, timeout, ready)?.unwrap_or(Err(FI_EAGAIN))
+        self.progress.wait(timeout, ready)?.unwrap_or(Err(FI_EAGAIN))
     }
 }
 
-pub static BASE: fi_ops = base_ops::<Cq>();
+#[inline(always)]
+fn has_entries(taken: &Result<usize>) -> bool {
+    matches!(taken, Ok(1..))
+}
+
+pub static BASE: fi_ops = fi_ops { control: Some(control), ..base_ops::<Cq>() };
 
 static OPS: fi_ops_cq = fi_ops_cq {
     size: size_of::<fi_ops_cq>(),
@@ -89,18 +80,23 @@ entry_points! {
             format: attr.format,
             signals: AtomicU64::new(0),
             heard: AtomicU64::new(0),
-            progress: Progress::new(attr.wait_obj)?,
-            domain: Object::share(domain),
+            progress: Progress::new(Object::share(domain), attr.wait_obj)?,
         };
         Object::publish(out, || Ok((fid_cq { fid: header::<Cq>(&BASE, context), ops: table(&OPS) }, cq)))
     }
 
+    fn control(cq: *mut fid, command: c_int, argument: *mut c_void) -> c_int {
+        Object::<Cq>::at(cq).progress.waits.control(command, argument)
+    }
+
     fn read(cq: *mut fid_cq, into: *mut c_void, count: usize) -> isize {
-        Object::<Cq>::at(cq).read(into, count, ptr::null_mut())
+        let cq = Object::<Cq>::at(cq);
+        cq.progress.poll(#[inline(always)] || cq.take(into, count, ptr::null_mut()), has_entries)
     }
 
     fn read_from(cq: *mut fid_cq, into: *mut c_void, count: usize, sources: *mut fi_addr_t) -> isize {
-        Object::<Cq>::at(cq).read(into, count, sources)
+        let cq = Object::<Cq>::at(cq);
+        cq.progress.poll(|| cq.take(into, count, sources), has_entries)
     }
 
     // A threshold is a hint, which the manual lets a provider ignore.
@@ -115,7 +111,7 @@ entry_points! {
     fn signal(cq: *mut fid_cq) -> c_int {
         let cq = Object::<Cq>::at(cq);
         cq.signals.fetch_add(1, Ordering::Release);
-        cq.progress.ring();
+        cq.progress.waits.wake();
         Ok(())
     }
 
@@ -125,9 +121,10 @@ entry_points! {
             return Err(FI_EINVAL);
         }
         let cq = Object::<Cq>::at(cq);
-        let _entered = cq.domain.enter();
+        let _entered = cq.progress.domain.enter();
         let queue = &mut *cq.queue.borrow_mut();
         let (entry, source, Failure { code, error }, cut) = queue.pop_error().ok_or(FI_EAGAIN)?;
+        cq.progress.waits.pace(true);
         out.cast::<Entry>().write(entry);
         ((*out).olen, (*out).err, (*out).prov_errno) = (cut, code, code);
 
@@ -135,7 +132,7 @@ entry_points! {
         text.clear();
         let _ = write!(text, "{error}");
         text.truncate(ERROR_TEXT_SIZE - 1);
-        let has_size = cq.domain.api >= version(1, 5);
+        let has_size = cq.progress.domain.api >= version(1, 5);
         if has_size && (*out).err_data_size > 0 && !(*out).err_data.is_null() {
             (*out).err_data_size = copy_text(text, (*out).err_data.cast(), (*out).err_data_size);
         } else {
@@ -143,7 +140,7 @@ entry_points! {
             text.push(0);
             (*out).err_data = text.as_mut_ptr().cast();
         }
-        if cq.domain.api >= version(1, 20) {
+        if cq.progress.domain.api >= version(1, 20) {
             (&raw mut (*out).err_data_size).add(1).cast::<fi_addr_t>().write(source);
         }
         Ok(1)

@@ -1,6 +1,7 @@
 //! The endpoint as an object: opening, binding, options, its name, and closing.
 
 use std::ffi::{c_int, c_void};
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::counter::{self, Counter};
@@ -13,22 +14,28 @@ use crate::objects::av::{self, Av};
 use crate::objects::domain::Domain;
 use crate::objects::{Object, base_ops, eq, header, table};
 use crate::sys::*;
-use crate::{info, program, settings};
+use crate::{info, places, program, settings};
 
 impl Ep {
-    fn new(domain: Arc<Object<Domain>>, caps: u64, tx_flags: u64, rx_flags: u64) -> Result<Self> {
+    fn new(
+        domain: Arc<Object<Domain>>,
+        caps: u64,
+        tx_flags: u64,
+        rx_flags: u64,
+        place: SocketAddr,
+    ) -> Result<Self> {
         only_flags(tx_flags, info::TX_FLAGS)?;
         only_flags(rx_flags, info::RX_FLAGS)?;
         let supervised = program::is_mpi();
         if supervised {
             log::info!("this is an MPI program, so a peer that lives has no deadline");
         }
-        let core = Arc::new(settings::builder(supervised)?.open().map_err(refuse)?);
+        let core = Arc::new(settings::builder(supervised, place)?.open().map_err(refuse)?);
         if caps & (FI_REMOTE_READ | FI_REMOTE_WRITE) != 0 {
             domain.registry().add_endpoint(&core)?;
         }
-        let name = av::encode(&core.address());
-        let engine = Engine::new(core, domain.clone(), caps, tx_flags, rx_flags);
+        let name = places::encode(&core.address());
+        let engine = Engine::new(core, domain.clone(), supervised, caps, tx_flags, rx_flags);
         Ok(Self { engine: engine.into(), domain, caps, name })
     }
 
@@ -45,7 +52,7 @@ impl Ep {
         }
         engine.enable(self.caps)?;
         // SAFETY: the endpoint is in its `Arc`, and `close` takes it out of these lists first.
-        engine.reports.each_source(|progress| unsafe { progress.add(&self.engine) });
+        engine.reports.each_source(|progress| unsafe { progress.add(&self.engine, &engine.core) });
         Ok(())
     }
 }
@@ -90,6 +97,7 @@ entry_points! {
         if attr.type_ != FI_EP_RDM || attr.tx_ctx_cnt.max(attr.rx_ctx_cnt) > 1 || info.caps & !info::CAPS != 0 {
             return Err(FI_EINVAL);
         }
+        let place = places::source(info).ok_or(FI_EINVAL)?;
         let tx_flags = info.tx_attr.as_ref().map_or(0, |tx| tx.op_flags);
         let rx_flags = info.rx_attr.as_ref().map_or(0, |rx| rx.op_flags);
         let face = fid_ep {
@@ -102,7 +110,7 @@ entry_points! {
             atomic: table(&atomic::OPS),
             collective: table(&COLLECTIVES),
         };
-        Object::publish(out, || Ok((face, Ep::new(Object::share(domain), info::with_directions(info.caps), tx_flags, rx_flags)?)))
+        Object::publish(out, || Ok((face, Ep::new(Object::share(domain), info::with_directions(info.caps), tx_flags, rx_flags, place)?)))
     }
 
     fn close(handle: *mut fid) -> c_int {
@@ -120,10 +128,10 @@ entry_points! {
                 only_flags(flags, 0)?;
                 engine.peers.bind(av)
             } else if let Some(cq) = Object::<Cq>::recognise(other, &cq::BASE) {
-                endpoint.check_binding(engine, &cq.domain)?;
+                endpoint.check_binding(engine, &cq.progress.domain)?;
                 engine.reports.bind_queue(&cq, flags)
             } else if let Some(counter) = Object::<Counter>::recognise(other, &counter::BASE) {
-                endpoint.check_binding(engine, &counter.domain)?;
+                endpoint.check_binding(engine, &counter.progress.domain)?;
                 engine.reports.bind_counter(&counter, flags)
             } else {
                 Object::<eq::Eq>::recognise(other, &eq::BASE).map(drop).ok_or(FI_EINVAL)

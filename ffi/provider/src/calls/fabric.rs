@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_void};
 
 use super::{atomic, counter, cq, endpoint};
-use crate::boundary::{given, nosys};
+use crate::boundary::{given, list, nosys};
 use crate::objects::domain::{Domain, Fabric};
 use crate::objects::{Object, av, base_ops, eq, header, mr, table};
 use crate::sys::*;
@@ -16,7 +16,7 @@ static OPS: fi_ops_fabric = fi_ops_fabric {
     passive_ep: Some(nosys::of4),
     eq_open: Some(eq::open),
     wait_open: Some(nosys::of3),
-    trywait: Some(nosys::of3),
+    trywait: Some(try_wait),
     domain2: Some(nosys::of5),
 };
 
@@ -42,6 +42,15 @@ entry_points! {
         // libfabric fills in the version.
         let face = fid_fabric { fid: header::<Fabric>(&BASE, context), ops: table(&OPS), api_version: 0 };
         Object::publish(out, || Ok((face, Fabric)))
+    }
+
+    fn try_wait(_fabric: *mut fid_fabric, handles: *mut *mut fid, count: c_int) -> c_int {
+        list(handles, count as usize)?.iter().try_for_each(|&handle| {
+            (Object::<cq::Cq>::recognise(handle, &cq::BASE).map(|cq| cq.try_wait()))
+                .or_else(|| Object::<counter::Counter>::recognise(handle, &counter::BASE).map(|it| it.try_wait()))
+                .or_else(|| Object::<eq::Eq>::recognise(handle, &eq::BASE).map(|eq| eq.try_wait()))
+                .unwrap_or(Err(FI_EINVAL))
+        })
     }
 
     fn open_domain(fabric: *mut fid_fabric, info: *mut fi_info, out: *mut *mut fid_domain, context: *mut c_void) -> c_int {

@@ -18,9 +18,9 @@ use verbline::raw::IoVec;
 use crate::boundary::{Result, list, nosys};
 use crate::engine::Engine;
 use crate::info;
-use crate::objects::av::NAME_SIZE;
 use crate::objects::domain::Domain;
 use crate::objects::{Class, Object};
+use crate::places::NAME_SIZE;
 use crate::sys::*;
 
 /// What a transmit call may be given. Sends in a burst share frames with or without `FI_MORE`.

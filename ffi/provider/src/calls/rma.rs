@@ -1,6 +1,7 @@
 //! `fi_rma(3)`.
 
 use std::ffi::c_void;
+use std::ptr;
 
 use verbline::raw::IoVec;
 
@@ -73,10 +74,10 @@ entry_points! {
     }
 
     fn inject(ep: *mut fid_ep, start: *const c_void, len: usize, to: fi_addr_t, address: u64, key: u64) -> isize {
-        transfer(ep, |engine| engine.inject_rma(Rma { action: Action::Write(None), to, address, key }, &one(start, len)?))
+        transfer(ep, |engine| engine.start_rma(Rma { action: Action::Write(None), to, address, key }, &one(start, len)?, ptr::null_mut(), FI_INJECT))
     }
 
     fn injectdata(ep: *mut fid_ep, start: *const c_void, len: usize, data: u64, to: fi_addr_t, address: u64, key: u64) -> isize {
-        transfer(ep, |engine| engine.inject_rma(Rma { action: Action::Write(Some(data)), to, address, key }, &one(start, len)?))
+        transfer(ep, |engine| engine.start_rma(Rma { action: Action::Write(Some(data)), to, address, key }, &one(start, len)?, ptr::null_mut(), FI_INJECT))
     }
 }

@@ -1,108 +1,93 @@
 //! Polls the core, and hands each completion to the operation that it belongs to.
 
+use std::time::Duration;
+
 use verbline::raw::Completion;
 use verbline::{Error, Status};
 
-use super::jobs::{Job, Work};
-use super::reports::Receipt;
-use super::{BATCH, Engine, user_data};
-use crate::burst::{BURST, is_spent};
+use super::reports::{Receipt, STRANDED};
+use super::{Earlier, Engine, Job, user_data};
 use crate::failure::is_goodbye;
 use crate::objects::cq::Entry;
+use crate::objects::progress::Source;
 use crate::sys::*;
 
+/// Completions taken from the core at once.
+const BATCH: usize = 256;
 /// How often one call goes back to the core for more.
 const ROUNDS: usize = 32;
 const SPARE_BUFFERS: usize = 1024;
 
-impl Engine {
-    /// Polls the core and reports what has ended. Returns whether anything has.
+impl Source for Engine {
     #[inline(always)]
-    pub fn progress(&mut self) -> bool {
-        let busy = self.core.poll(&mut self.completions, BATCH) > 0;
-        if busy {
-            self.handle_completions();
+    fn progress(&mut self) -> bool {
+        let Self { core, peers, reports, receipts, deferred, .. } = self;
+        let count = core.poll_each(
+            BATCH,
+            Some(Duration::ZERO),
+            #[inline(always)]
+            |completion| match (user_data::split(completion.user), &completion.result) {
+                ((user_data::PLAIN, index), Ok(status))
+                    if deferred.is_empty() && !peers.names_sources =>
+                {
+                    reports.succeed(receipts.remove(index), status, FI_ADDR_NOTAVAIL)
+                }
+                _ => defer(deferred, completion),
+            },
+        );
+        if count > 0 {
+            if !deferred.is_empty() {
+                self.on_deferred();
+            }
+            // A slab cannot move its entries, so it shrinks only as far as the last one in use.
+            shrink!(self.receipts);
         }
-        busy
+        count > 0
     }
+}
 
-    #[inline(always)]
-    fn handle_completions(&mut self) {
-        let mut completions = std::mem::take(&mut self.completions);
+#[inline(never)]
+fn defer(deferred: &mut Vec<Completion>, completion: &Completion) {
+    deferred.push(completion.clone());
+}
+
+impl Engine {
+    #[inline(never)]
+    fn on_deferred(&mut self) {
+        let mut completions = std::mem::take(&mut self.deferred);
         for round in 1.. {
             // Receives that are posted one at a time may find their next message waiting.
-            let mut reposted = false;
-            for Completion { user, result, .. } in &completions {
-                match (user_data::split(*user), result) {
-                    ((user_data::PLAIN, index), Ok(status)) => {
+            let mut has_reposted = false;
+            for Completion { user, result, .. } in completions.drain(..) {
+                let (kind, index) = user_data::split(user);
+                has_reposted |= matches!(kind, user_data::MULTI | user_data::WRITTEN);
+                match kind {
+                    user_data::PLAIN => {
                         let receipt = self.receipts.remove(index);
-                        self.on_success(receipt, status);
+                        self.on_plain(receipt, result);
                     }
-                    ((kind, index), _) => reposted |= self.on_other(kind, index, result),
+                    user_data::JOB => self.on_job(index, result),
+                    user_data::MULTI => self.on_multi(result),
+                    _ => self.on_written(result),
                 }
             }
-            completions.clear();
-            if !reposted || round == ROUNDS || !self.poll_again(&mut completions) {
+            if !has_reposted || round == ROUNDS || self.core.poll(&mut completions, BATCH) == 0 {
                 break;
             }
         }
-        self.completions = completions;
-        if self.receipts.capacity() | self.jobs.capacity() >= BURST {
-            self.shrink();
-        }
-    }
-
-    /// A slab cannot move its entries, so it shrinks only as far as the last one in use.
-    #[cold]
-    fn shrink(&mut self) {
-        if is_spent(self.receipts.len(), self.receipts.capacity()) {
-            self.receipts.shrink_to_fit();
-        }
-        if is_spent(self.jobs.len(), self.jobs.capacity()) {
-            self.jobs.shrink_to_fit();
-        }
-    }
-
-    #[inline(never)]
-    fn poll_again(&self, into: &mut Vec<Completion>) -> bool {
-        self.core.poll(into, BATCH) > 0
-    }
-
-    /// Returns whether a receive has been posted again.
-    #[inline(never)]
-    fn on_other(&mut self, kind: u64, index: usize, result: &verbline::Result<Status>) -> bool {
-        match (kind, result.clone()) {
-            (user_data::PLAIN, result) => {
-                let receipt = self.receipts.remove(index);
-                self.on_plain(receipt, result);
-            }
-            (user_data::JOB, result) => self.on_job(index, result),
-            (user_data::MULTI, result) => self.on_multi(result),
-            (_, result) => self.on_written(result),
-        }
-        matches!(kind, user_data::MULTI | user_data::WRITTEN)
+        self.deferred = completions;
+        shrink!(self.jobs);
     }
 
     pub(super) fn on_plain(&mut self, receipt: Receipt, result: verbline::Result<Status>) {
         match result {
-            Ok(status) => self.on_success(receipt, &status),
-            Err(error) => self.on_plain_error(receipt, error),
-        }
-    }
-
-    #[inline(always)]
-    fn on_success(&mut self, receipt: Receipt, status: &Status) {
-        if receipt.flags & FI_RECV == 0 {
-            return self.reports.succeed(receipt, receipt.entry(), FI_ADDR_NOTAVAIL);
-        }
-        let source = self.peers.source(&self.core, status.source);
-        self.reports.succeed(receipt, receipt.entry_for(status), source);
-    }
-
-    #[cold]
-    fn on_plain_error(&mut self, receipt: Receipt, error: Error) {
-        match error {
-            Error::Truncated { status, capacity, .. } => {
+            Ok(status) if receipt.flags & FI_RECV == 0 => {
+                self.reports.succeed(receipt, &status, FI_ADDR_NOTAVAIL)
+            }
+            Ok(status) => {
+                self.reports.succeed(receipt, &status, self.peers.source(&self.core, status.source))
+            }
+            Err(error @ Error::Truncated { status, capacity, .. }) => {
                 self.reports.count(receipt.flags, false);
                 let source = self.peers.source(&self.core, status.source);
                 let entry = Entry { len: capacity, ..receipt.entry_for(&status) };
@@ -111,18 +96,25 @@ impl Engine {
                 }
             }
             // An MPI rank may finalize while another has a receive for it that it means to cancel.
-            _ if receipt.flags & FI_RECV != 0 && is_goodbye(&error) => self.stranded.push(receipt),
-            _ => self.reports.fail(receipt, error.into()),
+            Err(error) if receipt.flags & FI_RECV != 0 && is_goodbye(&error) => {
+                self.receipts.insert(Receipt { flags: receipt.flags | STRANDED, ..receipt });
+            }
+            Err(error) => self.reports.fail(receipt, error.into()),
         }
     }
 
     fn on_job(&mut self, index: usize, result: verbline::Result<Status>) {
-        let Job { receipt, work, mut bytes } = self.jobs.remove(index);
-        if let Work::Rma(peer, place) = work {
+        let Job { receipt, rma, mut bytes } = self.jobs.remove(index);
+        if let Some((peer, Earlier { place, size })) = rma {
             self.load.end(peer);
             if let (Ok(Status { data: Some(earlier), .. }), false) = (&result, place.is_null()) {
                 // SAFETY: `Engine::rma` was promised this place.
-                unsafe { place.write_unaligned(*earlier) };
+                unsafe {
+                    match size {
+                        4 => place.cast::<u32>().write_unaligned(*earlier as u32),
+                        _ => place.cast::<u64>().write_unaligned(*earlier),
+                    }
+                }
             }
         }
         self.on_plain(receipt, result);

@@ -9,11 +9,9 @@ use verbline::raw::IoVec;
 use verbline::{Error, Filter, Status};
 
 use super::reports::Receipt;
-use super::{Engine, Untagged, Waiting, user_data};
+use super::{Engine, UNTAGGED, Untagged, Waiting, user_data};
 use crate::boundary::Result;
-use crate::burst::is_spent;
 use crate::sys::*;
-use crate::wire::UNTAGGED;
 
 impl Engine {
     /// # Safety
@@ -63,9 +61,7 @@ impl Engine {
             let Some(Waiting { receipt, filter, iovs, .. }) = self.untagged.line.pop_front() else {
                 return;
             };
-            if is_spent(self.untagged.line.len(), self.untagged.line.capacity()) {
-                self.untagged.line.shrink_to_fit();
-            }
+            shrink!(self.untagged.line);
             // SAFETY: as above.
             unsafe { self.post_receive(filter, &iovs, receipt) };
         }

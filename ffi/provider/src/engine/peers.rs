@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use verbline::{Endpoint, Name, Peer};
+use verbline::{Endpoint, Peer};
 
 use crate::boundary::Result;
 use crate::failure::refuse;
 use crate::objects::Object;
-use crate::objects::av::Av;
+use crate::objects::av::{Av, Key};
+use crate::places;
 use crate::sys::*;
 
+#[derive(Default)]
 pub struct Peers {
     av: Option<Arc<Object<Av>>>,
     /// The vector's count of removals when the copy was last checked.
@@ -18,27 +20,17 @@ pub struct Peers {
     /// Each handle, with the serial number of the entry that it came from.
     handles: Vec<Option<(Peer, u64)>>,
     indexes: FxHashMap<Peer, fi_addr_t>,
-    /// Every peer that has been addressed or heard from, and the one heard from last.
-    known: FxHashSet<Peer>,
-    last_source: Option<Peer>,
-    /// Those that have only been heard from.
-    unaddressed: FxHashMap<Name, Peer>,
+    addressed: FxHashSet<Peer>,
     directed: bool,
-    names_sources: bool,
+    pub names_sources: bool,
 }
 
 impl Peers {
     pub fn new(caps: u64) -> Self {
         Self {
-            av: None,
-            removals: 0,
-            handles: Vec::new(),
-            indexes: FxHashMap::default(),
-            known: FxHashSet::default(),
-            last_source: None,
-            unaddressed: FxHashMap::default(),
             directed: caps & FI_DIRECTED_RECV != 0,
             names_sources: caps & FI_SOURCE != 0,
+            ..Self::default()
         }
     }
 
@@ -76,16 +68,19 @@ impl Peers {
     #[cold]
     fn look_up(&mut self, core: &Endpoint, index: fi_addr_t) -> Result<Peer> {
         self.forget_removed();
-        // Adding a peer again would make the core forget that it has failed.
         if let Some(&Some((peer, _))) = self.handles.get(index as usize) {
             return Ok(peer);
         }
         let (address, serial) = self.av.as_ref().and_then(|av| av.get(index)).ok_or(FI_EINVAL)?;
-        let peer = match self.unaddressed.remove(&address.name()) {
-            Some(peer) => peer,
-            None => core.add_peer(&address).map_err(refuse)?,
+        // Adding a peer makes the core forget that it has failed. Only inserting it again asks for that.
+        let peer = match (places::place_of(&address), core.find_peer(address.name())) {
+            (Some(place), _) => {
+                core.lookup(&place.ip().to_string(), place.port()).map_err(refuse)?
+            }
+            (_, Some(peer)) if !self.addressed.contains(&peer) => peer,
+            _ => core.add_peer(&address).map_err(refuse)?,
         };
-        self.known.insert(peer);
+        self.addressed.insert(peer);
         self.handles.resize(self.handles.len().max(index as usize + 1), None);
         self.handles[index as usize] = Some((peer, serial));
         Ok(peer)
@@ -101,35 +96,20 @@ impl Peers {
     }
 
     /// Where a message came from, for `fi_cq_readfrom`.
-    #[inline(always)]
     pub fn source(&mut self, core: &Endpoint, peer: Peer) -> fi_addr_t {
-        if self.last_source != Some(peer) {
-            self.hear_from(core, peer);
-        }
-        if self.names_sources {
-            self.find(core, peer).unwrap_or(FI_ADDR_NOTAVAIL)
-        } else {
-            FI_ADDR_NOTAVAIL
-        }
+        self.names_sources.then(|| self.find(core, peer)).flatten().unwrap_or(FI_ADDR_NOTAVAIL)
     }
 
-    #[inline(never)]
-    fn hear_from(&mut self, core: &Endpoint, peer: Peer) {
-        self.last_source = Some(peer);
-        if self.known.insert(peer)
-            && let Ok(address) = core.peer_address(peer)
-        {
-            self.unaddressed.insert(address.name(), peer);
-        }
-    }
-
-    #[inline(never)]
     fn find(&mut self, core: &Endpoint, peer: Peer) -> Option<fi_addr_t> {
         self.forget_removed();
         if let Some(&index) = self.indexes.get(&peer) {
             return Some(index);
         }
-        let index = self.av.as_ref()?.find(core.peer_address(peer).ok()?.name())?;
+        let (av, address) = (self.av.as_ref()?, core.peer_address(peer).ok()?);
+        let is_its = |handle: &Option<(Peer, u64)>| handle.is_some_and(|(its, _)| its == peer);
+        let index = (av.find(Key::Name(address.name())))
+            .or_else(|| self.handles.iter().position(is_its).map(|index| index as fi_addr_t))
+            .or_else(|| address.sockets().iter().find_map(|&place| av.find(Key::Place(place))))?;
         self.indexes.insert(peer, index);
         Some(index)
     }

@@ -6,13 +6,13 @@ use std::time::Duration;
 use verbline::raw::IoVec;
 use verbline::{Error, Filter, Status};
 
-use super::reports::Receipt;
-use super::{Engine, user_data};
+use super::reports::{Receipt, STRANDED};
+use super::{Engine, TAGGED, user_data};
 use crate::boundary::Result;
-use crate::burst::is_spent;
 use crate::failure::{Failure, is_goodbye};
+use crate::objects::cq::Entry;
+use crate::objects::progress::Source;
 use crate::sys::*;
-use crate::wire::TAGGED;
 
 const KIND: u64 = FI_TAGGED | FI_RECV;
 const NO_MESSAGE: Failure = Failure::new(FI_ENOMSG, "no message matches");
@@ -83,7 +83,7 @@ impl Engine {
         };
         let receipt = Receipt::new(context, KIND, 0);
         match found {
-            Ok(Some(status)) => self.describe(receipt, &status),
+            Ok(Some(status)) => self.describe(receipt.entry_for(&status), &status),
             Err(error) if !is_goodbye(&error) => self.reports.fail(receipt, error.into()),
             _ => self.reports.fail(receipt, NO_MESSAGE),
         }
@@ -91,13 +91,9 @@ impl Engine {
     }
 
     /// The entry is the whole answer, so even selective completion makes one. Nothing is counted.
-    fn describe(&mut self, receipt: Receipt, status: &Status) {
+    pub(super) fn describe(&mut self, entry: Entry, status: &Status) {
         let source = self.peers.source(&self.core, status.source);
-        self.reports
-            .rx
-            .queue
-            .iter()
-            .for_each(|queue| queue.push(receipt.entry_for(status), source));
+        self.reports.rx.queue.iter().for_each(|queue| queue.push(entry, source));
     }
 
     /// Receives or discards the message that a peek with this context has claimed.
@@ -111,9 +107,7 @@ impl Engine {
         flags: u64,
     ) -> Result {
         let claim = self.claims.remove(&context.addr()).ok_or(FI_EINVAL)?;
-        if is_spent(self.claims.len(), self.claims.capacity()) {
-            self.claims.shrink_to_fit();
-        }
+        shrink!(self.claims);
         let receipt = Receipt::new(context, KIND, self.reports.rx.flags(Some(flags)));
         if flags & FI_DISCARD == 0 {
             let user =
@@ -121,7 +115,7 @@ impl Engine {
             // SAFETY: the caller's promise is the same one.
             unsafe { claim.post_recv(iovs, user) };
         } else if receipt.flags & FI_COMPLETION != 0 {
-            self.describe(receipt, &claim.status());
+            self.describe(receipt.entry_for(&claim.status()), &claim.status());
         }
         Ok(())
     }
@@ -135,14 +129,16 @@ impl Engine {
             return;
         }
         // The core may have ended it for its peer's goodbye, which only a poll brings here.
-        while self.receipts.iter().any(|(_, receipt)| receipt.context == context) && self.progress()
-        {
-        }
-        if let Some(place) = self.stranded.iter().position(|receipt| receipt.context == context) {
-            self.reports.fail(self.stranded.swap_remove(place), Error::Cancelled.into());
-            if is_spent(self.stranded.len(), self.stranded.capacity()) {
-                self.stranded.shrink_to_fit();
-            }
+        let find = |engine: &Self, flags| {
+            let mut receipts = engine.receipts.iter();
+            receipts.find(|(_, it)| it.context == context && it.flags & flags != 0).map(|it| it.0)
+        };
+        while find(self, FI_RECV).is_some() && self.progress() {}
+        if let Some(index) = find(self, STRANDED) {
+            let receipt = self.receipts.remove(index);
+            let receipt = Receipt { flags: receipt.flags & !STRANDED, ..receipt };
+            self.reports.fail(receipt, Error::Cancelled.into());
+            shrink!(self.receipts);
         }
     }
 }

@@ -18,6 +18,9 @@ use crate::sys::*;
 /// What a counter can count. These are neighbouring bits, and an operation has one of them.
 const COUNTED: u64 = FI_READ | FI_WRITE | FI_RECV | FI_SEND;
 
+/// Marks a receive that names a peer which has said goodbye. Only a cancellation ends it.
+pub const STRANDED: u64 = 1 << 62;
+
 /// What is kept of a call until it ends.
 #[derive(Clone, Copy)]
 pub struct Receipt {
@@ -167,12 +170,14 @@ impl<E> Reports<E> {
     }
 
     #[inline(always)]
-    pub fn succeed(&self, receipt: Receipt, entry: Entry, source: fi_addr_t) {
+    pub fn succeed(&self, receipt: Receipt, status: &Status, source: fi_addr_t) {
         self.count(receipt.flags, true);
         if receipt.flags & FI_COMPLETION != 0
             && let Some(queue) = self.queue(receipt.flags)
         {
-            queue.push(entry, source);
+            let is_receive = receipt.flags & FI_RECV != 0;
+            queue
+                .push(if is_receive { receipt.entry_for(status) } else { receipt.entry() }, source);
         }
     }
 

@@ -1,17 +1,17 @@
 //! Sends, and what each completion level adds to one.
 
 use std::ffi::c_void;
+use std::slice;
 
 use verbline::raw::{INJECT_LIMIT, IoVec};
 use verbline::{Envelope, Peer};
 
-use super::jobs::{Job, Work};
 use super::reports::Receipt;
-use super::{Engine, user_data};
+use super::{Engine, TAGGED, UNTAGGED, user_data};
 use crate::boundary::{Result, list};
-use crate::failure::Failure;
+use crate::failure::{Failure, is_goodbye};
+use crate::objects::progress::Source;
 use crate::sys::*;
-use crate::wire::{TAGGED, UNTAGGED};
 
 const CONFIRMED: u64 = FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE;
 
@@ -77,20 +77,14 @@ impl Engine {
         receipt: Receipt,
         flags: u64,
     ) -> Result {
-        let mut job = Job::new(receipt, Work::Send);
         let envelope = if flags & CONFIRMED != 0 { envelope.delivered() } else { envelope };
         let envelope =
             if flags & FI_MATCH_COMPLETE != 0 { envelope.synchronous() } else { envelope };
-        let copy;
-        let mut iovs = iovs;
-        if flags & FI_INJECT != 0 {
-            // SAFETY: the caller's promise.
-            copy = [unsafe { self.copy_into(&mut job, iovs) }?];
-            iovs = &copy;
-        }
-        let user = user_data::of(user_data::JOB, self.jobs.insert(job));
         // SAFETY: the memory is the caller's or the job's, and either lasts until the job ends.
-        unsafe { self.core.post_send(peer, envelope, iovs, user) };
+        unsafe {
+            let (user, copy) = self.start_job(receipt, None, iovs, flags & FI_INJECT != 0)?;
+            self.core.post_send(peer, envelope, copy.as_ref().map_or(iovs, slice::from_ref), user);
+        }
         Ok(())
     }
 
@@ -110,6 +104,8 @@ impl Engine {
                 self.reports.count(FI_SEND, true);
                 Ok(())
             }
+            // A rank may finalize before its freed synchronous send is acknowledged. MPICH would abort.
+            Err(error) if is_goodbye(&error) && self.is_mpi => Ok(()),
             refused => Err(self.on_refusal(refused.err())),
         }
     }

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeSet;
 use std::ffi::{c_char, c_int, c_void};
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -12,18 +13,11 @@ use verbline::{Address, Name};
 
 use super::domain::{Domain, lock};
 use super::{Class, Object, base_ops, header, table};
-use crate::boundary::{Result, copy_out, copy_text, given, given_mut, list, nosys, only_flags};
+use crate::boundary::{
+    Result, copy_out, copy_text, given, given_mut, list, nosys, only_flags, outcome,
+};
+use crate::places::{self, RawName, encode};
 use crate::sys::*;
-
-/// Every endpoint name is this long, which is the most that the MPIs have room for.
-pub const NAME_SIZE: usize = 64;
-type RawName = [u8; NAME_SIZE];
-
-pub fn encode(address: &Address) -> RawName {
-    let (bytes, mut name) = (address.to_bytes_within(NAME_SIZE), [0; NAME_SIZE]);
-    name[..bytes.len()].copy_from_slice(&bytes);
-    name
-}
 
 /// Programs print this, so it has the name and the sockets and leaves out the secret.
 fn public_text(address: &Address) -> String {
@@ -41,8 +35,19 @@ pub struct Av {
 struct Table {
     entries: Vec<Option<Entry>>,
     free: BTreeSet<usize>,
-    names: FxHashMap<Name, usize>,
+    names: FxHashMap<Key, usize>,
     insertions: u64,
+}
+
+/// Who an entry stands for, or else where.
+#[derive(PartialEq, Eq, Hash)]
+pub enum Key {
+    Name(Name),
+    Place(SocketAddr),
+}
+
+fn key(address: &Address) -> Key {
+    places::place_of(address).map_or(Key::Name(address.name()), Key::Place)
 }
 
 struct Entry {
@@ -60,7 +65,7 @@ impl Class for Av {
 
 impl Table {
     fn insert(&mut self, address: Address) -> fi_addr_t {
-        let index = *self.names.entry(address.name()).or_insert_with(|| {
+        let index = *self.names.entry(key(&address)).or_insert_with(|| {
             self.free.pop_first().unwrap_or_else(|| {
                 self.entries.push(None);
                 self.entries.len() - 1
@@ -77,7 +82,7 @@ impl Table {
         let entry = self.entries.get_mut(index).and_then(Option::as_mut).ok_or(FI_EINVAL)?;
         entry.uses -= 1;
         if entry.uses == 0 {
-            self.names.remove(&entry.address.name());
+            self.names.remove(&key(&entry.address));
             self.entries[index] = None;
             self.free.insert(index);
         }
@@ -106,8 +111,8 @@ impl Av {
         lock(&self.table).get(index).map(|entry| entry.serial)
     }
 
-    pub fn find(&self, name: Name) -> Option<fi_addr_t> {
-        lock(&self.table).names.get(&name).map(|&index| index as fi_addr_t)
+    pub fn find(&self, key: Key) -> Option<fi_addr_t> {
+        lock(&self.table).names.get(&key).map(|&index| index as fi_addr_t)
     }
 }
 
@@ -117,7 +122,7 @@ pub static BASE: fi_ops = base_ops::<Av>();
 static OPS: fi_ops_av = fi_ops_av {
     size: size_of::<fi_ops_av>(),
     insert: Some(insert),
-    insertsvc: Some(nosys::of6),
+    insertsvc: Some(insert_place),
     insertsym: Some(nosys::of8),
     remove: Some(remove),
     lookup: Some(lookup),
@@ -155,6 +160,11 @@ entry_points! {
             }
         }
         Ok(inserted)
+    }
+
+    fn insert_place(av: *mut fid_av, host: *const c_char, port: *const c_char, out: *mut fi_addr_t, flags: u64, context: *mut c_void) -> c_int {
+        let name = encode(&places::address_of(places::resolve(host, port, 0)?));
+        outcome(insert(av, name.as_ptr().cast(), 1, out, flags, context))
     }
 
     fn remove(av: *mut fid_av, indexes: *mut fi_addr_t, count: usize, flags: u64) -> c_int {

@@ -1,18 +1,17 @@
 //! Counters of the operations that have ended.
 
 use std::cell::Cell;
-use std::sync::Arc;
 
-use super::domain::Domain;
+use super::Class;
 use super::progress::Progress;
-use super::{Class, Object};
 use crate::sys::*;
 
 pub struct Counter<E> {
     pub successes: Cell<u64>,
     pub errors: Cell<u64>,
+    /// Both, as they were at the last `fi_trywait`.
+    pub tried: Cell<(u64, u64)>,
     pub progress: Progress<E>,
-    pub domain: Arc<Object<Domain>>,
 }
 
 impl<E> Class for Counter<E> {
@@ -25,6 +24,6 @@ impl<E> Counter<E> {
     pub fn count(&self, succeeded: bool) {
         let tally = if succeeded { &self.successes } else { &self.errors };
         tally.set(tally.get().wrapping_add(1));
-        self.progress.wake();
+        self.progress.waits.wake();
     }
 }

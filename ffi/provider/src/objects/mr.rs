@@ -7,7 +7,7 @@ use verbline::raw::IoVec;
 
 use super::domain::Domain;
 use super::{Class, Object, base_ops, header};
-use crate::boundary::{Result, given, list, only_flags};
+use crate::boundary::{given, list, only_flags, outcome};
 use crate::sys::*;
 
 struct Mr {
@@ -34,11 +34,6 @@ pub static OPS: fi_ops_mr = fi_ops_mr {
     regv: Some(register_list),
     regattr: Some(register_described),
 };
-
-/// Turns what one entry point returned back into a result.
-fn outcome(returned: c_int) -> Result {
-    if returned < 0 { Err(-returned) } else { Ok(()) }
-}
 
 entry_points! {
     fn register(domain: *mut fid, start: *const c_void, len: usize, access: u64, offset: u64, _key: u64, flags: u64, out: *mut *mut fid_mr, context: *mut c_void) -> c_int {

@@ -28,6 +28,21 @@ int main(int count, char **arguments) {
     MPI_Win_fence(0, window);
     for (int index = 0; index < ACCESSES; index++) wrong |= (rank == 0 ? found : memory)[index] != index;
     MPI_Win_free(&window);
+
+    /* Only the window with this hint may leave an accumulate to the provider. */
+    for (int is_hinted = 0; is_hinted < 2; is_hinted++) {
+        MPI_Info hints;
+        MPI_Info_create(&hints);
+        if (is_hinted) MPI_Info_set(hints, "accumulate_ops", "same_op");
+        memory[0] = 0;
+        MPI_Win_create(memory, sizeof memory, sizeof *memory, hints, MPI_COMM_WORLD, &window);
+        MPI_Win_fence(0, window);
+        for (int index = 0; rank == 0 && index < ACCESSES; index++) MPI_Accumulate(&values[2], 1, MPI_INT, 1, 0, 1, MPI_INT, MPI_SUM, window);
+        MPI_Win_fence(0, window);
+        wrong |= rank == 1 && memory[0] != 2 * ACCESSES;
+        MPI_Win_free(&window);
+        MPI_Info_free(&hints);
+    }
     MPI_Finalize();
     return wrong;
 }

@@ -1,6 +1,5 @@
-//! Reading the results that `bw --json` and `lat --json` wrote, even after an editor has had them.
+//! Reading the results that `--json` wrote, even after an editor has had them.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -10,26 +9,19 @@ use serde_json::{Deserializer, Value};
 
 use crate::output::{FORMAT, plain};
 use crate::size::MAX_SIZE;
-use crate::statistics::{median, noise_percent};
 
-const MAX_FILE: u64 = 64 << 20;
-const CURE: &str = "save a run with `verbline bw HOST --json > FILE`";
-
-/// One size, over all the runs in a file.
-#[derive(Clone, Copy)]
-pub struct Figure {
-    /// Messages per second for `bw`, and the median in microseconds for `lat`.
-    pub value: f64,
-    pub noise_percent: Option<f64>,
-}
+/// Room for a matrix of about 700 ranks. Parsed, it takes several times as much.
+const MAX_FILE: u64 = 256 << 20;
+pub const CURE: &str = "save a run of `verbline bw`, `lat` or `matrix` with `--json > FILE`";
 
 pub struct Saved {
     /// Its label, or else the file's name.
     pub name: String,
-    /// The first run's document.
-    pub first: Value,
-    pub runs: usize,
-    pub sizes: BTreeMap<usize, Figure>,
+    /// The command that made it, such as `bw --op put`.
+    pub test: String,
+    /// One document or more.
+    pub runs: Vec<Value>,
+    path: String,
 }
 
 impl Saved {
@@ -39,15 +31,20 @@ impl Saved {
             File::open(path)?.take(MAX_FILE + 1).read_to_end(&mut bytes)?;
             ensure!(
                 bytes.len() as u64 <= MAX_FILE,
-                "it has more than 64 MiB, which no result has: {CURE}"
+                "it has more than 256 MiB: keep fewer runs in it, or save a matrix of fewer ranks"
             );
-            Self::parse(&decode(&bytes)?, path)
+            Self::parse(&bytes, path)
         };
         read().with_context(|| format!("cannot read {}", path.display()))
     }
 
-    fn parse(text: &str, path: &Path) -> Result<Self> {
-        let documents: Vec<Value> = Deserializer::from_str(text)
+    pub fn parse(bytes: &[u8], path: &Path) -> Result<Self> {
+        // A byte-order mark, as Windows programs write, overrides the encoding.
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+        ensure!(!is_malformed, "it is not text in UTF-8 or UTF-16: save it as UTF-8");
+        // Files that were joined have a mark each.
+        let text = text.replace('\u{feff}', "");
+        let values: Vec<Value> = Deserializer::from_str(&text)
             .into_iter()
             .collect::<Result<_, _>>()
             .map_err(|error| match text.trim_start() {
@@ -60,144 +57,90 @@ impl Saved {
                 text if text.starts_with("label,") => anyhow!("it holds CSV and not JSON: {CURE}"),
                 _ => anyhow!("it is not JSON ({error}): mend it there, or {CURE}"),
             })?;
-        let first = documents.first().with_context(|| format!("it is empty: {CURE}"))?.clone();
-        let mut samples = BTreeMap::<usize, (Vec<f64>, Vec<f64>)>::new();
-        for document in &documents {
-            let rows = rows(document)?;
+        // `jq --slurp` makes a list of the runs.
+        let runs: Vec<_> = values
+            .into_iter()
+            .flat_map(|value| match value {
+                Value::Array(runs) => runs,
+                run => vec![run],
+            })
+            .collect();
+        let first = runs.first().with_context(|| format!("it is empty: {CURE}"))?;
+        let test = test_of(first)?;
+        for run in &runs {
             ensure!(
-                ["test", "op"].iter().all(|field| document[field] == first[field]),
+                test_of(run)? == test,
                 "it holds runs of different tests: keep one kind in a file"
             );
-            let field =
-                if document["test"] == "lat" { "/latency_us/median" } else { "/messages_per_s" };
-            for (index, row) in (1..).zip(rows) {
-                let number = |field: &str, allowed: fn(&f64) -> bool| {
-                    row.pointer(field).and_then(Value::as_f64).filter(allowed).with_context(|| {
-                        format!(
-                            "row {index} has no usable `{}`: {CURE}",
-                            field[1..].replace('/', ".")
-                        )
-                    })
-                };
-                let size = number("/size", |size| {
-                    (0.0..=MAX_SIZE as f64).contains(size) && size.fract() == 0.0
-                })?;
-                let (values, noises) = samples.entry(size as usize).or_default();
-                values.push(number(field, |value| (1e-12..1e15).contains(value))?);
-                noises.extend(row["noise_percent"].as_f64().filter(|it| (0.0..1e15).contains(it)));
-            }
         }
-        let figure = |(size, (values, noises)): (usize, (Vec<f64>, Vec<f64>))| {
-            let noise = median(noises).into_iter().chain(noise_percent(&values)).reduce(f64::max);
-            Some((size, Figure { value: median(values)?, noise_percent: noise }))
-        };
         let name = plain(&first["label"].as_str().map_or(path.to_string_lossy(), Into::into));
-        let sizes = samples.into_iter().filter_map(figure).collect();
-        Ok(Self { name, first, runs: documents.len(), sizes })
+        Ok(Self { name, test, runs, path: path.display().to_string() })
+    }
+
+    /// Takes each run's figures, and names the file if they cannot be used.
+    pub fn each_run(&self, take: impl FnMut(&Value) -> Result<()>) -> Result<()> {
+        self.runs.iter().try_for_each(take).with_context(|| format!("cannot read {}", self.path))
+    }
+
+    pub fn heading(&self) -> String {
+        let (count, first) = (self.runs.len(), &self.runs[0]);
+        let known = |word, field: &str| first[field].as_str().map(|text| format!(" {word} {text}"));
+        let origin: String =
+            [known("from", "client_host"), known("at", "date")].into_iter().flatten().collect();
+        plain(&format!("{}, {count} run{}{origin}", self.name, if count == 1 { "" } else { "s" }))
     }
 }
 
-/// The rows of a document, if it is the result of a run that worked.
-fn rows(document: &Value) -> Result<&[Value]> {
-    let Some(format) = document["format"].as_f64() else {
+/// The command whose result a document is, if it has figures to compare.
+fn test_of(run: &Value) -> Result<String> {
+    ensure!(
+        !run["format"].is_string(),
+        "it has its numbers in quotes: use the file that the tool wrote"
+    );
+    let Some(format) = run["format"].as_f64() else {
         bail!("it has no `format`, so it is not a result of this tool: {CURE}");
     };
     ensure!(
         format == f64::from(FORMAT),
         "it has format {format}, and this release reads format {FORMAT}: use the release that wrote it"
     );
-    if let Some(error) = document["error"].as_str() {
+    // A matrix that finds a dead link has done its work, if it has tried all the others.
+    let is_tried = |link: &Value| link["mib_per_s"].is_number() || link["error"].is_string();
+    let is_whole = run["links"]
+        .as_array()
+        .is_some_and(|links| !links.is_empty() && links.iter().all(is_tried));
+    if let Some(error) = run["error"].as_str().filter(|_| !is_whole) {
         bail!("its run failed ({error}): run that again");
     }
-    let test = document["test"].as_str().unwrap_or("no known test");
-    ensure!(
-        ["bw", "lat"].contains(&test),
-        "it is the result of {test}, and not of bw or lat: {CURE}"
-    );
-    let rows = document["results"].as_array().filter(|rows| !rows.is_empty());
-    Ok(rows.with_context(|| format!("it has no `results`: {CURE}"))?)
+    match run["test"].as_str().unwrap_or("no known test") {
+        "matrix" => Ok("matrix".into()),
+        test @ ("bw" | "lat") => {
+            Ok(format!("{test} --op {}", run["op"].as_str().unwrap_or("send")))
+        }
+        test => bail!("it is the result of {test}, and not of bw, lat or matrix: {CURE}"),
+    }
 }
 
-/// UTF-8, or UTF-16 with a byte-order mark, as Windows programs save it.
-fn decode(bytes: &[u8]) -> Result<String> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => String::from_utf8(bytes.into()).ok(),
-    };
-    // Files that were joined have a mark each.
-    Ok(text.context("it is not text in UTF-8 or UTF-16: save it as UTF-8")?.replace('\u{feff}', ""))
+/// The entries of a run's list, of which there must be some.
+pub fn entries<'a>(run: &'a Value, field: &str) -> Result<&'a [Value]> {
+    let entries = run[field].as_array().filter(|entries| !entries.is_empty());
+    Ok(entries.with_context(|| format!("it has no `{field}`: {CURE}"))?)
 }
 
-#[cfg(test)]
-mod tests {
-    use std::cell::Cell;
+/// The rate or the time at `pointer` in `entry`. Errors call the entry `what`.
+pub fn amount(entry: &Value, pointer: &str, what: &str) -> Result<f64> {
+    number(entry, pointer, what, |value| (1e-12..1e15).contains(&value))
+}
 
-    use proptest::collection::btree_map;
-    use proptest::prelude::*;
-    use serde_json::json;
+/// A size or a rank.
+pub fn whole(entry: &Value, pointer: &str, what: &str) -> Result<usize> {
+    let is_whole = |value: f64| (0.0..=MAX_SIZE as f64).contains(&value) && value.fract() == 0.0;
+    Ok(number(entry, pointer, what, is_whole)? as usize)
+}
 
-    use super::*;
-    use crate::seeded;
-
-    fn read(bytes: &[u8]) -> Result<Saved> {
-        Saved::parse(&decode(bytes)?, Path::new("a.json"))
-    }
-
-    fn result(test: &str, label: &str, figures: impl IntoIterator<Item = (usize, f64)>) -> Value {
-        let row = |(size, figure)| match test {
-            "bw" => json!({"size": size, "messages_per_s": figure, "noise_percent": 2}),
-            _ => json!({"size": size, "latency_us": {"median": figure}, "noise_percent": 2}),
-        };
-        let rows: Value = figures.into_iter().map(row).collect();
-        json!({"format": FORMAT, "test": test, "op": "send", "label": label, "results": rows})
-    }
-
-    #[test]
-    fn a_result_reads_the_same_in_every_layout_and_encoding() {
-        let figures =
-            btree_map(0..=MAX_SIZE, (1..u32::MAX).prop_map(|it| f64::from(it) / 8.0), 1..6);
-        let run = ("bw|lat", "[ -~é€𝄞]{1,9}", figures);
-        let form = ("\r?\n?[ \t]{0,2}", 1..4_usize, 0..4);
-        proptest!(seeded::config(), |((test, label, figures) in run, (newline, runs, encoding) in form)| {
-            let text = format!("{:#}\n", result(&test, &label, figures.clone())).replace('\n', &newline);
-            let marked = format!("\u{feff}{text}");
-            let bytes: Vec<u8> = match encoding {
-                0 => text.into(),
-                1 => marked.into(),
-                2 => marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-                _ => marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-            };
-            let saved = read(&bytes.repeat(runs)).unwrap();
-            let found: BTreeMap<_, _> = saved.sizes.iter().map(|(&size, it)| (size, it.value)).collect();
-            prop_assert_eq!((saved.name, saved.runs, found), (label, runs, figures));
-        });
-    }
-
-    #[test]
-    fn a_damaged_result_gives_figures_that_can_be_compared_or_names_a_cure() {
-        let results = ["bw", "lat"].map(|test| result(test, "a", [(8, 5.0), (8, 6.0), (64, 7.0)]));
-        let (taken, refused) = (Cell::new(0), Cell::new(0));
-        proptest!(seeded::config(), |(bytes in seeded::damaged(results.into()))| match read(&bytes) {
-            Ok(saved) => {
-                taken.set(taken.get() + 1);
-                prop_assert!(!saved.sizes.is_empty() && !saved.name.contains(char::is_control));
-                for (size, Figure { value, noise_percent }) in saved.sizes {
-                    prop_assert!(size <= MAX_SIZE && value > 0.0 && (value * value).is_normal());
-                    // Two results' noises are added.
-                    let noise = 2.0 * noise_percent.unwrap_or(0.0);
-                    prop_assert!(noise >= 0.0 && noise.is_finite());
-                }
-            }
-            Err(error) => {
-                refused.set(refused.get() + 1);
-                let text = error.to_string();
-                prop_assert!([CURE, ": use ", ": save "].iter().any(|cure| text.contains(cure)), "{text}");
-            }
-        });
-        assert!(taken.get() > 50 && refused.get() > 50, "{taken:?} and {refused:?}");
-    }
+fn number(entry: &Value, pointer: &str, what: &str, allowed: fn(f64) -> bool) -> Result<f64> {
+    let number = entry.pointer(pointer).and_then(Value::as_f64).filter(|&value| allowed(value));
+    number.with_context(|| {
+        format!("{what} has no usable `{}`: {CURE}", pointer[1..].replace('/', "."))
+    })
 }

@@ -16,6 +16,7 @@
 //!
 //! Either side may say `Failed` at any point, and leave.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
@@ -27,16 +28,21 @@ use crate::tally::Tally;
 /// The kinds of message. A change to the conversation changes these numbers, so that two versions
 /// of the tool refuse each other.
 pub mod tag {
-    const BASE: u64 = u64::from_be_bytes(*b"vltool3\0");
+    const BASE: u64 = u64::from_be_bytes(*b"vltool4\0");
     /// A [`Message`](super::Message), as JSON.
     pub const CONTROL: u64 = BASE;
     /// What is measured. The client's last one, and a stream's, has a data word that counts them.
     pub const PAYLOAD: u64 = BASE + 1;
-    /// The receiver has the whole stream. The data word counts its messages.
+    /// The receiver has the whole stream, or has dealt with a report. The data word is their count.
     pub const RECEIPT: u64 = BASE + 2;
     /// The client's clock is running, so the server may send.
     pub const START: u64 = BASE + 3;
+    /// The data word counts the one-sided operations that the sender has started.
+    pub const ACCESSED: u64 = BASE + 4;
 }
+
+/// In the data word of a last message or report, beside the count: the sender was interrupted.
+pub const CUT_SHORT: u64 = 1 << 63;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -48,9 +54,7 @@ pub enum Message {
         /// The tag by which the client is known there.
         ticket: u64,
     },
-    Accepted {
-        memory: Memory,
-    },
+    Accepted(Server),
     Next,
     /// In place of `Next`, for a self-test.
     Mirror,
@@ -59,11 +63,6 @@ pub enum Message {
     Exposed {
         key: Vec<u8>,
         slots: u64,
-    },
-    /// The client has started this many one-sided operations.
-    Accessed {
-        count: u64,
-        last: bool,
     },
     Done {
         cpu_percent: f64,
@@ -88,6 +87,21 @@ impl Message {
     pub fn decode(bytes: &[u8]) -> Option<Self> {
         serde_json::from_slice(bytes).ok()
     }
+}
+
+/// What a server says of itself.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Server {
+    pub host: String,
+    pub memory: Memory,
+    pub settings: Settings,
+}
+
+pub type Settings = BTreeMap<String, String>;
+
+/// The library's settings, by name.
+pub fn settings(endpoint: &Endpoint) -> Settings {
+    endpoint.settings().into_iter().map(|(name, value)| (name.into(), value)).collect()
 }
 
 /// An endpoint on the server's host.
@@ -121,17 +135,17 @@ mod tests {
     /// The longest of each kind.
     fn messages() -> Vec<Message> {
         let places = (0..MAX_CONNECTIONS).map(|_| Place { group: u64::MAX, port: u16::MAX });
+        let settings = (0..64).map(|index| (format!("{index:24}"), "v".repeat(64))).collect();
         let counters = verbline::Counters::default();
         let counters = counters.iter().map(|(name, _)| (name, u64::MAX)).collect();
         vec![
             Message::Hello(Plan::round_trips(vec![usize::MAX; 64])),
             Message::Admitted { places: places.collect(), ticket: u64::MAX },
-            Message::Accepted { memory: Memory::Pool },
+            Message::Accepted(Server { host: "h".repeat(64), memory: Memory::Pool, settings }),
             Message::Next,
             Message::Mirror,
             Message::Ready,
             Message::Exposed { key: vec![u8::MAX; 35 + 5 * 255], slots: u64::MAX },
-            Message::Accessed { count: u64::MAX, last: true },
             Message::Done { cpu_percent: 99.5 },
             Message::Finish,
             Message::Counted(serde_json::from_value(counters).unwrap()),

@@ -10,7 +10,7 @@ use verbline::{
     Claim, Endpoint, Envelope, Filter, Peer, Protocol, Request, Route, Status, Transport,
 };
 
-pub use self::message::{Message, Place, tag};
+pub use self::message::{CUT_SHORT, Message, Place, Server, Settings, settings, tag};
 pub use self::watch::Watch;
 use crate::plan::Side;
 use crate::station::Station;

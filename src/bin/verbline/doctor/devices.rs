@@ -9,19 +9,24 @@ use crate::flags::Fabric;
 use crate::output::list;
 use crate::sysfs::{entries, read};
 
-/// What RoCE's headers take of an Ethernet frame, as the kernel reckons it.
-const HEADERS: u32 = 96;
-
 pub fn check(adapters: &[Adapter], fabric: &Fabric) -> Vec<Check> {
     let names = list(adapters.iter().map(|adapter| &adapter.name));
     let wanted = fabric.device_name();
     let is_wanted = |adapter: &&Adapter| wanted.as_ref().is_none_or(|name| *name == adapter.name);
-    let chosen: Vec<_> = adapters.iter().filter(is_wanted).collect();
+    let chosen: Vec<&Adapter> = adapters.iter().filter(is_wanted).collect();
     if adapters.is_empty() {
         return vec![no_device()];
     } else if chosen.is_empty() {
         let detail = format!("no RDMA device is named `{}`", wanted.unwrap_or_default());
         return vec![Check::failed("devices", detail, format!("give -d one of {names}"))];
+    }
+    let (chosen, unsupported): (Vec<_>, Vec<_>) =
+        chosen.into_iter().partition(|it| it.has_connections);
+    if chosen.is_empty() {
+        let detail =
+            format!("{} is not supported, as it has no connected queue pairs", unsupported[0].name);
+        let cure = "use InfiniBand, RoCE or iWARP, or on EFA libfabric's `efa` provider";
+        return vec![Check::failed("devices", detail, cure)];
     }
     let mut checks = vec![Check::ok("devices", names), permissions(&chosen)];
     let ports =
@@ -140,8 +145,7 @@ fn gids(place: &str, port: &Port, interface: &str) -> Check {
 
 fn mtu(place: &str, port: &Port, interface: &str) -> Check {
     const NAME: &str = "mtu";
-    let is_roce = port.gids.iter().any(|gid| gid.kind == "RoCE v2");
-    let Some(frame) = port.mtu().filter(|_| is_roce) else {
+    let Some(frame) = port.mtu().filter(|_| port.is_roce()) else {
         return Check::skipped(
             NAME,
             format!("{place} is not RoCE, and its fabric agrees on one by itself"),
@@ -149,7 +153,7 @@ fn mtu(place: &str, port: &Port, interface: &str) -> Check {
     };
     let cure =
         format!("`sudo ip link set {interface} mtu 4200`, and as much on every host and switch");
-    match [4096, 2048, 1024, 512, 256].into_iter().find(|packet| packet + HEADERS <= frame) {
+    match crate::adapters::roce_packet(frame) {
         Some(4096) => Check::ok(
             NAME,
             format!("{place} sends packets of 4096 B, as {interface} has MTU {frame}"),

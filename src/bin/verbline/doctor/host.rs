@@ -1,9 +1,5 @@
 //! The checks of what the kernel allows this process.
 
-use std::os::fd::{FromRawFd, OwnedFd};
-
-use nix::errno::Errno;
-use nix::libc;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
 use crate::check::Check;
@@ -37,25 +33,6 @@ pub fn locked_memory() -> Check {
             cure,
         ),
         _ => Check::failed(NAME, format!("{detail}, too low to open a device"), cure),
-    }
-}
-
-pub fn userfaultfd() -> Check {
-    const NAME: &str = "userfaultfd";
-    const USER_MODE_ONLY: i32 = 1;
-    // SAFETY: the call takes only flags.
-    let open = |flags: i32| Errno::result(unsafe { libc::syscall(libc::SYS_userfaultfd, flags) });
-    match open(libc::O_CLOEXEC | USER_MODE_ONLY).or_else(|_| open(libc::O_CLOEXEC)) {
-        Ok(fd) => {
-            // SAFETY: the descriptor is new and ours.
-            drop(unsafe { OwnedFd::from_raw_fd(fd as i32) });
-            Check::ok(NAME, "it is allowed, so registrations are cached")
-        }
-        Err(errno) => Check::warning(
-            NAME,
-            format!("it is refused ({errno}), so each large message registers its buffer afresh"),
-            "`sudo sysctl vm.unprivileged_userfaultfd=1`, or in a container allow the call in its seccomp profile",
-        ),
     }
 }
 

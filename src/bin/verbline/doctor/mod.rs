@@ -1,7 +1,9 @@
 //! `verbline doctor`: what stands between this host and a working transfer, each with its cure.
 
+mod cache;
 mod devices;
 mod host;
+mod speed;
 mod trials;
 
 use anyhow::Result;
@@ -18,8 +20,16 @@ pub fn inspect(examination: &Examination) -> Vec<Check> {
     if examination.fabric.forces_shared_memory() {
         return vec![Check::skipped("devices", "shared memory was asked for"), host::single_copy()];
     }
-    let mut checks = devices::check(&adapters::all(), &examination.fabric);
-    checks.extend([host::locked_memory(), host::userfaultfd(), host::single_copy()]);
+    let (all, wanted) = (adapters::all(), examination.fabric.device_name());
+    let is_used = |it: &&adapters::Adapter| {
+        it.has_connections && wanted.as_ref().is_none_or(|name| *name == it.name)
+    };
+    let used: Vec<_> = all.iter().filter(is_used).collect();
+    let mut checks = devices::check(&all, &examination.fabric);
+    checks.extend(speed::check(&used, &examination.fabric));
+    checks.push(host::locked_memory());
+    checks.extend(cache::check(&used));
+    checks.push(host::single_copy());
     checks
 }
 

@@ -23,6 +23,7 @@ pub fn usable_devices(examination: &Examination) -> Vec<String> {
     let wanted = examination.fabric.device_name();
     let is_usable = |adapter: &Adapter| {
         wanted.as_ref().is_none_or(|name| *name == adapter.name)
+            && adapter.has_connections
             && adapter.ports.iter().any(|port| port.is_active() && !port.addresses().is_empty())
     };
     adapters::all().into_iter().filter(is_usable).map(|adapter| adapter.name).collect()
@@ -128,6 +129,11 @@ fn visit(examination: &Examination, host: &str, passed: &mut Vec<String>) -> Res
         let bench = Bench::new(conns, &plan, Cpus::default())?;
         for (&size, name) in plan.sizes.iter().zip(["8 B", "1 MiB"]) {
             let micros = bench.lead(size)?.latency.map_or(0.0, |latency| 2.0 * latency.min);
+            // A resume can find a way round the fault, as when the end with the lower MTU dials.
+            ensure!(
+                conns[0].endpoint().counters().outages == 0,
+                "{name} arrived only after its connection had failed and been replaced: check the cables, the switches' error counters and `dmesg` on both hosts"
+            );
             passed.push(format!("{name} went there and back unchanged, in {} us", figure(micros)));
         }
         finish(conns).map(drop)

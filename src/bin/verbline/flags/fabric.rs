@@ -12,19 +12,19 @@ use crate::plan::spelling;
 
 #[derive(Args, Clone)]
 pub struct Fabric {
-    /// What carries the traffic [default: auto, which is shared memory on one host and else verbs]
+    /// What carries the traffic [default: VERBLINE_TRANSPORT, or auto, which is shared memory on one host and else verbs]
     #[arg(long)]
     pub transport: Option<Transport>,
-    /// The RDMA device to use [default: the route decides]
+    /// Use only this RDMA device, if the run uses verbs [default: the best that reaches the server, and all for large transfers]
     #[arg(short = 'd', long = "ib-dev", visible_alias = "device", value_parser = NonEmptyStringValueParser::new())]
     pub device: Option<String>,
-    /// Use only this port of the device [default: the route decides]
+    /// Use only this port of the device. With -i or -x, the device defaults to the first and the port to 1 [default: the route decides]
     #[arg(short = 'i', long, value_name = "NUMBER")]
     pub ib_port: Option<u8>,
-    /// Use only the address that has this GID index [default: the route decides]
+    /// Use only the address that has this GID index, which must be neither link-local nor RoCE v1 [default: the route decides]
     #[arg(short = 'x', long, value_name = "INDEX")]
     gid_index: Option<u16>,
-    /// The service level of the connections that this end starts, from 0 to 15 [default: the route decides]
+    /// The service level of the connections that this end starts, in both directions, from 0 to 15 [default: the route decides]
     #[arg(short = 'S', long = "sl", value_name = "LEVEL", value_parser = clap::value_parser!(u8).range(..=15))]
     service_level: Option<u8>,
     /// Their traffic class, from 0 to 255: four times the DSCP on RoCE [default: 0]
@@ -68,6 +68,12 @@ impl Fabric {
         let variable =
             || Transport::from_str(std::env::var("VERBLINE_TRANSPORT").ok()?.trim(), true).ok();
         self.transport.or_else(variable) == Some(Transport::Shm)
+    }
+
+    /// The class that the flag, or else the environment, names.
+    pub fn traffic_class(&self) -> Option<u8> {
+        self.traffic_class
+            .or_else(|| std::env::var("VERBLINE_TRAFFIC_CLASS").ok()?.trim().parse().ok())
     }
 
     /// The device that the flag, or else the environment, names.

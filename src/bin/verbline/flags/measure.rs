@@ -12,20 +12,20 @@ use crate::cpu::Cpus;
 use crate::plan::{
     Limit, MAX_CONNECTIONS, MAX_DEPTH, MAX_PIECES, Memory, Op, Plan, Protocol, Test,
 };
-use crate::size;
+use crate::size::{self, Sizes};
 
 #[derive(Args)]
 #[command(allow_negative_numbers = true)]
 pub struct Flags {
-    /// The server's name or IP address, which `:PORT` may follow. Without it, this is the server
+    /// The server's name or IP address on the RDMA network. A port may follow: node1:7000, [2001:db8::1]:7000. Without it, this is the server
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     host: Option<String>,
-    /// Start a server on this host and measure against it
+    /// Start a server in a second process on this host, and measure against it
     #[arg(long, conflicts_with = "host")]
     loopback: bool,
     #[command(flatten)]
     fabric: Fabric,
-    /// The port to listen on or connect to [default: 18515]
+    /// The port to listen on or connect to. A server given 0 takes a free one [default: 18515]
     #[arg(short, long)]
     port: Option<u16>,
     /// Give up on a peer that is silent this long, plus a second per MiB in flight
@@ -44,10 +44,10 @@ pub struct Flags {
 #[command(next_help_heading = "Chosen by the server")]
 #[group(conflicts_with_all = ["host", "loopback"])]
 struct ServerFlags {
-    /// Serve one client and exit
+    /// Serve one client, and exit with its outcome
     #[arg(long)]
     once: bool,
-    /// Clients served at once [default: 16]
+    /// Clients served at once, up to 1024 [default: 16]
     #[arg(long, value_name = "COUNT", value_parser = up_to(1024), conflicts_with = "once")]
     max_clients: Option<usize>,
     /// Buffers held for all clients together [default: 4GiB]
@@ -61,31 +61,31 @@ struct ServerFlags {
 #[derive(Args, Default, PartialEq)]
 #[command(next_help_heading = "Chosen by the client")]
 struct ClientFlags {
-    /// What to measure: tagged messages, or a one-sided operation [default: send]
+    /// Tagged messages, or a one-sided operation: put (or write), get (or read), or an 8 B fetch-add [default: send]
     #[arg(long)]
     op: Option<Op>,
-    /// The message size, such as 65536, 64k or 64KiB [default: 64KiB for bw, -a for bw --loopback, 2 for lat]
-    #[arg(short, long, value_parser = size::parse)]
-    size: Option<usize>,
+    /// The message size up to 1 GiB, in powers of 1024: 65536, 64k or 64KiB. Or a list, 8,4k,1M, or a range that doubles, 4k-1M [default: 64KiB for bw, -a for bw --loopback, 2 for lat]
+    #[arg(short, long)]
+    size: Option<Sizes>,
     /// Run every power of two from 2 B to 8 MiB
     #[arg(short, long, conflicts_with = "size")]
     all: bool,
-    /// Messages or round trips per size and connection [default: as many as fit in 1 s, or less in a sweep]
+    /// Messages or round trips per size and connection [default: by time]
     #[arg(short = 'n', long, value_parser = iterations)]
     iters: Option<u64>,
-    /// Run each size for this long
+    /// Run each size for this long [default: 1. In a sweep 0.5, or 0.2 with --loopback]
     #[arg(short = 'D', long, value_name = "SECONDS", value_parser = seconds, conflicts_with = "iters")]
     duration: Option<Duration>,
-    /// Gather each message from this many pieces, and scatter it to as many [default: 1]
+    /// Gather each message from this many pieces, and scatter it to as many, up to 1024 [default: 1]
     #[arg(long, value_name = "COUNT", value_parser = up_to(MAX_PIECES))]
     iov: Option<usize>,
     /// Check every byte against a pattern that differs per message
     #[arg(long)]
     verify: bool,
-    /// The path that messages take [default: auto]
+    /// Copy messages through bounce buffers or the shared ring, have the receiver read them, or go by size [default: VERBLINE_PROTOCOL, or auto]
     #[arg(long)]
     protocol: Option<Protocol>,
-    /// Pre-registered or ordinary buffers [default: pool, if it can be locked]
+    /// Buffers that are pre-registered and may have huge pages, or ordinary ones [default: pool, if it can be locked]
     #[arg(long)]
     memory: Option<Memory>,
     #[command(flatten)]
@@ -97,10 +97,10 @@ pub struct StreamFlags {
     /// Send both ways at once, and report the sum
     #[arg(short, long)]
     bidirectional: bool,
-    /// Sends in flight on each connection [default: 128, or as many as make 16 MiB]
+    /// Sends in flight on each connection, up to 16384 [default: 128, or as many as make 16 MiB]
     #[arg(short, long, value_parser = up_to(MAX_DEPTH))]
     tx_depth: Option<usize>,
-    /// Connections to stream on at once [default: one for each thread]
+    /// Connections to stream on at once, up to 64. A row gives their sum [default: one for each thread]
     #[arg(short = 'q', long, visible_alias = "qp", value_name = "COUNT", value_parser = up_to(MAX_CONNECTIONS))]
     connections: Option<usize>,
     /// Threads at each end, which share out the connections [default: 1]
@@ -163,23 +163,25 @@ pub struct Invocation {
 }
 
 impl Invocation {
-    pub fn new(test: Test, flags: Flags, stream: StreamFlags) -> Result<Self, &'static str> {
+    pub fn new(test: Test, flags: Flags, stream: StreamFlags) -> Result<Self, String> {
         let Flags { host, loopback, fabric, port, timeout, cpus, server, client } = flags;
-        let (host, port) = host_and_port(host, port)?;
-        fabric.check()?;
-        if client.op.is_some_and(|op| op != Op::Send)
-            && (stream.bidirectional || client.protocol.is_some() || client.iov.is_some())
-        {
-            return Err("-b, --protocol and --iov are for --op send: drop them, or --op");
-        }
-        if client.op == Some(Op::Atomic)
-            && (client.all || client.size.is_some_and(|size| size != 8))
-        {
-            return Err("--op atomic works on 8 bytes: drop -s and -a");
-        }
-        if stream.connections.is_some_and(|count| count < stream.threads.unwrap_or(1)) {
-            return Err("each thread needs a connection: raise -q, or lower --threads");
-        }
+        let place = host_and_port(host, port);
+        let op = client.op.unwrap_or(Op::Send);
+        let is_no_word = client.size.as_ref().is_some_and(|sizes| sizes.0 != [8]);
+        let mistakes = [
+            place.as_ref().err().copied(),
+            fabric.check().err(),
+            (op != Op::Send && client.protocol.is_some())
+                .then_some("--protocol is for --op send: drop it, or --op"),
+            (op == Op::Atomic && (client.all || client.iov.is_some() || is_no_word))
+                .then_some("--op atomic works on 8 bytes: drop -s, -a and --iov"),
+            (stream.connections.is_some_and(|count| count < stream.threads.unwrap_or(1)))
+                .then_some("each thread needs a connection: raise -q, or lower --threads"),
+        ];
+        let mistakes: Vec<_> = mistakes.into_iter().flatten().collect();
+        let (Ok((host, port)), []) = (place, &mistakes[..]) else {
+            return Err(mistakes.join("; "));
+        };
         let role = match host {
             Some(host) => Role::Client(Target::Host(host)),
             None if loopback => Role::Client(Target::Loopback),
@@ -226,10 +228,10 @@ impl Invocation {
         let flags = &self.client;
         let loopback = matches!(self.role, Role::Client(Target::Loopback));
         let sweep = || (1..=23).map(|shift| 1 << shift).collect();
-        let sizes: Vec<usize> = match (flags.size, self.test) {
+        let sizes: Vec<usize> = match (&flags.size, self.test) {
             _ if flags.op == Some(Op::Atomic) => vec![8],
             _ if flags.all => sweep(),
-            (Some(size), _) => vec![size],
+            (Some(sizes), _) => sizes.0.clone(),
             // A first look should show the whole curve. Against a host, perftest's habits hold.
             (None, Test::Bw) if loopback => sweep(),
             (None, Test::Bw) => vec![65536],

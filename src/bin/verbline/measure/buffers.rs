@@ -1,11 +1,10 @@
 //! Where buffers come from, and how many of them each size gets.
 
 use std::ops::DerefMut;
-use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use verbline::raw::IoVec;
-use verbline::{Endpoint, PoolBuffer, RecvBuffer, SendBuffer};
+use verbline::{Endpoint, PoolBuffer};
 
 use crate::connection::{Connection, is_shared_memory};
 use crate::plan::{Limit, Memory, Op, Plan, Protocol, Side, Test};
@@ -27,23 +26,16 @@ const HEADROOM: usize = 2 * MIB;
 /// Messages above this size get one buffer per direction, where others get two at least.
 const HUGE: usize = 256 * MIB;
 
-/// A kind of buffer. A receive owns one, and sends may share one.
-pub trait Buffer: RecvBuffer + DerefMut<Target = [u8]> + Sized {
-    type Shared: SendBuffer + Clone;
-
+/// A kind of buffer.
+pub trait Buffer: DerefMut<Target = [u8]> + Send + Sized + 'static {
     /// Buffers whose pages have been touched, so that no page fault is timed.
     fn allocate(endpoint: &Endpoint, count: usize, size: usize) -> Result<Vec<Self>>;
-    fn share(self) -> Self::Shared;
-    /// The bytes, if nothing else shares them.
-    fn unshared(buffer: &mut Self::Shared) -> Option<&mut [u8]>;
 }
 
 /// Not zero, which the allocator could supply without touching a page.
 const FILLER: u8 = 0x5a;
 
 impl Buffer for PoolBuffer {
-    type Shared = Arc<PoolBuffer>;
-
     fn allocate(endpoint: &Endpoint, count: usize, size: usize) -> Result<Vec<Self>> {
         if count == 0 {
             return Ok(Vec::new());
@@ -56,19 +48,9 @@ impl Buffer for PoolBuffer {
         };
         std::iter::from_fn(|| pool.take()).map(prepare).collect()
     }
-
-    fn share(self) -> Self::Shared {
-        Arc::new(self)
-    }
-
-    fn unshared(buffer: &mut Self::Shared) -> Option<&mut [u8]> {
-        Arc::get_mut(buffer).map(|buffer| &mut **buffer)
-    }
 }
 
 impl Buffer for Vec<u8> {
-    type Shared = Arc<[u8]>;
-
     fn allocate(_: &Endpoint, count: usize, size: usize) -> Result<Vec<Self>> {
         let allocate = |_| {
             let mut buffer = Vec::new();
@@ -79,14 +61,6 @@ impl Buffer for Vec<u8> {
             Ok(buffer)
         };
         (0..count).map(allocate).collect()
-    }
-
-    fn share(self) -> Self::Shared {
-        self.into()
-    }
-
-    fn unshared(buffer: &mut Self::Shared) -> Option<&mut [u8]> {
-        Arc::get_mut(buffer)
     }
 }
 
@@ -163,9 +137,9 @@ impl<'a> Supply<'a> {
         }
     }
 
-    /// The most that a client's one-sided operations can move between two of its messages.
+    /// The most that the peer's one-sided operations can move between two of its messages.
     pub fn bytes_unseen(&self, size: usize) -> usize {
-        Self { side: Side::Client, budget: BUDGETS[0], ..*self }.depths(size).sends * size
+        Self { side: self.side.other(), budget: BUDGETS[0], ..*self }.depths(size).sends * size
     }
 
     fn peak_bytes(&self) -> usize {
@@ -205,16 +179,12 @@ impl<'a> Supply<'a> {
             // Every get has its own buffer. So does every put, and its slot, under `--verify`.
             let own = plan.op == Op::Get || plan.op == Op::Put && plan.verify;
             let sends = if own { sends.min(affordable).min(self.targets(size)) } else { sends };
-            return match self.side {
-                Side::Client => {
-                    Depths { sends, send_buffers: if own { sends } else { 1 }, receives: 0 }
-                }
-                Side::Server => Depths {
-                    sends: 0,
-                    send_buffers: 0,
-                    receives: if own && plan.verify { sends } else { 1 },
-                },
-            };
+            let (buffers, slots) =
+                (if own { sends } else { 1 }, if own && plan.verify { sends } else { 1 });
+            let (sends, send_buffers) =
+                if plan.sends(self.side) { (sends, buffers) } else { (0, 0) };
+            let receives = if plan.receives(self.side) { slots } else { 0 };
+            return Depths { sends, send_buffers, receives };
         }
         let sends = match (plan.sends(self.side), plan.verify) {
             (false, _) => 0,

@@ -1,7 +1,7 @@
 //! One connection's messages at one size: the sends in flight and the receives posted.
 //!
 //! This is on the library's raw layer, where a message costs one call to post it and a share of one
-//! poll. Every wait is for any completion and has a deadline, whatever path the messages take.
+//! poll.
 
 use std::{mem, slice};
 
@@ -13,20 +13,14 @@ use super::buffers::{Buffer, Depths};
 use super::noise::Marks;
 use super::pattern::Pattern;
 use super::pieces::Buffers;
-use crate::connection::{Connection, tag};
+use super::turns::Completions;
+use crate::connection::{CUT_SHORT, Connection, tag};
 use crate::plan::{Plan, Protocol};
-use crate::size;
 
 /// An operation's user data is its buffer's index, and for a send this bit too.
 const SEND: u64 = 1 << 32;
 const OUR_RECEIPT: u64 = 1 << 33;
 const THEIR_RECEIPT: u64 = 1 << 34;
-/// In the data word of a last message, beside the count: the sender was interrupted.
-const CUT_SHORT: u64 = 1 << 63;
-/// Polls before a wait is left to the library, which yields and then sleeps.
-const SPINS: usize = 64;
-/// Waits between two looks at the run's deadline.
-const ROUNDS: u32 = 16;
 
 /// What `--verify` adds.
 struct Checks {
@@ -48,8 +42,7 @@ pub struct Flow<'a> {
     checks: Option<Checks>,
     /// Whether a message may be sent with no completion.
     injects: bool,
-    completions: Vec<Completion>,
-    rounds: u32,
+    pub completions: Completions<'a>,
     depth: usize,
     /// How many more sends may be in flight.
     pub room: usize,
@@ -76,7 +69,7 @@ impl<'a> Flow<'a> {
         ensure!(!conn.station.has_orphans(), conn.confused());
         let endpoint = conn.endpoint();
         let is_eager = match plan.protocol {
-            Protocol::Auto => size <= eager_limit(endpoint),
+            Protocol::Auto => endpoint.route(conn.peer).is_some_and(|it| size <= it.eager_limit),
             forced => forced == Protocol::Eager,
         };
         let mut flow = Self {
@@ -93,8 +86,7 @@ impl<'a> Flow<'a> {
                 numbers: (0..depths.receives as u64).collect(),
             }),
             injects: is_eager && size <= INJECT_LIMIT && plan.pieces == 1 && !plan.verify,
-            completions: Vec::with_capacity(depths.sends + depths.receives + 2),
-            rounds: 0,
+            completions: Completions::new(conn, depths.sends + depths.receives + 2),
             depth: depths.sends,
             room: depths.sends,
             sent: 0,
@@ -193,35 +185,13 @@ impl<'a> Flow<'a> {
         self.room == self.depth && self.receipts == 0
     }
 
-    /// Polls once, and says whether there is something for [`Flow::absorb`].
-    #[inline(always)]
-    pub fn poll(&mut self) -> bool {
-        self.endpoint.poll(&mut self.completions, usize::MAX) > 0
-    }
-
-    /// Waits until there is something for [`Flow::absorb`].
-    #[inline(always)]
-    pub fn wait(&mut self) -> Result<()> {
-        self.rounds = self.rounds.wrapping_add(1);
-        if self.rounds.is_multiple_of(ROUNDS) {
-            self.conn.watch.check()?;
-        }
-        if (0..SPINS).any(|_| self.poll()) { Ok(()) } else { self.wait_long() }
-    }
-
-    #[inline(never)]
-    fn wait_long(&mut self) -> Result<()> {
-        let (endpoint, into) = (self.endpoint, &mut self.completions);
-        self.conn.persist(|slice| endpoint.poll_timeout(into, usize::MAX, Some(slice)) > 0)
-    }
-
     /// Waits until the peer's message number `count` is here and a send may be posted. Where it can,
     /// it leaves that message to a later [`Flow::absorb`], so that an answer need not wait for it.
     #[inline(always)]
     pub fn await_turn(&mut self, count: u64) -> Result<()> {
         while self.received < count || self.room == 0 {
-            self.wait()?;
-            if let [Completion { user: ..SEND, result: Ok(_), .. }] = self.completions[..]
+            self.completions.wait()?;
+            if let [Completion { user: ..SEND, result: Ok(_), .. }] = self.completions.list[..]
                 && self.room > 0
             {
                 break;
@@ -236,7 +206,7 @@ impl<'a> Flow<'a> {
     pub fn absorb(&mut self) -> Result<()> {
         let (endpoint, filter, size) = (self.endpoint, self.filter, self.sinks.size);
         let is_plain = self.checks.is_none() && self.sinks.per_buffer == 1;
-        let mut completions = mem::take(&mut self.completions);
+        let mut completions = mem::take(&mut self.completions.list);
         for completion in &completions {
             match (completion.user, &completion.result) {
                 (SEND, Ok(_)) if is_plain => self.room += 1,
@@ -252,7 +222,7 @@ impl<'a> Flow<'a> {
             }
         }
         completions.clear();
-        self.completions = completions;
+        self.completions.list = completions;
         Ok(())
     }
 
@@ -308,13 +278,13 @@ impl<'a> Flow<'a> {
     /// Waits for the last sends, and takes back the receives that no message needed.
     pub fn finish(mut self) -> Result<()> {
         while !self.is_quiet() {
-            self.wait()?;
+            self.completions.wait()?;
             self.absorb()?;
         }
         let receives = self.sinks.starts.len();
         let cancelled = (0..receives as u64).all(|index| self.endpoint.cancel(index));
-        self.poll();
-        ensure!(cancelled && self.completions.len() == receives, self.conn.confused());
+        self.completions.poll();
+        ensure!(cancelled && self.completions.list.len() == receives, self.conn.confused());
         self.settled = true;
         Ok(())
     }
@@ -323,14 +293,8 @@ impl<'a> Flow<'a> {
 impl Drop for Flow<'_> {
     fn drop(&mut self) {
         if !self.settled {
-            for buffers in [&mut self.sources, &mut self.sinks] {
-                self.conn.station.adopt(mem::replace(&mut buffers.owner, Box::new(())));
-            }
+            self.sources.leave_to(self.conn.station);
+            self.sinks.leave_to(self.conn.station);
         }
     }
-}
-
-fn eager_limit(endpoint: &Endpoint) -> usize {
-    let setting = endpoint.settings().into_iter().find(|(name, _)| *name == "eager_limit");
-    setting.and_then(|(_, value)| size::parse(&value).ok()).unwrap_or(0)
 }

@@ -9,8 +9,11 @@ mod pace;
 mod pattern;
 mod pieces;
 mod ping_pong;
+mod slots;
 mod stream;
+mod turns;
 
+use std::collections::BTreeMap;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
@@ -21,7 +24,8 @@ pub use self::buffers::server_bytes;
 use self::buffers::{Buffer, Supply};
 use self::crew::{Crew, Timing};
 use self::flow::Flow;
-use self::one_sided::Initiator;
+pub use self::noise::Marks;
+use self::one_sided::Accesses;
 pub use self::ping_pong::Latency;
 use crate::connection::{Connection, Message, tag};
 use crate::cpu::Cpus;
@@ -43,6 +47,8 @@ pub struct Measurement {
     pub noise_percent: Option<f64>,
     pub cpu_percent: f64,
     pub server_cpu_percent: f64,
+    /// The bytes that each of the client's adapters moved in place, if it had a choice.
+    pub rails: BTreeMap<String, u64>,
 }
 
 /// What one end did at one size.
@@ -74,13 +80,12 @@ impl<'a> Bench<'a> {
 
     /// The client's part.
     pub fn lead(&self, size: usize) -> Result<Measurement> {
-        let Part { timing, sent, received, latency, noise_percent } =
-            match (self.plan.op, self.memory()) {
-                (Op::Send, Memory::Pool) => self.exchange::<PoolBuffer>(size),
-                (Op::Send, Memory::Heap) => self.exchange::<Vec<u8>>(size),
-                (_, Memory::Pool) => self.access::<PoolBuffer>(size),
-                (_, Memory::Heap) => self.access::<Vec<u8>>(size),
-            }?;
+        let before = self.rails();
+        let Part { timing, sent, received, latency, noise_percent } = self.play(size)?;
+        let mut rails = self.rails();
+        rails.iter_mut().for_each(|(name, bytes)| {
+            *bytes = bytes.saturating_sub(*before.get(name).unwrap_or(&0))
+        });
         let conn = self.conns[0].allowing_for(size * self.conns.len());
         let Message::Done { cpu_percent: server_cpu_percent } = conn.receive()? else {
             return Err(conn.confused());
@@ -88,24 +93,52 @@ impl<'a> Bench<'a> {
         Ok(Measurement {
             size,
             iterations: sent,
-            messages: sent + received,
+            messages: sent.saturating_add(received),
             elapsed: timing.elapsed,
             depth: self.supply.depths(size).sends,
             latency,
             noise_percent,
             cpu_percent: timing.cpu_percent,
             server_cpu_percent,
+            rails,
         })
+    }
+
+    fn rails(&self) -> BTreeMap<String, u64> {
+        let mut sums = BTreeMap::new();
+        for rail in self.conns.iter().flat_map(|conn| conn.endpoint().rails(conn.peer)) {
+            *sums.entry(rail.device).or_default() += rail.bytes;
+        }
+        sums
     }
 
     /// The server's part, once the client has said `Next`. Returns its use of the processors.
     pub fn follow(&self, size: usize) -> Result<f64> {
-        let timing = match (self.plan.op, self.memory()) {
-            (Op::Send, Memory::Pool) => self.exchange::<PoolBuffer>(size)?.timing,
-            (Op::Send, Memory::Heap) => self.exchange::<Vec<u8>>(size)?.timing,
-            _ => self.expose(size)?,
-        };
-        Ok(timing.cpu_percent)
+        Ok(self.play(size)?.timing.cpu_percent)
+    }
+
+    fn play(&self, size: usize) -> Result<Part> {
+        match (self.plan.op, self.memory()) {
+            (Op::Send, Memory::Pool) => self.exchange::<PoolBuffer>(size),
+            (Op::Send, Memory::Heap) => self.exchange::<Vec<u8>>(size),
+            (_, Memory::Pool) => self.access::<PoolBuffer>(size),
+            (_, Memory::Heap) => self.access::<Vec<u8>>(size),
+        }
+    }
+
+    /// No byte may move before the client's clock runs, or it would be counted and not timed.
+    fn await_start(&self, conn: Connection) -> Result<()> {
+        if conn.side == Side::Server && self.plan.bidirectional {
+            conn.complete(conn.expect_signal(tag::START))?;
+        }
+        Ok(())
+    }
+
+    fn signal_start(&self, conn: Connection) -> Result<()> {
+        if conn.side == Side::Client && self.plan.bidirectional {
+            conn.complete(conn.signal(tag::START))?;
+        }
+        Ok(())
     }
 
     fn crew(&self, threads: usize) -> Crew<'_> {
@@ -131,16 +164,9 @@ impl<'a> Bench<'a> {
                 return Ok(());
             }
             conn.send(&Message::Ready)?;
-            // No byte may move before the client's clock runs, or it would be counted and not timed.
-            if plan.bidirectional {
-                conn.complete(conn.expect_signal(tag::START))?;
-            }
-            Ok(())
+            self.await_start(conn)
         };
-        let release = || match conn.side {
-            Side::Client if plan.bidirectional => conn.complete(conn.signal(tag::START)).map(drop),
-            _ => Ok(()),
-        };
+        let release = || self.signal_start(conn);
         let times = OnceLock::new();
         let work = |flows: &mut [Flow], start| {
             match (plan.test, conn.side) {
@@ -168,29 +194,32 @@ impl<'a> Bench<'a> {
         })
     }
 
-    /// The client's part in a one-sided test.
+    /// Either end's part in a one-sided test.
     fn access<B: Buffer>(&self, size: usize) -> Result<Part> {
         let (plan, depths) = (self.plan, self.supply.depths(size));
-        let allocate = |conn: Connection| B::allocate(conn.endpoint(), depths.send_buffers, size);
-        let buffers: Vec<_> = self.conns(0).map(allocate).collect::<Result<_>>()?;
-        self.conns[0].send(&Message::Next)?;
-        let mut initiators: Vec<_> = (self.conns(depths.bytes_moving(size)).zip(buffers))
-            .map(|(conn, buffers)| Initiator::new(conn, plan, size, depths.sends, buffers))
-            .collect::<Result<_>>()?;
+        let bytes = depths.bytes_moving(size) + self.supply.bytes_unseen(size);
+        let all = self.conns(bytes).map(|conn| Accesses::new::<B>(conn, plan, size, &depths));
+        let mut all: Vec<_> = all.collect::<Result<_>>()?;
+        let conn = self.conns(bytes).next().expect("a plan has a connection");
+        if conn.side == Side::Client {
+            conn.send(&Message::Next)?;
+            all.iter_mut().try_for_each(Accesses::await_key)?;
+            all.iter().try_for_each(Accesses::offer_key)?;
+        } else {
+            all.iter().try_for_each(Accesses::offer_key)?;
+            all.iter_mut().try_for_each(Accesses::await_key)?;
+        }
+        // The threads of a mere target mostly sleep, so each connection has one.
+        let crew = self.crew(if plan.sends(conn.side) { plan.threads } else { all.len() });
+        let work = |all: &mut [Accesses], start| one_sided::run(all, plan, size, start);
         let timing =
-            self.crew(plan.threads).run(&mut initiators, || Ok(()), || Ok(()), one_sided::lead)?;
-        let sent = initiators.iter().map(|initiator| initiator.posted).sum();
-        let noise_percent = median(initiators.iter().filter_map(|it| it.marks.noise_percent()));
-        Ok(Part { timing, sent, received: 0, noise_percent, latency: initiators[0].latency() })
-    }
-
-    /// The server's part in a one-sided test. Its threads mostly sleep, so each connection has one.
-    fn expose(&self, size: usize) -> Result<Timing> {
-        let mut conns: Vec<_> = self.conns(self.supply.bytes_unseen(size)).collect();
-        let (plan, slots) = (self.plan, self.supply.depths(size).receives);
-        let work = |conns: &mut [Connection], _| {
-            one_sided::follow(conns[0], plan, size, slots).map(|()| Instant::now())
-        };
-        self.crew(conns.len()).run(&mut conns, || Ok(()), || Ok(()), work)
+            crew.run(&mut all, || self.await_start(conn), || self.signal_start(conn), work)?;
+        Ok(Part {
+            timing,
+            sent: all.iter().map(|it| it.posted).sum(),
+            received: all.iter().map(Accesses::peer_count).fold(0, u64::saturating_add),
+            latency: all[0].latency(),
+            noise_percent: median(all.iter().filter_map(|it| it.pace.marks.noise_percent())),
+        })
     }
 }

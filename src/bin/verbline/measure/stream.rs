@@ -3,19 +3,15 @@
 //! A completed send may still be in a queue on its way. So the clock stops only at the receiver's
 //! receipt, which it sends once it holds every byte.
 
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::flow::Flow;
 use super::pace::Pace;
+use super::turns::{self, Completions, Traffic};
 use crate::plan::Plan;
 use crate::terminal;
-
-/// A thread with several connections cannot sleep on them all, so it naps once they are all idle.
-const NAP: Duration = Duration::from_millis(1);
-const NAP_AFTER: Duration = Duration::from_millis(20);
 
 struct Stream<'f, 'a> {
     flow: &'f mut Flow<'a>,
@@ -35,56 +31,22 @@ pub fn run(flows: &mut [Flow], plan: &Plan, size: usize, start: Instant) -> Resu
         }
         streams.push(Stream { flow, pace: Pace::new(plan.limit, size, start), sending, receiving });
     }
-    if let [stream] = &mut streams[..] {
-        while stream.advance() {
-            stream.flow.wait()?;
-            stream.flow.absorb()?;
-        }
-    } else {
-        take_turns(&mut streams)?;
-    }
+    turns::run(&mut streams)?;
     streams.into_iter().for_each(|stream| stream.flow.marks = stream.pace.marks);
     Ok(())
 }
 
-fn take_turns(streams: &mut [Stream]) -> Result<()> {
-    let conn = streams[0].flow.conn;
-    let (mut idle_since, mut round) = (None, 0_u32);
-    loop {
-        let (mut unfinished, mut busy) = (false, false);
-        for stream in &mut *streams {
-            unfinished |= stream.advance();
-            if stream.flow.poll() {
-                stream.flow.absorb()?;
-                busy = true;
-            }
-        }
-        if !unfinished {
-            return Ok(());
-        }
-        idle_since = idle_since.filter(|_| !busy);
-        round = round.wrapping_add(1);
-        if !round.is_multiple_of(16) {
-            continue;
-        }
-        conn.watch.check()?;
-        if !busy {
-            let silence = idle_since.get_or_insert_with(Instant::now).elapsed();
-            ensure!(silence < conn.patience, conn.silent());
-            // A large message is on its way long before it ends, and needs these polls.
-            let moving = streams.iter().filter(|it| it.flow.conn.endpoint().progress()).count() > 0;
-            if silence > NAP_AFTER && !moving {
-                thread::sleep(NAP);
-            } else {
-                // SoftRoCE's kernel worker, or the peer, may need this core.
-                thread::yield_now();
-            }
-        }
+impl<'a> Traffic<'a> for Stream<'_, 'a> {
+    #[inline(always)]
+    fn completions(&mut self) -> &mut Completions<'a> {
+        &mut self.flow.completions
     }
-}
 
-impl Stream<'_, '_> {
-    /// Posts all that it can, and says whether anything is left to wait for.
+    #[inline(always)]
+    fn absorb(&mut self) -> Result<()> {
+        self.flow.absorb()
+    }
+
     #[inline(always)]
     fn advance(&mut self) -> bool {
         let flow = &mut *self.flow;

@@ -21,6 +21,8 @@ pub fn check(command: &[OsString], provider: &Path) -> Result<()> {
         let flag = word.strip_prefix("--").or(word.strip_prefix('-')).unwrap_or_default();
         let (flag, attached) = flag.split_once('=').map_or((flag, None), |(f, v)| (f, Some(v)));
         let len = match (flag, &words[start + 1..]) {
+            // This asks for the path through the provider.
+            ("mca" | "gmca" | "omca" | "gomca", ["pml", "ob1", ..]) => continue,
             ("mca" | "gmca" | "omca" | "gomca", [name, value, ..])
                 if conflicts(&format!("OMPI_MCA_{name}"), value) =>
             {

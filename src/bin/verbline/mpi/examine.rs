@@ -1,4 +1,5 @@
-//! For `verbline doctor`: whether libfabric and the MPI on the path can see the provider.
+//! For `verbline doctor`: whether libfabric and the MPI on the path can see the provider, and which
+//! path that MPI's jobs take.
 
 use std::ffi::{c_char, c_int, c_void};
 use std::path::{Path, PathBuf};
@@ -8,7 +9,7 @@ use anyhow::{Result, anyhow, ensure};
 
 use super::trial::{self, Loaded};
 use super::variables::PROVIDER_PATH;
-use super::{library, provider};
+use super::{NO_FALLBACK, SLOWER_PATH, library, pml, provider};
 
 const ABSENT: &str = "cannot open shared object file";
 
@@ -33,8 +34,15 @@ pub fn examine() -> [(&'static str, Result<Part>); 3] {
     let mpi = mpi.map_or(Ok(NONE), |mpi| {
         let version = library::check_one(&mpi)?;
         Ok(match seen {
+            Ok(Part::Works(_)) if version.starts_with(library::OPEN_MPI) => {
+                pml::check(&mpi).map_err(|why| match pml::has_fallback(&version) {
+                    true => anyhow!("{version} takes {SLOWER_PATH}, since {why}"),
+                    false => anyhow!("{NO_FALLBACK}, but {why}"),
+                })?;
+                Part::Works(format!("{version} takes the PML, under `verbline exec`"))
+            }
             Ok(Part::Works(_)) => {
-                Part::Works(format!("{version} can take the provider, under `verbline exec`"))
+                Part::Works(format!("{version} takes the provider, under `verbline exec`"))
             }
             _ => Part::Untried("it needs a libfabric that offers the provider"),
         })

@@ -30,11 +30,18 @@ const WITNESSES: &[(&str, &str)] = &[
 
 /// MPICH's `MPI_MAX_LIBRARY_VERSION_STRING`. Open MPI's is shorter.
 const VERSION_ROOM: usize = 8192;
-const NO_OFI: &str = "without mtl ofi";
+pub const OPEN_MPI: &str = "Open MPI";
+const NO_OFI: &str = "without btl ofi";
 
-/// Fails if the command has an MPI that cannot use the provider. Says whether that is known of the
-/// program's own MPI, and not only guessed.
-pub fn check(command: &[OsString]) -> Result<bool> {
+pub struct Checked {
+    /// Whether the program's own MPI was checked, and not only guessed.
+    pub is_known: bool,
+    /// Its description, if it is an Open MPI.
+    pub open_mpi: Option<String>,
+}
+
+/// Fails if the command has an MPI that cannot use the provider.
+pub fn check(command: &[OsString]) -> Result<Checked> {
     let programs: Vec<_> = command.iter().filter_map(|word| find_program(word)).collect();
     let mut libraries = linked(&programs, LIBRARIES);
     let mut is_known = !libraries.is_empty();
@@ -43,14 +50,18 @@ pub fn check(command: &[OsString]) -> Result<bool> {
         let witnesses: Vec<_> = programs.iter().filter_map(|program| witness(program)).collect();
         libraries = linked(&witnesses, LIBRARIES);
     }
+    let mut open_mpi = None;
     for library in libraries {
         match description(&library) {
-            Ok(description) => judge(&library, &description)?,
+            Ok(description) => {
+                judge(&library, &description)?;
+                open_mpi = description.starts_with(OPEN_MPI).then_some(description).or(open_mpi);
+            }
             // It may load only with its program's search path.
             Err(_) => is_known = false,
         }
     }
-    Ok(is_known)
+    Ok(Checked { is_known, open_mpi })
 }
 
 /// The library of the `mpiexec` on the path.
@@ -74,7 +85,7 @@ pub fn check_one(library: &Path) -> Result<String> {
 
 fn description(library: &Path) -> Result<String> {
     // Debian's configuration file excludes the component, and the job will overrule that too.
-    trial::ask(library, &[("OMPI_MCA_mtl", "ofi")], describe)
+    trial::ask(library, &[("OMPI_MCA_btl", "ofi")], describe)
 }
 
 /// The compiled program that a launcher would run for this word.
@@ -124,12 +135,12 @@ fn describe(library: &Loaded) -> Result<String> {
         library.function::<Version>(c"MPI_Get_library_version")?(text.as_mut_ptr(), &mut number)
     };
     let mut text = CStr::from_bytes_until_nul(&text)?.to_string_lossy().into_owned();
-    if text.starts_with("Open MPI") {
+    if text.starts_with(OPEN_MPI) {
         // SAFETY: the signatures are the standard's.
         let found = unsafe {
             ensure!(library.function::<StartTools>(c"MPI_T_init_thread")?(0, &mut number) == 0);
             let find = library.function::<FindVariable>(c"MPI_T_cvar_get_index")?;
-            find(c"mtl_ofi_priority".as_ptr(), &mut number) == 0
+            find(c"btl_ofi_mode".as_ptr(), &mut number) == 0
         };
         if !found {
             text.push_str(NO_OFI);
@@ -149,7 +160,7 @@ fn judge(library: &Path, description: &str) -> Result<()> {
         None if description.ends_with(NO_OFI) => bail!(
             "{library} is an Open MPI {NO_OFI}, which cannot load a libfabric provider: use one built with `--with-ofi`, such as Debian's or conda-forge's"
         ),
-        None if description.starts_with("Open MPI") => {}
+        None if description.starts_with(OPEN_MPI) => {}
         None => say(format_args!(
             "warning: {library} is neither MPICH nor Open MPI, and may not take the provider: set VERBLINE_STATS=1, and see that each rank prints its counters"
         )),

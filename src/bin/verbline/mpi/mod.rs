@@ -1,9 +1,10 @@
-//! `verbline exec` and `verbline env`: put an unchanged MPI program on the libfabric provider.
+//! `verbline exec` and `verbline env`: put an unchanged MPI program on the PML or the provider.
 //! `docs/mpi.md` is their manual.
 
 mod arguments;
 mod examine;
 mod library;
+mod pml;
 mod provider;
 mod trial;
 mod variables;
@@ -14,12 +15,15 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::process::{self, ExitCode};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 pub use self::examine::{Part, examine};
 use self::variables::Variable;
 use crate::flags::Mpi;
 use crate::output::{OUTPUT_CLOSED, say};
+
+const SLOWER_PATH: &str = "the slower path through the libfabric provider";
+const NO_FALLBACK: &str = "Open MPI 4 needs the PML";
 
 /// What a shell reports for a command that it cannot run, and for one that it cannot find.
 const CANNOT_RUN: u8 = 126;
@@ -41,7 +45,14 @@ pub fn run(command: &Mpi) -> ExitCode {
 fn prepare(command: &[OsString]) -> Result<Vec<Variable>> {
     let provider = provider::find()?;
     arguments::check(command, &provider)?;
-    let variables = variables::choose(provider::search_path(&provider)?, library::check(command)?);
+    let (mpi, pml) = (library::check(command)?, pml::find());
+    if let (Some(open_mpi), Err(missing)) = (&mpi.open_mpi, &pml) {
+        ensure!(pml::has_fallback(open_mpi), "{NO_FALLBACK}, but {missing}");
+        say(format_args!("warning: this job takes {SLOWER_PATH}, since {missing}"));
+    }
+    let component_path = pml.ok().as_deref().map(pml::search_path).transpose()?;
+    let variables =
+        variables::choose(provider::search_path(&provider)?, component_path, mpi.is_known);
     if let overruled @ [_, ..] = &variables::overruled(&variables)[..] {
         say(format_args!(
             "warning: overruling {}, or the ranks could miss Verbline: unset to silence this",

@@ -19,11 +19,11 @@ const PATIENCE_SECONDS: u32 = 120;
 pub struct Loaded(*mut c_void);
 
 impl Loaded {
-    fn open(path: &Path) -> Result<Self> {
+    pub fn open(path: &Path) -> Result<Self> {
         let path = CString::new(path.as_os_str().as_bytes())?;
         // SAFETY: the path is a C string, and the library's initialisers run in a process of their own.
         let handle = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_NOW | libc::RTLD_GLOBAL) };
-        // An MPI with its own libibverbs cannot load beside the system's, which this tool has. A new
+        // An MPI with its own libibverbs cannot load beside the system's, if this tool has it. A new
         // namespace is only the second choice, as Open MPI cannot load its plug-ins into one.
         #[cfg(target_env = "gnu")]
         let handle = match handle.is_null() {

@@ -1,4 +1,4 @@
-//! The variables that make MPICH and Open MPI take the provider, and leave them no other network.
+//! The variables that make MPICH and Open MPI take Verbline, and leave them no other network.
 
 use std::env;
 use std::ffi::OsString;
@@ -12,16 +12,20 @@ pub type Variable = (&'static str, OsString);
 const SELECTION: &[(&str, &str)] = &[
     ("FI_PROVIDER", "verbline"),
     ("MPIR_CVAR_CH4_NETMOD", "ofi"),
-    ("OMPI_MCA_pml", "cm"),
-    ("OMPI_MCA_mtl", "ofi"),
-    ("OMPI_MCA_mtl_ofi_provider_include", "verbline"),
+    // Our PML outranks `ob1` if it can run. The other way to libfabric, `mtl/ofi`, loses the data of
+    // a matched receive into a derived datatype.
+    ("OMPI_MCA_pml", "ob1,verbline"),
+    // `btl/ofi` then carries the messages of `ob1`, as well as one-sided calls.
+    ("OMPI_MCA_btl_ofi_mode", "2"),
+    // Its reads would put all of a truncated message into the receive's buffer, and past its end.
+    ("OMPI_MCA_pml_ob1_max_rdma_per_request", "0"),
     // One-sided calls and some collectives have transports of their own. These lists exclude,
     // because to include a component that was not built is an error.
     ("OMPI_MCA_btl", "^tcp,sm,vader,smcuda,openib,uct,usnic,ugni,portals4"),
     ("OMPI_MCA_osc", "^ucx,portals4"),
     // Version 4.1 then sends one-sided calls as messages. Its compare-and-swap on libfabric crashes.
-    ("OMPI_MCA_osc_rdma_mtls", "ofi"),
-    // Version 5.0 would post 32-bit atomics without asking whether the provider has them.
+    ("OMPI_MCA_osc_rdma_priority", "5"),
+    // Version 5.0 would post atomics without asking whether the provider has them.
     ("OMPI_MCA_osc_rdma_acc_use_amo", "0"),
     ("OMPI_MCA_coll_hcoll_enable", "0"),
     ("OMPI_MCA_coll_ucc_enable", "0"),
@@ -44,9 +48,15 @@ const FORWARD_BY_PATTERN: &str = "PMIX_MCA_pmdl_ompi_include_envars";
 const NO_UCX: (&str, &str) = ("UCX_TLS", "this_MPI_cannot_use_Verbline");
 
 pub const PROVIDER_PATH: &str = "FI_PROVIDER_PATH";
+/// The long name of `mca_base_component_path`. PMIx would take the short one for its own.
+pub const COMPONENT_PATH: &str = "OMPI_MCA_opal_mca_base_component_path";
 
 /// Everything to set. A program may use UCX for itself, so that stays if its MPI has been checked.
-pub fn choose(provider_path: OsString, mpi_is_checked: bool) -> Vec<Variable> {
+pub fn choose(
+    provider_path: OsString,
+    component_path: Option<OsString>,
+    mpi_is_checked: bool,
+) -> Vec<Variable> {
     let undoing = UNDOING.iter().filter(|(name, _)| env::var_os(name).is_some());
     let settle = |&(name, ours): &(&'static str, &str)| {
         let theirs = env::var(name).ok().filter(|theirs| !conflicts(name, theirs));
@@ -64,6 +74,14 @@ pub fn choose(provider_path: OsString, mpi_is_checked: bool) -> Vec<Variable> {
         extend_list(FORWARD_BY_NAME, ";", names),
         extend_list(FORWARD_BY_PATTERN, ",", ["OMPI_*", "OPAL_*", "FI_*", "VERBLINE_*"]),
     ]);
+    match component_path {
+        Some(path) => variables.push((COMPONENT_PATH, path)),
+        // To name a component that is missing is an error.
+        None => variables
+            .iter_mut()
+            .filter(|it| it.0 == "OMPI_MCA_pml")
+            .for_each(|it| it.1 = "ob1".into()),
+    }
     variables.extend((!mpi_is_checked).then(|| (NO_UCX.0, NO_UCX.1.into())));
     variables
 }
@@ -84,12 +102,13 @@ fn extend_list<'a>(
     (name, list.join(separator).into())
 }
 
-/// Whether a rank with this value in this variable could miss the provider.
+/// Whether a rank with this value in this variable could miss Verbline, or its PML.
 pub fn conflicts(name: &str, value: &str) -> bool {
     let is_among = |allowed: &[&str]| value.split(',').all(|item| allowed.contains(&item));
     match SELECTION.iter().chain(UNDOING).find(|(known, _)| *known == name) {
         None => false,
         Some((_, ours)) if value == *ours => false,
+        Some(("OMPI_MCA_pml", _)) => value != "verbline",
         Some(("OMPI_MCA_btl", _)) => !is_among(&["self", "ofi"]),
         Some(("OMPI_MCA_osc", _)) => !is_among(&["sm", "rdma", "pt2pt"]),
         Some(_) => true,

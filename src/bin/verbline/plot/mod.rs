@@ -7,7 +7,7 @@ use svg::Document;
 use svg::node::element::{Rectangle, Text};
 
 pub use self::curves::{Curve, Panel, curves};
-pub use self::heat::{Cell, Map, heat_maps};
+pub use self::heat::{Cell, Map, Scale, heat_maps};
 use crate::output::plain;
 
 const INK: &str = "#222";

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::findings::{Row, Setup};
-use crate::output::csv_line;
+use crate::output::{csv_line, date};
 
 const OF_RUN: [&str; 9] = [
     "label",
@@ -30,15 +30,17 @@ const OF_ROW: [&str; 11] = [
     "server_cpu_percent",
 ];
 const OF_LATENCY: [&str; 6] = ["min", "median", "mean", "p99", "p999", "max"];
+const OF_PLACE: [&str; 6] = ["date", "client_host", "server_host", "gid", "mtu", "interface_mtu"];
 
 pub fn header() -> String {
     let latencies = OF_LATENCY.map(|name| format!("{name}_us")).join(",");
-    [OF_RUN.join(","), OF_ROW.join(","), latencies].join(",")
+    [OF_RUN.join(","), OF_ROW.join(","), latencies, OF_PLACE.join(",")].join(",")
 }
 
 pub fn row(setup: &Setup, label: Option<&str>, row: &Row) -> String {
     let (mut run, row) = (json!(super::json::Run::from(setup)), json!(row));
-    run["label"] = json!(label);
+    (run["label"], run["date"]) = (json!(label), json!(date()));
     let cells = OF_RUN.iter().map(|name| &run[name]).chain(OF_ROW.iter().map(|name| &row[name]));
-    csv_line(cells.chain(OF_LATENCY.iter().map(|name| &row["latency_us"][name])).cloned())
+    let cells = cells.chain(OF_LATENCY.iter().map(|name| &row["latency_us"][name]));
+    csv_line(cells.chain(OF_PLACE.iter().map(|name| &run[name])).cloned())
 }

@@ -1,9 +1,12 @@
 //! What is known of a run, which each form of the report shows.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 use verbline::Route;
 
-use crate::connection::is_shared_memory;
+use crate::connection::{Settings, is_shared_memory};
+use crate::egress::Egress;
 use crate::measure::{Latency, Measurement};
 use crate::plan::{Memory, Op, Plan, Protocol};
 use crate::tally::Tally;
@@ -12,7 +15,11 @@ use crate::tally::Tally;
 pub struct Setup {
     pub plan: Plan,
     pub route: Route,
+    pub client_host: String,
+    pub egress: Egress,
     pub server: String,
+    pub server_host: String,
+    pub server_settings: Settings,
     pub client_memory: Memory,
     pub server_memory: Memory,
     /// Those that the client's threads are pinned to.
@@ -49,6 +56,9 @@ pub struct Row {
     pub server_cpu_percent: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub latency_us: Option<Latency>,
+    /// Each adapter's share of the bytes that moved in place, if there are several.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub rail_percent: BTreeMap<String, f64>,
 }
 
 impl From<Measurement> for Row {
@@ -57,6 +67,8 @@ impl From<Measurement> for Row {
         let seconds = elapsed.as_secs_f64();
         let messages_per_s = messages as f64 / seconds;
         let bytes_per_s = messages_per_s * size as f64;
+        let moved: u64 = measurement.rails.values().sum();
+        let rails = measurement.rails.into_iter().filter(|_| moved > 0);
         Self {
             size,
             iterations,
@@ -70,6 +82,9 @@ impl From<Measurement> for Row {
             cpu_percent: measurement.cpu_percent,
             server_cpu_percent: measurement.server_cpu_percent,
             latency_us: latency,
+            rail_percent: rails
+                .map(|(name, bytes)| (name, 100.0 * bytes as f64 / moved as f64))
+                .collect(),
         }
     }
 }

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::findings::{Findings, Row, Setup};
+use crate::connection::Settings;
+use crate::egress::Egress;
 use crate::plan::{Memory, Op, Protocol, Test};
 use crate::tally::Tally;
 use crate::terminal;
@@ -27,7 +29,11 @@ pub struct Run<'a> {
     op: Op,
     transport: String,
     device: &'a str,
+    #[serde(flatten)]
+    egress: &'a Egress,
+    client_host: &'a str,
     server: &'a str,
+    server_host: &'a str,
     bidirectional: bool,
     connections: usize,
     threads: usize,
@@ -40,6 +46,7 @@ pub struct Run<'a> {
     memory: Memory,
     server_memory: Memory,
     settings: BTreeMap<&'static str, &'a str>,
+    server_settings: &'a Settings,
 }
 
 impl<'a> From<&'a Setup> for Run<'a> {
@@ -49,7 +56,11 @@ impl<'a> From<&'a Setup> for Run<'a> {
             op: setup.plan.op,
             transport: setup.route.transport.to_string(),
             device: &setup.route.device,
+            egress: &setup.egress,
+            client_host: &setup.client_host,
             server: &setup.server,
+            server_host: &setup.server_host,
+            server_settings: &setup.server_settings,
             bidirectional: setup.plan.bidirectional,
             connections: setup.plan.connections,
             threads: setup.plan.threads,

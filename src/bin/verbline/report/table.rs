@@ -7,11 +7,13 @@ use crate::plan::{Limit, Op, Plan, Protocol, Test, spelling};
 
 /// What a run measures, and what it counts.
 fn words(plan: &Plan) -> (&'static str, &'static str) {
+    const BOTH_WAYS: &str = "bandwidth, summed over both directions, with";
     match (plan.test, plan.bidirectional) {
-        (Test::Bw, _) if plan.op != Op::Send => ("bandwidth to", "operations"),
+        (Test::Bw, false) if plan.op != Op::Send => ("bandwidth to", "operations"),
+        (Test::Bw, true) if plan.op != Op::Send => (BOTH_WAYS, "operations each way"),
         (Test::Lat, _) if plan.op != Op::Send => ("latency, as whole operations, to", "operations"),
         (Test::Bw, false) => ("bandwidth to", "messages"),
-        (Test::Bw, true) => ("bandwidth, summed over both directions, with", "messages each way"),
+        (Test::Bw, true) => (BOTH_WAYS, "messages each way"),
         (Test::Lat, _) => ("latency, as half round trips, to", "round trips"),
     }
 }
@@ -27,6 +29,13 @@ pub fn banner(setup: &Setup, output: &Output) -> String {
     };
     let (_, iteration) = words(plan);
     let protocol = match plan.protocol {
+        // An adapter with no windows may have raised it.
+        Protocol::Auto
+            if crate::size::parse(setting("eager_limit"))
+                .is_ok_and(|set| set < route.eager_limit) =>
+        {
+            format!("auto (eager up to {}KiB)", route.eager_limit >> 10)
+        }
         Protocol::Auto => format!("auto (eager up to {})", setting("eager_limit")),
         forced => spelling(forced),
     };
@@ -105,7 +114,10 @@ pub fn row(row: &Row, output: &Output) -> String {
         }
     }
     let percent = |value: f64| format!("{value:.0}");
-    columns(cells) + &usage(&percent(row.cpu_percent), &percent(row.server_cpu_percent))
+    let rails = row.rail_percent.iter().map(|(device, share)| format!("  {device} {share:.0}%"));
+    columns(cells)
+        + &usage(&percent(row.cpu_percent), &percent(row.server_cpu_percent))
+        + &rails.collect::<String>()
 }
 
 fn usage(client: &str, server: &str) -> String {

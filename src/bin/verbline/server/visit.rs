@@ -7,11 +7,12 @@ use verbline::{Claim, Filter};
 
 use super::mirror;
 use super::seats::{Seat, Seats};
-use crate::connection::{Connection, Message, Place, Watch, is_shared_memory};
+use crate::connection::{Connection, Message, Place, Server, Watch, is_shared_memory, settings};
 use crate::flags::Terms;
 use crate::measure::Bench;
 use crate::plan::{Plan, Side, Test, spelling};
 use crate::station::Station;
+use crate::sysfs;
 use crate::tally::Tally;
 
 /// How a visit ended.
@@ -91,7 +92,8 @@ impl Host<'_> {
         let bench = Bench::new(conns, plan, self.terms.cpus.after(seat.threads_before))?;
         // Between sizes the client frees and fills its buffers.
         let conn = conns[0].allowing_for(plan.largest_size() * plan.connections);
-        conn.send(&Message::Accepted { memory: bench.memory() })?;
+        let (host, settings) = (sysfs::host_name(), settings(conn.endpoint()));
+        conn.send(&Message::Accepted(Server { host, memory: bench.memory(), settings }))?;
         let mut sizes = plan.sizes.iter();
         loop {
             match (conn.receive()?, sizes.next()) {

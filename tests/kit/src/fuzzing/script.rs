@@ -121,9 +121,8 @@ impl Actor {
             builder = builder.unexpected_budget(0);
         }
         let mut rig = Rig::new(rank, rank.into(), settings::chosen(&builder).expect("settings"));
-        let capabilities = &mut rig.core.device_mut().capabilities;
-        capabilities.readable = !has(setup::UNREADABLE);
-        capabilities.limits =
+        rig.core.device_mut().cannot_pin = has(setup::UNREADABLE);
+        rig.core.device_mut().capabilities.limits =
             has(setup::FEW_WINDOWS).then_some(ExposureLimits { windows: 2, pinned_bytes: 256 });
         Self {
             keys: [true, false].map(|writable| rig.expose(512, writable)),

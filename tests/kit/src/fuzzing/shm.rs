@@ -99,11 +99,11 @@ fn run(bytes: &[u8]) -> bool {
     device.list(link);
     let mut frames = 0;
     while device.poll() && !device.has_events() {
-        while let Some(frame) = device.next_frame() {
+        while let Some(frame) = device.take_frame() {
             assert!(frame.bytes().len() <= FRAME_SIZE);
             frames += 1;
             assert!(frames <= 100, "more frames than words were written");
-            device.repost(frame);
+            device.repost(frame, 0);
         }
     }
     let is_intact = !device.has_events();

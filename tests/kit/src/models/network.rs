@@ -25,7 +25,8 @@ pub(super) struct End {
     /// Which life of that side opened it.
     pub life: u8,
     pub coming: Vec<Known<Packet>>,
-    confirmed: bool,
+    /// Confirmations on their way.
+    confirmed: u8,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,7 +92,7 @@ fn is_back_off(alarm: Alarm) -> bool {
 impl State {
     /// Whether nothing is on its way, not even the news of a link's end.
     pub fn is_quiet(&self) -> bool {
-        let is_quiet = |end: &End| end.coming.is_empty() && !end.confirmed;
+        let is_quiet = |end: &End| end.coming.is_empty() && end.confirmed == 0;
         self.links.iter().flatten().all(|end| is_quiet(end) && end.stage != Stage::Closed)
     }
 
@@ -156,7 +157,7 @@ impl Network {
                 let End { stage, coming, confirmed, .. } = &ends[side];
                 let most = if self.scenario.batches { coming.len() } else { coming.len().min(1) };
                 moves.extend((1..=most).map(|packets| Move::Deliver { side, link, packets }));
-                moves.extend(confirmed.then_some(Move::Confirm { side, link }));
+                moves.extend((*confirmed > 0).then_some(Move::Confirm { side, link }));
                 if *stage != Stage::Closed && ends[1 - side].stage == Stage::Closed {
                     moves.push(Move::Lose { side, link });
                 }
@@ -166,12 +167,17 @@ impl Network {
             return;
         }
         // Time passes. Back-offs are short, and a deadline comes only if nothing else can help.
-        // Nobody answers for a closed endpoint, so further attempts would change nothing.
+        // Nobody answers for a closed endpoint, so further attempts would change nothing. One that
+        // resumes only to close refuses them too, and its own back-off must get its turn.
         let alarms = || {
             (0..2).flat_map(|side| state.nodes[side].alarms.iter().map(move |&alarm| (side, alarm)))
         };
         let is_futile = |side: usize| {
-            state.nodes[1 - side].is_closed() && state.nodes[side].alarms.contains(&Alarm::GiveUp)
+            let (node, other) = (&state.nodes[side], &state.nodes[1 - side]);
+            let is_finishing =
+                other.is_interrupted && other.is_parting() && other.alarms.contains(&Alarm::Redial);
+            (other.is_closed() || is_finishing && !node.is_interrupted)
+                && node.alarms.contains(&Alarm::GiveUp)
         };
         let ring = |(side, alarm)| Move::Ring { side, alarm };
         moves.extend(
@@ -195,8 +201,9 @@ impl Network {
         }
     }
 
+    /// A lost link does not count, since it must cost nothing.
     pub fn has_had_fault(&self, state: &State) -> bool {
-        let faults = |budget: Budget| (budget.losses, budget.restarts, budget.timeouts);
+        let faults = |budget: Budget| (budget.restarts, budget.timeouts);
         faults(state.budget) != faults(self.scenario.budget)
     }
 
@@ -246,20 +253,24 @@ impl Network {
             Move::Deliver { side, link, packets } => {
                 let ends = &mut state.links[link];
                 let packets: Vec<_> = ends[side].coming.drain(..packets).collect();
-                ends[1 - side].confirmed |= ends[1 - side].stage != Stage::Closed
-                    && packets
-                        .iter()
-                        .any(|packet| matches!(**packet, Packet::Frame { confirm: true, .. }));
+                let confirms =
+                    |it: &&Known<Packet>| matches!(***it, Packet::Frame { confirm: true, .. });
+                if ends[1 - side].stage != Stage::Closed {
+                    ends[1 - side].confirmed += packets.iter().filter(confirms).count() as u8;
+                }
                 self.feed(&mut state, side, Input::Arrive(port(side, link), packets), Some(link));
             }
             Move::Confirm { side, link } => {
-                state.links[link][side].confirmed = false;
+                state.links[link][side].confirmed -= 1;
                 self.feed(&mut state, side, Input::Confirm(port(side, link)), None);
             }
             Move::Lose { side, link } => {
                 state.budget.losses -=
                     u8::from(before.links[link][1 - side].stage != Stage::Closed);
                 match before.links[link][side].stage {
+                    Stage::Open(port) if before.nodes[1 - side].is_closed() => {
+                        self.feed(&mut state, side, Input::LoseForGood(port), None)
+                    }
                     Stage::Open(port) => self.feed(&mut state, side, Input::Lose(port), None),
                     _ => state.links[link][side].close(),
                 }

@@ -4,7 +4,6 @@
 //! take a step. Each step is taken once and remembered. Two endpoints have few states each, however
 //! many they have together.
 
-use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Deref;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -13,7 +12,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use verbline::testing::internals::OpId;
 use verbline::testing::internals::device::{Connect, FIRST_RECEIVES};
-use verbline::testing::internals::protocol::inspection::records_of;
+use verbline::testing::internals::protocol::wire::for_repeating;
 use verbline::testing::internals::settings::Settings;
 use verbline::{Envelope, Filter, Name, Peer};
 
@@ -72,6 +71,8 @@ pub(super) enum Input {
     Arrive(Port, Vec<Known<Packet>>),
     Confirm(Port),
     Lose(Port),
+    /// The same, once the other side has closed.
+    LoseForGood(Port),
     Ring(Alarm),
     Tick,
 }
@@ -104,10 +105,15 @@ pub(super) struct Node {
     pub vouched: Vec<u8>,
     /// The open ports, each with its receive buffers.
     pub ports: Vec<(Port, u16)>,
+    pub credits: u16,
     pub has_grown: bool,
     pub active: Option<Port>,
     pub alarms: Vec<Alarm>,
     pub connections: u64,
+    pub has_resumed: bool,
+    pub has_reopened: bool,
+    /// Whether it has a connection without a link.
+    pub is_interrupted: bool,
     pub has_missed_messages: bool,
     pub protocol_errors: u64,
     pub panicked: bool,
@@ -139,8 +145,8 @@ struct Live {
     peer: Peer,
     sends: Vec<OpId>,
     receives: Vec<OpId>,
-    /// For each port, digests of the records that came and went. They stand for its transfers.
-    traffic: BTreeMap<Port, [u64; 2]>,
+    /// Digests of the records that came and went on its connection. They stand for the transfers.
+    traffic: [u64; 2],
 }
 
 fn open(side: usize, life: u8, settings: &Settings) -> Rig {
@@ -181,6 +187,7 @@ impl Live {
                 self.receives.push(rig.receive(filter, Shape::plain(LONG)));
                 node.receives.push(Outcome::Waiting);
             }
+            Call::CloseIdle => rig.core.ask_to_close_idle(*peer),
             Call::Close | Call::Remove => {
                 // What an earlier failure lost was reported then, as a failed peer.
                 let is_intact = node.connections <= 1 && rig.core.failed_peers().is_empty();
@@ -194,26 +201,26 @@ impl Live {
         }
     }
 
-    fn note_traffic(&mut self, port: Port, direction: usize, packet: &Packet) {
+    fn note_traffic(&mut self, direction: usize, packet: &Packet) {
         if let Packet::Frame { bytes, .. } = packet {
-            let hash = &mut self.traffic.entry(port).or_default()[direction];
+            let hash = &mut self.traffic[direction];
             // Where one frame ends and the next begins must not matter. A payload's middle says nothing.
-            for &byte in records_of(bytes).iter().take(256) {
+            for &byte in for_repeating(bytes.clone()).iter().take(256) {
                 *hash = (*hash ^ u64::from(byte) ^ 0x100).wrapping_mul(0x100_0000_01b3);
             }
         }
     }
 
     fn take(&mut self, input: &Input) -> Vec<(Port, Deed)> {
-        let core = &mut self.rig.core;
+        let (core, connections) = (&mut self.rig.core, self.node.connections);
         match *input {
             Input::Call(call) => self.call(call),
-            Input::Arrive(port, ref packets) => packets.iter().for_each(|packet| {
-                self.rig.core.device_mut().arrive(port, packet);
-                self.note_traffic(port, 0, packet);
-            }),
+            Input::Arrive(port, ref packets) => {
+                packets.iter().for_each(|packet| core.device_mut().arrive(port, packet))
+            }
             Input::Confirm(port) => core.device_mut().confirm(port),
             Input::Lose(port) => core.device_mut().lose(port),
+            Input::LoseForGood(port) => core.device_mut().lose_for_good(port),
             Input::Ring(alarm) => core.ring(self.other, &core.device().links(), alarm),
             Input::Tick => core.tick(),
         }
@@ -226,11 +233,19 @@ impl Live {
             self.collect();
         }
         let deeds = std::mem::take(&mut self.rig.core.device_mut().deeds);
-        for (port, deed) in &deeds {
-            match deed {
-                Deed::Sent(packet) => self.note_traffic(*port, 1, packet),
-                Deed::Called | Deed::Closed => drop(self.traffic.remove(port)),
+        if self.node.connections != connections {
+            self.traffic = [0; 2];
+        }
+        if let Input::Arrive(_, packets) = input {
+            packets.iter().for_each(|packet| self.note_traffic(0, packet));
+        }
+        for (_, deed) in &deeds {
+            if let Deed::Sent(packet) = deed {
+                self.note_traffic(1, packet);
             }
+        }
+        if !self.rig.core.has_connection(self.other) {
+            self.traffic = [0; 2];
         }
         deeds
     }
@@ -238,6 +253,8 @@ impl Live {
     fn collect(&mut self) {
         let Self { rig, node, peer, .. } = self;
         node.connections = rig.core.counters().connections;
+        node.has_resumed = rig.core.counters().resumes > 0;
+        node.has_reopened = rig.core.counters().reopens > 0;
         node.has_missed_messages = rig.core.has_missed_messages();
         node.has_grown |=
             rig.core.device().ports().iter().any(|&(.., posted)| posted > FIRST_RECEIVES);
@@ -276,9 +293,13 @@ impl Live {
         // What is left of messages that wait for a receive, and whether the handle is still good.
         (counters.unexpected_messages, counters.unexpected_bytes).hash(&mut insides);
         (&self.traffic, core.peer_address(self.peer).is_ok()).hash(&mut insides);
+        core.device().kept().hash(&mut insides);
+        let active = core.active_port(self.other, &links);
         Node {
+            is_interrupted: active.is_none() && alarms.contains(&Alarm::Outage),
             ports: core.device().ports().iter().map(|&(port, _, posted)| (port, posted)).collect(),
-            active: core.active_port(self.other, &links),
+            credits: core.credits_held(self.other),
+            active,
             alarms,
             protocol_errors: counters.protocol_errors,
             insides: insides.finish(),

@@ -24,6 +24,14 @@ pub(super) const RULES: &[(&str, Condition)] = &[
             })
         })
     }),
+    ("every credit has a buffer", |_, state| {
+        let is_shared = state.connection(0).is_some() && state.connection(0) == state.connection(1);
+        !(is_shared && state.is_quiet())
+            || both(state, |node, other| {
+                let mut ports = other.ports.iter();
+                ports.any(|&(port, buffers)| Some(port) == other.active && node.credits <= buffers)
+            })
+    }),
     ("only one connection is made", |network, state| {
         !is_undisturbed(network, state) || both(state, |node, _| node.connections <= 1)
     }),
@@ -37,6 +45,12 @@ pub(super) const RULES: &[(&str, Condition)] = &[
                 .is_none_or(|link| state.links[link][1 - side].life == state.met[side])
         })
     }),
+    ("no connection moves to a restarted process", |network, state| {
+        !network.scenario.connected
+            || both(state, |node, _| {
+                node.life > 0 || state.met[node.side] == 0 || node.connections > 1
+            })
+    }),
     ("without a fault everything arrives", |network, state| {
         !(is_undisturbed(network, state) && network.is_over(state))
             || both(state, |node, other| {
@@ -47,12 +61,22 @@ pub(super) const RULES: &[(&str, Condition)] = &[
     }),
     ("a restarted process is heard", |network, state| {
         let (budget, start) = (state.budget, network.scenario.budget);
-        let only_restart = (budget.losses, budget.timeouts, budget.restarts + 1)
-            == (start.losses, start.timeouts, start.restarts);
+        let only_restart =
+            (budget.timeouts, budget.restarts + 1) == (start.timeouts, start.restarts);
         !(only_restart && !network.scenario.parts() && network.is_over(state))
             || both(state, |node, other| {
                 let mut sends = 0..node.sends.len() as u8;
                 node.life == 0 || sends.all(|number| has_arrived(node, number, other))
+            })
+    }),
+    ("a side that removes its peer and comes back is heard", |network, state| {
+        network.has_had_fault(state)
+            || !network.is_over(state)
+            || both(state, |node, other| {
+                let mut sends = node.sends.iter().zip(0..other.receives.len() as u8);
+                other.parting.is_some()
+                    || sends
+                        .all(|(&(call, _), at)| call != Call::Greet || has_arrived(node, at, other))
             })
     }),
     ("the pair can always connect again", |network, state| {
@@ -73,8 +97,10 @@ pub(super) const RULES: &[(&str, Condition)] = &[
             })
     }),
     ("closing needs no deadline", |network, state| {
-        let is_closing = |alarm: &Alarm| matches!(alarm, Alarm::Close(_));
-        !network.is_at_rest(state) || both(state, |node, _| !node.alarms.iter().any(is_closing))
+        let is_closing = |alarm: &Alarm| matches!(alarm, Alarm::Close);
+        !network.is_at_rest(state)
+            || !both(state, |node, _| !node.is_interrupted)
+            || both(state, |node, _| !node.alarms.iter().any(is_closing))
     }),
     ("a close that succeeds has delivered", |_, state| {
         both(state, |node, other| {
@@ -126,6 +152,23 @@ pub(super) const CASES: &[(&str, Condition)] = &[
     }),
     ("a side is told of a connection that it missed", |_, state| {
         !both(state, |node, _| !node.has_missed_messages)
+    }),
+    ("both resume at once", |_, state| {
+        both(state, |node, _| node.is_interrupted)
+            && (0..2).all(|side| state.links.iter().any(|link| link[side].stage == Stage::Unborn))
+    }),
+    ("a resume follows a resume", |network, state| {
+        state.budget.losses + 2 <= network.scenario.budget.losses
+            && !both(state, |node, _| !(node.has_resumed && node.is_interrupted))
+    }),
+    ("a close resumes", |_, state| {
+        !both(state, |node, _| !(node.has_resumed && node.is_parting()))
+    }),
+    ("a restart meets a resume", |_, state| {
+        !both(state, |node, other| !(node.is_interrupted && other.life > 0))
+    }),
+    ("a send crosses an idle close", |_, state| {
+        !both(state, |node, other| !(node.has_reopened && other.is_interrupted))
     }),
     ("a send fails", |_, state| {
         !both(state, |node, _| node.sends.iter().all(|&(_, outcome)| outcome != Outcome::Failed))

@@ -16,6 +16,8 @@ pub(super) enum Call {
     Receive,
     /// A receive that names the peer, and so connects to it.
     ReceiveFromPeer,
+    /// Asks to close the link, if the connection is idle.
+    CloseIdle,
     Remove,
     Close,
 }

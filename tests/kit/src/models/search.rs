@@ -14,6 +14,8 @@ use super::scenario::Scenario;
 /// The rule that `stateright` cannot check, since it overlooks cycles. The rules about the end of a
 /// run rest on it.
 const NO_LOOP: &str = "no run goes on for ever";
+/// No honest run has nearly so many moves. Epochs and counts of frames can keep a loop's states apart.
+const FOR_EVER: usize = 400;
 
 /// Whether to check `rule`. `MODEL_RULE` picks one, so that no other can hide it.
 fn is_wanted(rule: &str) -> bool {
@@ -53,17 +55,18 @@ pub(super) fn check(scenario: Scenario) {
     let started = Instant::now();
     let names = || RULES.iter().map(|&(name, _)| name);
     assert!(names().chain([NO_LOOP]).any(is_wanted), "MODEL_RULE names no rule");
-    let builder = Network::new(scenario).checker().finish_when(HasDiscoveries::AnyFailures);
+    let (network, mut moves) = (Network::new(scenario), Vec::new());
+    // This comes first, since such a run could keep the other search from ending.
+    if is_wanted(NO_LOOP)
+        && finds_loop(&network, &network.start(), &mut moves, &mut Default::default())
+    {
+        fail(&network, NO_LOOP, &moves);
+    }
+    let builder = network.checker().finish_when(HasDiscoveries::AnyFailures);
     let checker = builder.spawn_bfs().join();
     let (network, mut found) = (checker.model(), checker.discoveries());
     if let Some((rule, path)) = names().find_map(|rule| found.remove_entry(rule)) {
         fail(network, rule, &path.into_actions());
-    }
-    let mut moves = Vec::new();
-    if is_wanted(NO_LOOP)
-        && finds_loop(network, &network.start(), &mut moves, &mut Default::default())
-    {
-        fail(network, NO_LOOP, &moves);
     }
     for case in &network.scenario.cases {
         assert!(found.contains_key(case), "no run reaches the case \"{case}\"");
@@ -89,10 +92,10 @@ struct Walk {
     left: FxHashSet<u64>,
 }
 
-/// If a run from `state` comes back to a state on its way, leaves its moves in `path`.
+/// If a run from `state` comes back to a state on its way or has no end, leaves its moves in `path`.
 fn finds_loop(network: &Network, state: &State, path: &mut Vec<Move>, walk: &mut Walk) -> bool {
     let id = digest(state);
-    if !walk.entered.insert(id) {
+    if path.len() == FOR_EVER || !walk.entered.insert(id) {
         return !walk.left.contains(&id);
     }
     let mut moves = Vec::new();

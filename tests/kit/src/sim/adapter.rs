@@ -4,15 +4,15 @@
 //! way would otherwise trip further checks, abort the process and bury the first message.
 
 use std::collections::VecDeque;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::MutexGuard;
 use std::thread;
 
 use nix::errno::Errno;
 use verbline::DeviceError;
 use verbline::testing::internals::device::adapter::{
-    Access, Adapter, CmEvent, Completion, CqId, Limits, NicId, QueueSizes, Region, RegionId,
-    Segment, WindowId, WindowKind, Work,
+    Access, Adapter, CmEvent, Completion, CqId, Limits, LocalAddress, NicId, QueueSizes, Region,
+    RegionId, Segment, Wake, WindowId, WindowKind, Work,
 };
 use verbline::testing::internals::device::{LinkId, Loss, PrivateData};
 use verbline::testing::internals::{Span, Time, system_error};
@@ -25,12 +25,18 @@ use super::queue::Cq;
 pub(crate) struct SimAdapter {
     fabric: SharedFabric,
     process: ProcessId,
+    /// Whether it has a registration cache, which looks at what pinning has done to the pages.
+    is_cached: bool,
 }
 
 impl SimAdapter {
     /// Starts a process on `host` that uses the adapter named `device`, or all if that is empty.
     pub fn new(fabric: &SharedFabric, host: Host, device: &str) -> Result<Self, DeviceError> {
-        Ok(Self { process: fabric.lock().spawn(host, device)?, fabric: fabric.clone() })
+        Ok(Self {
+            process: fabric.lock().spawn(host, device)?,
+            fabric: fabric.clone(),
+            is_cached: false,
+        })
     }
 
     pub fn process(&self) -> ProcessId {
@@ -107,17 +113,40 @@ impl Adapter for SimAdapter {
         })
     }
 
+    fn is_software(&self, _: NicId) -> bool {
+        self.fabric.lock().processes[self.process].abilities.is_software
+    }
+
+    fn hides_pinned_pages(&mut self, _: NicId) -> Option<bool> {
+        self.is_cached = true;
+        Some(false)
+    }
+
     fn locked_memory_limit(&self) -> Option<usize> {
         self.fabric.lock().machine_of(self.process).locked_memory_limit
     }
 
-    fn listen(&mut self, on: SocketAddr) -> Result<Vec<SocketAddr>, DeviceError> {
+    fn addresses(&self) -> Vec<LocalAddress> {
+        self.fabric.lock().addresses(self.process)
+    }
+
+    fn take_seat(&mut self, nic: NicId, seat: usize) -> bool {
+        let mut fabric = self.fabric.lock();
+        let seats = &mut fabric.machine_of(self.process).seats;
+        *seats.entry((nic, seat)).or_insert(self.process) == self.process
+    }
+
+    fn listen(&mut self, on: SocketAddr) -> Result<u16, DeviceError> {
         self.fallible(Call::Listen).map_err(|e| system_error("listen", e))?.listen(self.process, on)
     }
 
-    fn resolve(&mut self, to: SocketAddr) -> Result<LinkId, Loss> {
+    fn stop_listening(&mut self) {
+        self.fabric.lock().stop_listening(self.process);
+    }
+
+    fn resolve(&mut self, to: SocketAddr, from: Option<IpAddr>) -> Result<LinkId, Loss> {
         let failed = |errno| Loss::Local(system_error("resolve an address", errno));
-        Ok(self.fallible(Call::Resolve).map_err(failed)?.resolve(self.process, to))
+        Ok(self.fallible(Call::Resolve).map_err(failed)?.resolve(self.process, to, from))
     }
 
     fn create_queue_pair(
@@ -170,6 +199,10 @@ impl Adapter for SimAdapter {
         fabric.destroy_link(self.end(link));
     }
 
+    fn peer_ip(&self, link: LinkId) -> Option<IpAddr> {
+        self.fabric()?.find(self.end(link))?.peer_ip
+    }
+
     fn next_event(&mut self) -> Option<CmEvent> {
         self.passing(Call::NextEvent)?.next_event(self.process)
     }
@@ -181,20 +214,7 @@ impl Adapter for SimAdapter {
             return Err(Errno::EINVAL);
         }
         let queue = VecDeque::with_capacity(entries.min(256) as usize);
-        Ok(process.cqs.insert(Cq { nic, capacity: entries, armed: false, entries: queue }))
-    }
-
-    fn resize_cq(&mut self, cq: CqId, entries: u32) -> Result<(), Errno> {
-        let process = &mut self.fallible(Call::ResizeCq)?.processes[self.process];
-        let cq = &mut process.cqs[cq];
-        if !process.abilities.resizes_cq {
-            return Err(Errno::EOPNOTSUPP);
-        }
-        if !(cq.entries.len() as u32..=process.abilities.max_cq_entries).contains(&entries) {
-            return Err(Errno::EINVAL);
-        }
-        cq.capacity = entries;
-        Ok(())
+        Ok(process.cqs.insert(Cq { nic, capacity: entries, armed: None, entries: queue }))
     }
 
     fn destroy_cq(&mut self, cq: CqId) {
@@ -214,13 +234,26 @@ impl Adapter for SimAdapter {
         fabric.poll(self.process, cq, into);
     }
 
-    fn arm(&mut self, cq: CqId) {
-        let Some(mut fabric) = self.passing(Call::Arm) else { return };
-        fabric.processes[self.process].cqs[cq].armed = true;
+    fn arm(&mut self, cq: CqId, wake: Wake) -> bool {
+        let Some(mut fabric) = self.fabric() else { return false };
+        let armed = &mut fabric.processes[self.process].cqs[cq].armed;
+        let is_new = *armed < Some(wake);
+        if is_new {
+            *armed = Some(wake);
+            fabric.pass(self.process, Call::Arm);
+        }
+        is_new
     }
 
     unsafe fn register(&mut self, nic: NicId, span: Span, access: Access) -> Result<Region, Errno> {
-        self.fallible(Call::Register)?.register(self.process, nic, span, access)
+        if self.is_cached && matches!(access, Access::Local | Access::Bindable) {
+            let (start, advice) = (span.start & !0xfff, nix::libc::MADV_POPULATE_WRITE);
+            // SAFETY: it changes no byte. Pages that refuse it stay absent, as a GPU's do.
+            unsafe { nix::libc::madvise(start as *mut _, span.end() - start, advice) };
+        }
+        let mut fabric = self.fallible(Call::Register)?;
+        fabric.now = fabric.now + fabric.model.map(|model| model.registration).unwrap_or_default();
+        fabric.register(self.process, nic, span, access)
     }
 
     fn deregister(&mut self, region: RegionId) {

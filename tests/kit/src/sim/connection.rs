@@ -1,19 +1,20 @@
 //! The connection manager: requests, replies, refusals and disconnects, as letters that take time.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use nix::errno::Errno;
 use verbline::testing::internals::Time;
-use verbline::testing::internals::device::adapter::{CmEvent, NicId};
+use verbline::testing::internals::device::adapter::{CmEvent, NicId, ReadDepth};
 use verbline::testing::internals::device::{LinkId, Loss, PrivateData};
 
-use super::fabric::{Action, End, Fabric, ProcessId};
+use super::fabric::{Action, End, Fabric, Path, ProcessId};
 use super::host::Host;
 use super::queue::QueuePair;
 
 const RESEND_AFTER: Duration = Duration::from_millis(250);
 const RESENDS: u8 = 8;
+const RESOLVE_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stage {
@@ -39,6 +40,7 @@ pub(super) struct Link {
     pub role: Role,
     pub stage: Stage,
     pub peer: Option<End>,
+    pub peer_ip: Option<IpAddr>,
     /// Reads in flight: offered at first, then agreed.
     pub reads: u8,
     pub queue_pair: Option<QueuePair>,
@@ -51,14 +53,24 @@ pub(super) struct Link {
 impl Link {
     fn new(nic: NicId, role: Role, stage: Stage) -> Self {
         let last_letter = Time(0);
-        Self { nic, role, stage, peer: None, reads: 0, queue_pair: None, lost: false, last_letter }
+        Self {
+            nic,
+            role,
+            stage,
+            peer: None,
+            peer_ip: None,
+            reads: 0,
+            queue_pair: None,
+            lost: false,
+            last_letter,
+        }
     }
 }
 
 pub(super) struct Letter {
     from: End,
-    /// The sender's host and the receiver's.
-    path: (Host, Host),
+    /// `None` if it needs none.
+    path: Option<Path>,
     resends: u8,
     content: Content,
 }
@@ -90,23 +102,45 @@ enum Content {
 }
 
 impl Fabric {
-    pub(super) fn resolve(&mut self, process: ProcessId, to: SocketAddr) -> LinkId {
-        let exists = |&(host, network): &(Host, u8)| {
-            self.machines.get(usize::from(host.0)).is_some_and(|m| m.networks.contains(&network))
-        };
-        let network = Host::at(to.ip()).filter(exists).map(|(_, network)| network);
+    /// Without a source, the route takes the first adapter on the subnet.
+    pub(super) fn resolve(
+        &mut self,
+        process: ProcessId,
+        to: SocketAddr,
+        from: Option<IpAddr>,
+    ) -> LinkId {
+        let target = Host::at(to.ip()).and_then(|(host, network)| {
+            let ports = &self.machines.get(usize::from(host.0))?.ports;
+            ports.iter().copied().find(|port| port.network == network)
+        });
         let own = &mut self.processes[process];
-        let networks = &self.machines[usize::from(own.host.0)].networks;
-        let nic = own.nics.iter().copied().find(|&nic| Some(networks[nic]) == network);
-        let link =
-            own.links.insert(Link::new(nic.unwrap_or(0), Role::Connector, Stage::Resolving(to)));
-        let event = match nic {
+        let (host, ports) = (own.host, &self.machines[usize::from(own.host.0)].ports);
+        let nic = own.nics.iter().copied().find(|&nic| {
+            target.is_some_and(|target| ports[nic].reaches(target.network))
+                && from.is_none_or(|from| host.addresses(ports[nic].network).contains(&from))
+        });
+        let is_dead =
+            nic.zip(target).is_some_and(|(nic, far)| !(ports[nic].is_active && far.is_active));
+        let mut link = Link::new(nic.unwrap_or(0), Role::Connector, Stage::Resolving(to));
+        link.peer_ip = Some(to.ip());
+        if is_dead {
+            link.last_letter = self.now + RESOLVE_TIMEOUT;
+        }
+        let link = own.links.insert(link);
+        let event = match nic.filter(|_| !is_dead) {
             Some(nic) => CmEvent::Resolved { link, nic },
             None => CmEvent::Lost { link, loss: Loss::NoRoute },
         };
-        let host = own.host;
-        self.mail(End { process, link }, host, Content::Local(event));
+        self.mail(End { process, link }, Content::Local(event));
         link
+    }
+
+    /// How the events of `end` tell of the reads that its peer allows.
+    fn read_depth(&self, end: End, reads: u8) -> ReadDepth {
+        match self.processes.get(end.process).is_some_and(|process| process.abilities.iwarp) {
+            true => ReadDepth { reported: 0, stated: Some(reads) },
+            false => ReadDepth { reported: reads, stated: None },
+        }
     }
 
     pub(super) fn connect(&mut self, end: End, private_data: PrivateData, reads: u8) {
@@ -115,8 +149,7 @@ impl Fabric {
             panic!("connect on a link that is {:?}", link.stage)
         };
         (link.stage, link.reads) = (Stage::Connecting, reads);
-        let (host, _) = Host::at(to.ip()).expect("it was resolved");
-        self.mail(end, host, Content::Request { to, private_data, reads });
+        self.mail(end, Content::Request { to, private_data, reads });
     }
 
     pub(super) fn accept(
@@ -186,7 +219,7 @@ impl Fabric {
         match (&event, link.stage) {
             (CmEvent::Resolved { .. }, Stage::Resolving(to)) => link.stage = Stage::Resolved(to),
             (&CmEvent::Established { reads, .. }, Stage::Connecting) => {
-                (link.stage, link.reads) = (Stage::Ready, reads);
+                (link.stage, link.reads) = (Stage::Ready, reads.get());
                 self.mail_peer(end, |to| Content::ReadyToUse { to });
             }
             _ => {}
@@ -205,33 +238,29 @@ impl Fabric {
 
     fn mail_peer(&mut self, from: End, content: impl FnOnce(End) -> Content) {
         let Some(to) = self.link(from).peer else { return };
-        if let Some(process) = self.processes.get(to.process) {
-            self.mail(from, process.host, content(to));
+        if self.processes.contains_key(to.process) {
+            self.mail(from, content(to));
         }
     }
 
-    fn mail(&mut self, from: End, to: Host, content: Content) {
+    fn mail(&mut self, from: End, content: Content) {
         let host = self.processes[from.process].host;
         // Now and then a letter is as quick as a frame, so either may overtake the other.
         let typical = if self.random.u8(..8) == 0 { 1_000 } else { 40_000 };
         let mut at = self.now + self.delay(typical);
+        let mut path = None;
         if !matches!(content, Content::Local(_)) {
-            at = at + self.machine(host).connection_delay;
+            (at, path) = (at + self.machine(host).connection_delay, self.path(from));
         }
         let link = self.link(from);
         link.last_letter = link.last_letter.max(at);
         let at = link.last_letter;
-        self.schedule(
-            at,
-            Action::Deliver(Box::new(Letter { from, path: (host, to), resends: 0, content })),
-        );
+        self.schedule(at, Action::Deliver(Box::new(Letter { from, path, resends: 0, content })));
     }
 
     pub(super) fn deliver(&mut self, mut letter: Box<Letter>) {
         let from = letter.from;
-        if !matches!(letter.content, Content::Local(_))
-            && !self.has_path(letter.path.0, letter.path.1)
-        {
+        if letter.path.is_some_and(|path| !self.passes(path, 0)) {
             if letter.resends < RESENDS {
                 letter.resends += 1;
                 return self.schedule(self.now + RESEND_AFTER, Action::Deliver(letter));
@@ -256,12 +285,17 @@ impl Fabric {
                 self.request(from, to, private_data, reads)
             }
             Content::Reply { to, private_data, reads } => {
+                let reads = self.read_depth(to, reads);
                 self.raise(to, CmEvent::Established { link: to.link, private_data, reads });
             }
             Content::ReadyToUse { to } => {
                 self.raise(
                     to,
-                    CmEvent::Established { link: to.link, private_data: [0; 56], reads: 0 },
+                    CmEvent::Established {
+                        link: to.link,
+                        private_data: [0; 56],
+                        reads: ReadDepth::default(),
+                    },
                 );
             }
             Content::Rejection { to, private_data } => {
@@ -274,9 +308,12 @@ impl Fabric {
     fn request(&mut self, from: End, to: SocketAddr, private_data: PrivateData, reads: u8) {
         let (host, network) = Host::at(to.ip()).expect("it was resolved");
         let machine = &self.machines[usize::from(host.0)];
-        let nic = machine.networks.iter().position(|&n| n == network).expect("it was resolved");
+        let nic =
+            machine.ports.iter().position(|port| port.network == network).expect("it was resolved");
         let listens = |&listener: &ProcessId| self.processes[listener].listening.contains(&to);
-        let Some(process) = machine.listeners.get(&to.port()).copied().filter(listens) else {
+        let Some(process) =
+            machine.listeners.get(&(to.port(), to.is_ipv6())).copied().filter(listens)
+        else {
             return self.lose_later(from, Loss::Vacant);
         };
         let events = &self.processes[process].events;
@@ -284,9 +321,18 @@ impl Fabric {
         if events.len() >= machine.backlog && waiting.count() >= machine.backlog {
             return self.lose_later(from, Loss::Refused);
         }
-        let link =
-            Link { peer: Some(from), reads, ..Link::new(nic, Role::Listener, Stage::Requested) };
+        let peer_ip = self.find(from).map(|link| link.nic).map(|nic| {
+            let host = self.processes[from.process].host;
+            host.addresses(self.machine(host).ports[nic].network)[usize::from(to.is_ipv6())]
+        });
+        let link = Link {
+            peer: Some(from),
+            peer_ip,
+            reads,
+            ..Link::new(nic, Role::Listener, Stage::Requested)
+        };
         let end = End { process, link: self.processes[process].links.insert(link) };
+        let reads = self.read_depth(end, reads);
         self.raise(end, CmEvent::Request { link: end.link, nic, private_data, reads });
         match self.find(from) {
             Some(connector) => connector.peer = Some(end),
@@ -297,8 +343,7 @@ impl Fabric {
 
     fn lose_later(&mut self, end: End, loss: Loss) {
         if self.find(end).is_some() {
-            let host = self.processes[end.process].host;
-            self.mail(end, host, Content::Local(CmEvent::Lost { link: end.link, loss }));
+            self.mail(end, Content::Local(CmEvent::Lost { link: end.link, loss }));
         }
     }
 

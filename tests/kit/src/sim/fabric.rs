@@ -7,10 +7,12 @@ use std::time::Duration;
 
 use slotmap::{SlotMap, new_key_type};
 use verbline::testing::internals::device::LinkId;
+use verbline::testing::internals::device::adapter::NicId;
 use verbline::testing::internals::{Span, Time};
 
 use super::connection::{Letter, Link};
 use super::host::{Host, Machine, Process};
+use super::timing::LinkModel;
 
 new_key_type! {
     /// The owner of one [`SimAdapter`](super::SimAdapter).
@@ -23,6 +25,8 @@ pub(super) struct End {
     pub process: ProcessId,
     pub link: LinkId,
 }
+
+pub(super) type Path = [(Host, NicId); 2];
 
 pub(super) enum Action {
     /// A connection manager's message arrives.
@@ -83,8 +87,10 @@ pub(crate) struct Fabric {
     pub only_probing: bool,
     /// Whether adapters retry for ever, as one on TCP all but does.
     pub never_gives_up: bool,
+    pub largest_packet: Option<usize>,
     /// Whether a read through a key that opens nothing is refused, as on hardware, or is a bug.
     pub expects_trespass: bool,
+    pub model: Option<LinkModel>,
     pub(super) machines: Vec<Machine>,
     pub(super) processes: SlotMap<ProcessId, Process>,
     pub(super) wakes: BTreeSet<(Time, ProcessId)>,
@@ -106,7 +112,9 @@ impl SharedFabric {
             read_only: Vec::new(),
             only_probing: false,
             never_gives_up: false,
+            largest_packet: None,
             expects_trespass: false,
+            model: None,
             machines: Vec::new(),
             processes: SlotMap::with_key(),
             wakes: BTreeSet::new(),
@@ -186,9 +194,22 @@ impl Fabric {
         }
     }
 
-    pub(super) fn has_path(&self, a: Host, b: Host) -> bool {
-        let up = |host: Host| !self.machines[usize::from(host.0)].down;
-        up(a) && up(b) && !self.partitions.contains(&(a.min(b), a.max(b)))
+    /// The adapters at the two ends of a link, unless it has no other end.
+    pub(super) fn path(&mut self, end: End) -> Option<Path> {
+        let (here, link) = (self.processes[end.process].host, self.link(end));
+        let (nic, (there, network)) = (link.nic, Host::at(link.peer_ip?)?);
+        let ports = &self.machines.get(usize::from(there.0))?.ports;
+        Some([(here, nic), (there, ports.iter().position(|port| port.network == network)?)])
+    }
+
+    /// Whether so many bytes get through.
+    pub(super) fn passes(&self, path @ [(a, _), (b, _)]: Path, len: usize) -> bool {
+        let is_open = |(host, nic): (Host, NicId)| {
+            let Machine { down, cables, .. } = &self.machines[usize::from(host.0)];
+            let largest = cables[nic].largest_packet.or(self.largest_packet);
+            !down && !cables[nic].is_cut && largest.is_none_or(|largest| len <= largest)
+        };
+        path.into_iter().all(is_open) && !self.partitions.contains(&(a.min(b), a.max(b)))
     }
 
     /// The link, unless it has been destroyed.

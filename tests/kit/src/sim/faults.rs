@@ -3,7 +3,9 @@
 use nix::errno::Errno;
 use verbline::testing::internals::device::adapter::CqId;
 
+use super::connection::{Link, Role, Stage};
 use super::fabric::{End, Fabric, ProcessId};
+use super::host::Host;
 
 macro_rules! calls {
     (failing: $($failing:ident)*; silent: $($silent:ident)*;) => {
@@ -31,7 +33,7 @@ macro_rules! calls {
 }
 
 calls! {
-    failing: Open Listen Resolve CreateQueuePair Connect Accept Loopback CreateCq ResizeCq Register
+    failing: Open Listen Resolve CreateQueuePair Connect Accept Loopback CreateCq Register
         CreateWindow Post PostReceives;
     silent: Reject Halt DestroyLink NextEvent DestroyCq Poll Arm Deregister DestroyWindow;
 }
@@ -43,6 +45,8 @@ pub(crate) struct Faults {
     pub planned: Vec<(Call, u64)>,
     /// Those that have struck.
     pub struck: Vec<Call>,
+    /// The calls of each kind so far.
+    pub calls: [u64; Call::ALL.len()],
 }
 
 impl Fabric {
@@ -56,6 +60,7 @@ impl Fabric {
             *left = left.and_then(|left| left.checked_sub(1));
         }
         let faults = &mut machine.faults;
+        faults.calls[call as usize] += 1;
         faults.planned.retain_mut(|(planned, left)| {
             let due = *planned == call && *left == 0;
             *left -= u64::from(*planned == call && !due);
@@ -77,6 +82,21 @@ impl Fabric {
     pub(super) fn pass(&mut self, process: ProcessId, call: Call) {
         if self.strikes(process, call) {
             self.machine_of(process).down = true;
+        }
+    }
+
+    pub(crate) fn break_queue_pairs(&mut self, host: Host) {
+        let processes = self.processes.iter().filter(|(_, process)| process.host == host);
+        let ends = processes.flat_map(|(process, its)| {
+            let is_connected =
+                |link: &Link| link.stage == Stage::Ready && link.role != Role::Loopback;
+            let links = its.links.iter().filter(move |(_, link)| is_connected(link));
+            links.map(move |(link, _)| End { process, link })
+        });
+        for end in ends.collect::<Vec<_>>() {
+            if self.working(end).is_some() {
+                self.fail(end, Some("general error"));
+            }
         }
     }
 

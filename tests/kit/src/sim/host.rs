@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use slotmap::SlotMap;
 use verbline::DeviceError;
 use verbline::testing::internals::device::LinkId;
-use verbline::testing::internals::device::adapter::{CmEvent, CqId, NicId};
+use verbline::testing::internals::device::adapter::{CmEvent, CqId, LocalAddress, NicId};
 use verbline::testing::internals::{Time, unknown_device};
 
 use super::connection::{Link, Role};
@@ -20,22 +20,58 @@ use super::queue::Cq;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Host(pub(super) u16);
 
+/// Networks from here on are parts of one subnet, so any adapter on them reaches any other.
+pub const ONE_SUBNET: u8 = 16;
+
+fn is_network(network: u8) -> bool {
+    network < 10 || (ONE_SUBNET..ONE_SUBNET + 8).contains(&network)
+}
+
 impl Host {
-    /// Its IPv4 and IPv6 address on network 0 or 1.
+    /// Its IPv4 and IPv6 address on a network.
     pub fn addresses(self, network: u8) -> [IpAddr; 2] {
         let [high, low] = (self.0 + 1).to_be_bytes();
         let v6 = Ipv6Addr::new(0x2001, 0xdb8, network.into(), 0, 0, 0, 0, self.0 + 1);
-        [Ipv4Addr::new(198, 18 + network, high, low).into(), v6.into()]
+        let second = if network < ONE_SUBNET { 18 } else { 16 } + network;
+        [Ipv4Addr::new(198, second, high, low).into(), v6.into()]
     }
 
     /// The host and the network that an address stands for.
     pub(crate) fn at(address: IpAddr) -> Option<(Host, u8)> {
         let (network, number) = match address {
-            IpAddr::V4(v4) => (v4.octets()[1].checked_sub(18)?, v4.to_bits() as u16),
+            IpAddr::V4(v4) => {
+                let second = v4.octets()[1];
+                (second.checked_sub(if second < 32 { 18 } else { 16 })?, v4.to_bits() as u16)
+            }
             IpAddr::V6(v6) => (v6.segments()[2] as u8, v6.segments()[7]),
         };
         let host = Host(number.checked_sub(1)?);
-        (network < 2 && host.addresses(network).contains(&address)).then_some((host, network))
+        (is_network(network) && host.addresses(network).contains(&address))
+            .then_some((host, network))
+    }
+}
+
+/// The one port of a simulated adapter.
+#[derive(Clone, Copy, Debug)]
+pub struct Port {
+    /// From 0 to 9, or one of the eight from [`ONE_SUBNET`] on.
+    pub network: u8,
+    /// In Gb/s.
+    pub rate: u32,
+    /// Its NUMA node.
+    pub node: usize,
+    /// A connection through a port that is not takes two seconds to fail.
+    pub is_active: bool,
+}
+
+impl Port {
+    /// An active port of 10 Gb/s, on node 0.
+    pub fn on(network: u8) -> Self {
+        Self { network, rate: 10, node: 0, is_active: true }
+    }
+
+    pub(super) fn reaches(&self, network: u8) -> bool {
+        self.network.min(ONE_SUBNET) == network.min(ONE_SUBNET)
     }
 }
 
@@ -56,11 +92,26 @@ pub struct Resources {
     pub loans: usize,
 }
 
+/// What lies beyond a port, of which its host is told nothing.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Cable {
+    pub is_cut: bool,
+    /// In Gb/s, in place of the port's.
+    pub rate: Option<u32>,
+    pub largest_packet: Option<usize>,
+}
+
 pub(crate) struct Machine {
     pub(super) abilities: Abilities,
-    /// The network of each adapter.
-    pub(super) networks: Vec<u8>,
-    pub(super) listeners: BTreeMap<u16, ProcessId>,
+    pub ports: Vec<Port>,
+    pub cables: Vec<Cable>,
+    /// When each has sent all that it was given.
+    pub(super) busy_until: Vec<Time>,
+    /// The NUMA node of the processes that start from now on, unless they may run on any.
+    pub node: Option<usize>,
+    /// By port, and by whether it is IPv6's.
+    pub(super) listeners: BTreeMap<(u16, bool), ProcessId>,
+    pub(super) seats: BTreeMap<(NicId, usize), ProcessId>,
     /// Nothing enters or leaves a machine that is down.
     pub down: bool,
     /// Requests that may wait for a listener. Further ones are refused.
@@ -78,6 +129,7 @@ pub(super) struct Process {
     pub host: Host,
     pub abilities: Abilities,
     pub nics: Vec<NicId>,
+    node: Option<usize>,
     pub opened: Vec<NicId>,
     pub listening: Vec<SocketAddr>,
     pub links: SlotMap<LinkId, Link>,
@@ -93,12 +145,16 @@ pub(super) fn nic_name(nic: NicId) -> String {
 }
 
 impl Fabric {
-    /// Adds a machine with one adapter on each of `networks`.
-    pub fn add_host(&mut self, profile: Profile, networks: &[u8]) -> Host {
-        assert!(networks.iter().all(|&network| network < 2), "the networks are 0 and 1");
+    /// Adds a machine with an adapter for each of `ports`.
+    pub fn add_host(&mut self, profile: Profile, ports: &[Port]) -> Host {
+        assert!(ports.iter().all(|port| is_network(port.network)), "there is no such network");
         self.machines.push(Machine {
             abilities: profile.abilities(),
-            networks: networks.to_vec(),
+            ports: ports.to_vec(),
+            cables: vec![Cable::default(); ports.len()],
+            busy_until: vec![Time(0); ports.len()],
+            node: None,
+            seats: BTreeMap::new(),
             listeners: BTreeMap::new(),
             down: false,
             backlog: usize::MAX,
@@ -121,7 +177,7 @@ impl Fabric {
     /// Starts a process that may use the adapter named `device`, or all if that is empty.
     pub(super) fn spawn(&mut self, host: Host, device: &str) -> Result<ProcessId, DeviceError> {
         let machine = self.machine(host);
-        let (abilities, all) = (machine.abilities, 0..machine.networks.len());
+        let (abilities, node, all) = (machine.abilities, machine.node, 0..machine.ports.len());
         if all.is_empty() {
             return Err(DeviceError::NoDevice);
         }
@@ -135,6 +191,7 @@ impl Fabric {
             host,
             abilities,
             nics,
+            node,
             opened: Vec::new(),
             listening: Vec::new(),
             links: SlotMap::with_key(),
@@ -147,7 +204,8 @@ impl Fabric {
 
     /// Ends a process, and returns what it still held.
     pub(super) fn exit(&mut self, id: ProcessId) -> Resources {
-        self.machine_of(id).listeners.retain(|_, listener| *listener != id);
+        self.stop_listening(id);
+        self.machine_of(id).seats.retain(|_, holder| *holder != id);
         let process = self.processes.remove(id).expect("a process exits once");
         self.wakes.remove(&(process.wake_at, id));
         let mut left = Resources::default();
@@ -161,6 +219,17 @@ impl Fabric {
         sum
     }
 
+    /// What ConnectX would pin for the queues on `host`, by its driver's arithmetic.
+    pub fn queue_memory(&self, host: Host) -> usize {
+        let of_process = |process: &Process| {
+            let pairs = process.links.values().filter_map(|link| link.queue_pair.as_ref());
+            let entries =
+                process.cqs.values().map(|cq| (cq.capacity as usize + 1).next_power_of_two());
+            pairs.map(|pair| pair.memory()).sum::<usize>() + 64 * entries.sum::<usize>()
+        };
+        self.processes.values().filter(|process| process.host == host).map(of_process).sum()
+    }
+
     /// The links on `host` that are connected to themselves.
     pub fn loopbacks(&self, host: Host) -> usize {
         let links =
@@ -168,34 +237,49 @@ impl Fabric {
         links.filter(|link| link.role == Role::Loopback).count()
     }
 
-    pub(super) fn listen(
-        &mut self,
-        id: ProcessId,
-        on: SocketAddr,
-    ) -> Result<Vec<SocketAddr>, DeviceError> {
-        let process = &mut self.processes[id];
-        let machine = &mut self.machines[usize::from(process.host.0)];
-        let wanted = |ip: &IpAddr| match on.ip() {
-            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => ip.is_ipv4(),
-            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => true,
-            one => one == *ip,
+    pub(super) fn addresses(&self, id: ProcessId) -> Vec<LocalAddress> {
+        let Process { host, nics, node, .. } = &self.processes[id];
+        let of_nic = |&nic: &NicId| {
+            let port = self.machines[usize::from(host.0)].ports[nic];
+            host.addresses(port.network).map(|ip| LocalAddress {
+                ip,
+                prefix: if ip.is_ipv4() { 16 } else { 48 }
+                    - 3 * u32::from(port.network >= ONE_SUBNET),
+                nic,
+                is_active: port.is_active,
+                rate: port.rate * 1000,
+                is_near: node.is_none_or(|node| node == port.node),
+            })
         };
-        let own =
-            process.nics.iter().flat_map(|&nic| process.host.addresses(machine.networks[nic]));
-        let ips: Vec<_> = own.filter(wanted).collect();
+        nics.iter().flat_map(of_nic).collect()
+    }
+
+    /// A listener takes one family, as on iWARP.
+    pub(super) fn listen(&mut self, id: ProcessId, on: SocketAddr) -> Result<u16, DeviceError> {
+        let wanted = |ip: &IpAddr| {
+            *ip == on.ip() || on.ip().is_unspecified() && ip.is_ipv6() == on.is_ipv6()
+        };
+        let ips: Vec<_> = self.addresses(id).iter().map(|own| own.ip).filter(wanted).collect();
         if ips.is_empty() {
             return Err(DeviceError::ForeignAddress(on));
         }
+        let process = &mut self.processes[id];
+        let listeners = &mut self.machines[usize::from(process.host.0)].listeners;
         let mut port = on.port();
-        if machine.listeners.contains_key(&port) {
+        if listeners.contains_key(&(port, on.is_ipv6())) {
             return Err(DeviceError::PortInUse(port));
         }
-        while port == 0 || machine.listeners.contains_key(&port) {
+        while port == 0 || listeners.contains_key(&(port, on.is_ipv6())) {
             port = self.random.u16(32768..61000);
         }
-        machine.listeners.insert(port, id);
-        process.listening = ips.into_iter().map(|ip| SocketAddr::new(ip, port)).collect();
-        Ok(process.listening.clone())
+        listeners.insert((port, on.is_ipv6()), id);
+        process.listening.extend(ips.into_iter().map(|ip| SocketAddr::new(ip, port)));
+        Ok(port)
+    }
+
+    pub(super) fn stop_listening(&mut self, id: ProcessId) {
+        self.machine_of(id).listeners.retain(|_, listener| *listener != id);
+        self.processes[id].listening.clear();
     }
 }
 

@@ -41,6 +41,9 @@ struct Binding {
     region: RegionId,
     span: Span,
     link: LinkId,
+    write: bool,
+    /// A grant's, which is bound on a loopback link. It ends when its owner likes, as a shared region does.
+    is_lasting: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -63,7 +66,7 @@ pub(super) struct Memory {
     windows: SlotMap<WindowId, Window>,
     /// By the upper 24 bits of the key.
     keys: FxHashMap<u32, Keyed>,
-    /// The keys of deregistered shared regions. No peer can know of that in time.
+    /// The keys of deregistered shared regions and of ended grants. No peer can know of that in time.
     revoked: FxHashSet<u32>,
     pinned: usize,
     pub loans: Loans,
@@ -174,6 +177,7 @@ impl Memory {
         self.keys.remove(&(window.key >> 8));
         self.loans.end_reach(window.reach);
         if let Some(binding) = window.binding {
+            self.revoked.extend(binding.is_lasting.then_some(window.key));
             self.regions[binding.region].windows -= 1;
         }
     }
@@ -222,15 +226,23 @@ impl Memory {
         self.regions[region].work -= 1;
     }
 
-    pub fn bind(&mut self, link: LinkId, id: WindowId, region: RegionId, span: Span, key: u32) {
+    pub fn bind(
+        &mut self,
+        (link, is_lasting): (LinkId, bool),
+        id: WindowId,
+        region: RegionId,
+        (span, write): (Span, bool),
+        key: u32,
+    ) {
         let window = self.windows.get_mut(id).expect("a destroyed window is bound");
         assert!(window.nic == self.regions[region].nic, "a window of another adapter is bound");
         assert!(window.binding.is_none(), "a window is bound again before its invalidation");
         assert!(key == next_key(window.key), "a bind has the wrong key");
         assert!((1..=MAX_WINDOW).contains(&span.len), "a window of {} bytes is bound", span.len);
         window.key = key;
-        window.binding = Some(Binding { region, span, link });
-        window.reach = Some(self.loans.reach(span, "a window"));
+        window.binding = Some(Binding { region, span, link, write, is_lasting });
+        window.reach = (!is_lasting).then(|| self.loans.reach(span, "a window"));
+        self.revoked.remove(&key);
         self.regions[region].windows += 1;
     }
 
@@ -239,6 +251,7 @@ impl Memory {
         let window = self.windows.get_mut(id).expect("a destroyed window is invalidated");
         let binding = window.binding.take().expect("a second invalidation of one bind");
         assert!(key == window.key, "an invalidation has the wrong key");
+        self.revoked.extend(binding.is_lasting.then_some(key));
         match window.kind {
             WindowKind::Type1 => window.key = next_key(key),
             WindowKind::Type2 => {
@@ -250,6 +263,14 @@ impl Memory {
         }
         self.regions[binding.region].windows -= 1;
         window.reach
+    }
+
+    pub fn is_type2(&self, window: WindowId) -> bool {
+        self.windows[window].kind == WindowKind::Type2
+    }
+
+    pub fn is_window(&self, key: u32) -> bool {
+        matches!(self.keys.get(&(key >> 8)), Some(Keyed::Window(_)))
     }
 
     /// Whether `key` names a region, or a window that is bound.
@@ -283,7 +304,7 @@ impl Memory {
                     window.kind == WindowKind::Type1 || binding.link == link,
                     "a remote access comes through the wrong queue pair"
                 );
-                (window.nic, binding.span, Access::RemoteRead)
+                (window.nic, binding.span, Access::Shared { write: binding.write, atomic: false })
             }
         };
         let allowed = match (wish, access) {

@@ -16,10 +16,10 @@ pub enum Profile {
     Type2Only,
     /// Has no windows and no atomics.
     NoWindows,
-    /// Claims and allocates windows, but every bind fails.
+    /// Claims and allocates windows, but a type 2 bind fails, and a type 1 window opens nothing.
     UnbindableWindows,
-    /// No inline sends, atomics or resizing of completion queues. A read's target needs remote
-    /// write access, a write completes before it is placed, and the connector must send first.
+    /// No inline sends, atomics or windows. A read's target needs remote write access, a write completes
+    /// before it is placed, a send before earlier reads, the connector must send first, and events report no read depth.
     Iwarp,
     /// Short transfers, few reads, few windows and small queues.
     Tiny,
@@ -35,10 +35,10 @@ pub(super) struct Abilities {
     pub max_inline: u32,
     pub windows: &'static [WindowKind],
     pub max_windows: usize,
-    pub binds: bool,
-    pub resizes_cq: bool,
+    pub windows_work: bool,
     pub atomics: bool,
     pub iwarp: bool,
+    pub is_software: bool,
 }
 
 impl Profile {
@@ -73,7 +73,7 @@ impl Profile {
         let abilities = self.abilities();
         [(Type2, Exposure::Type2), (Type1, Exposure::Type1)]
             .into_iter()
-            .filter(|(kind, _)| abilities.binds && abilities.windows.contains(kind))
+            .filter(|(kind, _)| abilities.windows_work && abilities.windows.contains(kind))
             .map(|(_, exposure)| exposure)
             .chain([Exposure::Region])
             .collect()
@@ -98,10 +98,10 @@ impl Profile {
             max_inline: 828,
             windows: &[Type1, Type2],
             max_windows: 1 << 24,
-            binds: true,
-            resizes_cq: true,
+            windows_work: true,
             atomics: true,
             iwarp: false,
+            is_software: false,
         };
         match self {
             Self::Rxe => Abilities {
@@ -109,19 +109,19 @@ impl Profile {
                 max_transfer: 8 << 20,
                 max_reads: 128,
                 max_inline: 256,
+                is_software: true,
                 ..usual
             },
             Self::Mlx5 => usual,
             Self::Type1Only => Abilities { windows: &[Type1], max_inline: 64, ..usual },
             Self::Type2Only => Abilities { windows: &[Type2], max_inline: 96, ..usual },
             Self::NoWindows => Abilities { windows: &[], max_windows: 0, atomics: false, ..usual },
-            Self::UnbindableWindows => Abilities { binds: false, ..usual },
+            Self::UnbindableWindows => Abilities { windows_work: false, ..usual },
             Self::Iwarp => Abilities {
                 max_cq_entries: 65535,
                 max_reads: 8,
                 max_inline: 0,
-                windows: &[Type2],
-                resizes_cq: false,
+                windows: &[],
                 atomics: false,
                 iwarp: true,
                 ..usual

@@ -9,7 +9,7 @@ use std::ptr;
 use nix::errno::Errno;
 use verbline::testing::internals::device::LinkId;
 use verbline::testing::internals::device::adapter::{
-    Access, Completion, CqId, NicId, POLL_BATCH, QueueSizes, RegionId, Segment, Verb, Work,
+    Access, Completion, CqId, NicId, POLL_BATCH, QueueSizes, RegionId, Segment, Verb, Wake, Work,
 };
 use verbline::testing::internals::{Span, Time};
 
@@ -27,22 +27,35 @@ const READABLE: &[Access] =
 pub(super) struct Cq {
     pub nic: NicId,
     pub capacity: u32,
-    pub armed: bool,
+    pub armed: Option<Wake>,
     pub entries: VecDeque<Entry>,
 }
 
 pub(super) struct Entry {
     completion: Completion,
     link: LinkId,
-    /// The work request's sequence number, or `None` for a receive.
-    sequence: Option<u64>,
+    frees: Frees,
+}
+
+/// What the owner knows to be free once it has polled an entry.
+#[derive(Clone, Copy)]
+enum Frees {
+    Receive,
+    /// The work requests up to this sequence number.
+    Work(u64),
+    /// It has overtaken a read, whose entry will speak for both.
+    Nothing,
 }
 
 pub(super) struct Slot {
+    /// A solicited send is kept as a plain one, with this mark.
     pub work: Work,
+    pub solicited: bool,
     /// When it reaches the peer, if nothing ahead of it is slower.
     pub due: Time,
     pub done: bool,
+    /// Whether its completion has overtaken a read's.
+    is_early: bool,
     /// Its retries, and when the next counts. The reads behind it are sent again with it.
     pub retries: u8,
     pub next_retry: Time,
@@ -88,6 +101,14 @@ fn make_room<T>(queue: &mut VecDeque<T>, more: usize, few: usize, most: u32) {
 }
 
 impl QueuePair {
+    /// A send slot has room for a bind's 192 bytes and the inline data, and a receive's for one segment.
+    pub fn memory(&self) -> usize {
+        let QueueSizes { sends, receives, inline } = self.sizes;
+        let slot = (192 + (4 + inline).next_multiple_of(16)).next_multiple_of(64);
+        let bytes = (sends * slot).next_power_of_two() + 16 * receives.next_power_of_two();
+        (bytes as usize).next_multiple_of(4096)
+    }
+
     pub fn posted(&self) -> u64 {
         self.retired + self.slots.len() as u64
     }
@@ -153,8 +174,12 @@ impl Fabric {
 
     /// # Safety
     /// As for [`Adapter::post`](verbline::testing::internals::device::adapter::Adapter::post).
-    pub(super) unsafe fn post(&mut self, end: End, work: Work) {
-        let due = self.now + self.delay(1_000);
+    pub(super) unsafe fn post(&mut self, end: End, mut work: Work) {
+        let mut solicited = false;
+        if let Verb::SolicitedSend { from, inline } = work.verb {
+            (work.verb, solicited) = (Verb::Send { from, inline }, true);
+        }
+        let due = self.due(end, work.verb);
         self.only_probing = matches!(work.verb, Verb::Probe { .. });
         let process = &mut self.processes[end.process];
         let (abilities, memory) = (process.abilities, &mut process.memory);
@@ -205,6 +230,7 @@ impl Fabric {
                 (Some(region), Some((span, "a bind")))
             }
             Verb::Invalidate { region, .. } => (Some(region), None),
+            Verb::SolicitedSend { .. } => unreachable!("it was made a plain one"),
             Verb::Probe { read } => {
                 assert!(read || !abilities.iwarp, "a write proves nothing on iWARP");
                 assert!(!read || queue.reads < link.reads, "more reads are in flight than agreed");
@@ -217,8 +243,10 @@ impl Fabric {
         make_room(&mut queue.slots, 1, 4, queue.sizes.sends);
         queue.slots.push_back(Slot {
             work,
+            solicited,
             due,
             done: false,
+            is_early: false,
             retries: 0,
             next_retry: due,
             found: 0,
@@ -251,6 +279,9 @@ impl Fabric {
     pub(super) fn finish(&mut self, end: End, sequence: u64) {
         let Some(queue) = self.working(end) else { return };
         queue.slot(sequence).done = true;
+        if self.processes[end.process].abilities.iwarp {
+            self.overtake_reads(end, sequence);
+        }
         loop {
             let queue = self.queue_pair(end);
             let sequence = queue.completed;
@@ -258,17 +289,39 @@ impl Fabric {
                 return;
             }
             queue.completed += 1;
-            let Work { id, signalled, .. } = queue.slot(sequence).work;
-            if signalled {
-                self.complete(end, Some(sequence), Completion { id, outcome: Ok(0) });
+            let cq = queue.cq;
+            let Slot { work: Work { id, signalled, .. }, is_early, .. } = *queue.slot(sequence);
+            if is_early {
+                let read = self.processes[end.process].cqs[cq].entries.back_mut();
+                read.expect("a read has just completed").frees = Frees::Work(sequence);
+            } else if signalled {
+                self.complete(end, Frees::Work(sequence), Completion { id, outcome: Ok(0) });
             }
+        }
+    }
+
+    /// Soft iWARP completes a send or a write once it has left, whatever reads are ahead of it.
+    fn overtake_reads(&mut self, end: End, sequence: u64) {
+        let is_read =
+            |slot: &Slot| matches!(slot.work.verb, Verb::Read { .. } | Verb::Probe { .. });
+        let queue = self.queue_pair(end);
+        let only_reads_are_ahead = (queue.completed..sequence).all(|earlier| {
+            let slot = queue.slot(earlier);
+            is_read(slot) || slot.is_early || !slot.work.signalled
+        });
+        let is_behind = queue.completed < sequence;
+        let slot = queue.slot(sequence);
+        if is_behind && only_reads_are_ahead && slot.work.signalled && !is_read(slot) {
+            slot.is_early = true;
+            let id = slot.work.id;
+            self.complete(end, Frees::Nothing, Completion { id, outcome: Ok(0) });
         }
     }
 
     pub(super) fn finish_receive(&mut self, end: End, outcome: Result<u32, &'static str>) {
         let Receive { id, region, .. } = self.queue_pair(end).receives.pop_front().expect("posted");
         self.processes[end.process].memory.release(region);
-        self.complete(end, None, Completion { id, outcome });
+        self.complete(end, Frees::Receive, Completion { id, outcome });
     }
 
     /// Fails the queue pair and flushes all its work, signalled or not. The oldest gets `cause`.
@@ -278,9 +331,11 @@ impl Fabric {
         (queue.failed, queue.completed, queue.started) = (true, unfinished.end, unfinished.end);
         queue.inline.clear();
         for sequence in unfinished {
-            let id = self.queue_pair(end).slot(sequence).work.id;
-            let outcome = Err(cause.take().unwrap_or(FLUSHED));
-            self.complete(end, Some(sequence), Completion { id, outcome });
+            let Slot { work: Work { id, .. }, is_early, .. } = *self.queue_pair(end).slot(sequence);
+            if !is_early {
+                let outcome = Err(cause.take().unwrap_or(FLUSHED));
+                self.complete(end, Frees::Work(sequence), Completion { id, outcome });
+            }
         }
         (0..receives).for_each(|_| self.finish_receive(end, Err(FLUSHED)));
     }
@@ -290,12 +345,18 @@ impl Fabric {
         self.find(end)?.queue_pair.as_mut().filter(|queue| !queue.failed)
     }
 
-    fn complete(&mut self, end: End, sequence: Option<u64>, completion: Completion) {
+    fn complete(&mut self, end: End, frees: Frees, completion: Completion) {
         let cq = self.queue_pair(end).cq;
         let cq = &mut self.processes[end.process].cqs[cq];
         assert!(cq.entries.len() < cq.capacity as usize, "the completion queue is full");
-        cq.entries.push_back(Entry { completion, link: end.link, sequence });
-        if std::mem::take(&mut cq.armed) {
+        cq.entries.push_back(Entry { completion, link: end.link, frees });
+        self.notify(end, if completion.outcome.is_err() { Wake::Solicited } else { Wake::Any });
+    }
+
+    /// Wakes the owner of the link's completion queue, if that is armed for `least` or more.
+    pub(super) fn notify(&mut self, end: End, least: Wake) {
+        let cq = self.queue_pair(end).cq;
+        if self.processes[end.process].cqs[cq].armed.take_if(|wake| *wake >= least).is_some() {
             self.wake(end.process);
         }
     }
@@ -306,12 +367,12 @@ impl Fabric {
         for entry in entries.drain(..entries.len().min(POLL_BATCH)) {
             into.push(entry.completion);
             let queue = process.links.get_mut(entry.link).and_then(|link| link.queue_pair.as_mut());
-            match (queue, entry.sequence) {
-                (Some(queue), Some(sequence)) => {
+            match (queue, entry.frees) {
+                (Some(queue), Frees::Work(sequence)) => {
                     queue.retire_before(sequence + 1, &mut process.memory)
                 }
-                (Some(queue), None) => queue.receive_slots -= 1,
-                (None, _) => {}
+                (Some(queue), Frees::Receive) => queue.receive_slots -= 1,
+                (None, _) | (_, Frees::Nothing) => {}
             }
         }
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use verbline::Atomic;
 use verbline::testing::internals::Span;
-use verbline::testing::internals::device::adapter::{ACCESS_REFUSED, Verb};
+use verbline::testing::internals::device::adapter::{ACCESS_REFUSED, UNANSWERED, Verb, Wake};
 
 use super::connection::{Role, Stage};
 use super::fabric::{Action, End, Fabric};
@@ -33,13 +33,13 @@ fn time_on_wire(len: usize) -> Duration {
 impl Fabric {
     /// Schedules the link's next work request, if it has one.
     pub(super) fn start_next(&mut self, end: End) {
-        let now = self.now;
+        let (now, is_modelled) = (self.now, self.model.is_some());
         let Some(queue) = self.working(end).filter(|queue| queue.started < queue.posted()) else {
             return;
         };
         let slot = queue.slot(queue.started);
         let len = match slot.work.verb {
-            Verb::Send { from, .. } | Verb::Write { from, .. } => from.span.len,
+            Verb::Send { from, .. } | Verb::Write { from, .. } if !is_modelled => from.span.len,
             _ => 0,
         };
         let at = slot.due.max(now + time_on_wire(len));
@@ -56,23 +56,27 @@ impl Fabric {
         let sequence = queue.started;
         let work = queue.slot(sequence).work;
         let process = &mut self.processes[end.process];
+        let is_loopback = process.links[end.link].role == Role::Loopback;
         let mut done = true;
         match work.verb {
-            Verb::Bind { .. } if !process.abilities.binds => {
+            Verb::Bind { window, .. }
+                if !process.abilities.windows_work && process.memory.is_type2(window) =>
+            {
                 return self.fail(end, Some("memory bind operation error"));
             }
-            Verb::Bind { window, region, span, key } => {
-                process.memory.bind(end.link, window, region, span, key);
+            Verb::Bind { window, region, span, key, write } => {
+                process.memory.bind((end.link, is_loopback), window, region, (span, write), key);
             }
             Verb::Invalidate { window, key, .. } => {
                 let reach = process.memory.invalidate(end.link, window, key);
                 self.queue_pair(end).slot(sequence).reach = reach;
             }
+            Verb::SolicitedSend { .. } => unreachable!("it was made a plain one"),
             Verb::Probe { .. } => {
                 if self.reach_peer(end, sequence, Action::Transmit(end)).is_none() {
                     return;
                 }
-                let at = self.now + self.delay(2_000);
+                let at = self.acknowledgement();
                 self.schedule(at, Action::Acknowledge(end, sequence));
                 done = false;
             }
@@ -95,14 +99,19 @@ impl Fabric {
                             return self.refuse(end, sequence, peer);
                         }
                     }
-                    _ if self.place_all(peer) => self.receive(peer, span),
+                    _ if self.place_all(peer) => {
+                        self.receive(peer, span);
+                        if self.queue_pair(end).slot(sequence).solicited {
+                            self.notify(peer, Wake::Solicited);
+                        }
+                    }
                     _ => return,
                 }
                 if inline {
                     self.queue_pair(end).inline.drain(..span.len);
                 }
                 if work.signalled && peer != end {
-                    let at = self.now + self.delay(2_000);
+                    let at = self.acknowledgement();
                     self.schedule(at, Action::Acknowledge(end, sequence));
                     done = false;
                 }
@@ -124,7 +133,8 @@ impl Fabric {
                     self.answer(end);
                     return self.start_next(end);
                 }
-                let at = self.now + self.delay(3_000) + time_on_wire(into.span.len);
+                let at = (self.arrival(peer, into.span.len))
+                    .unwrap_or_else(|| self.now + self.delay(3_000) + time_on_wire(into.span.len));
                 self.schedule(at, Action::Answer(end));
                 done = false;
             }
@@ -188,7 +198,8 @@ impl Fabric {
     ) -> Option<Span> {
         let (span, nic) = (Span { start: address as usize, len }, self.link(owner).nic);
         let memory = &self.processes[owner.process].memory;
-        let trespasses = self.expects_trespass && !memory.opens(key);
+        let is_dud = !self.processes[owner.process].abilities.windows_work && memory.is_window(key);
+        let trespasses = is_dud || self.expects_trespass && !memory.opens(key);
         (!trespasses && memory.admits(nic, owner.link, span, key, wish)).then_some(span)
     }
 
@@ -243,11 +254,14 @@ impl Fabric {
     /// The other end, if it can answer. If not, this schedules `retry` or fails the link.
     fn reach_peer(&mut self, end: End, sequence: u64, retry: Action) -> Option<End> {
         let peer = self.link(end).peer.expect("an established link has a peer");
+        let len = match self.queue_pair(end).slot(sequence).work.verb {
+            Verb::Send { from, .. } | Verb::Write { from, .. } => from.span.len,
+            Verb::Read { into, .. } => into.span.len,
+            _ => 0,
+        };
         if self.working(peer).is_some()
             && self.link(peer).stage == Stage::Ready
-            && (peer == end
-                || self
-                    .has_path(self.processes[end.process].host, self.processes[peer.process].host))
+            && (peer == end || self.path(end).is_some_and(|path| self.passes(path, len)))
         {
             return Some(peer);
         }
@@ -257,7 +271,7 @@ impl Fabric {
             (slot.retries, slot.next_retry) = (slot.retries + 1, now + RETRY_AFTER);
         }
         if slot.retries > RETRIES {
-            self.fail(end, Some("transport retry counter exceeded"));
+            self.fail(end, Some(UNANSWERED));
         } else {
             self.schedule(self.now + RETRY_AFTER, retry);
         }

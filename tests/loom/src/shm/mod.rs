@@ -1,10 +1,14 @@
-//! The shared-memory device around its real rings, bell and watch. It has the library's fields, but
+//! The shared-memory device around its real rings, pipe, bell and watch. It has the library's fields, but
 //! its sockets and its eventfd only count.
 
 // Only the sockets' side of the library uses the rest of these files.
 #[allow(dead_code)]
 #[path = "../../../../src/device/shm/bell.rs"]
 mod bell;
+#[path = "../../../../src/device/shm/pipe.rs"]
+mod pipe;
+#[path = "../../../../src/device/shm/reads.rs"]
+mod reads;
 #[allow(dead_code)]
 #[path = "../../../../src/device/shm/ring.rs"]
 mod ring;
@@ -12,8 +16,10 @@ mod ring;
 #[path = "../../../../src/device/shm/watch.rs"]
 mod watch;
 
+mod pipes;
 mod rings;
 mod segment;
+mod single_copy;
 mod wake_ups;
 
 use std::cell::Cell;
@@ -22,16 +28,19 @@ use std::collections::VecDeque;
 use slotmap::{SecondaryMap, SlotMap};
 
 use self::bell::Bell;
-use self::ring::{Inbound, Outbound};
+use self::reads::{Read, Reads};
+use self::ring::{Inbound, NextCell, Outbound};
+use self::single_copy::Process;
 use crate::device::{Event, FRAME_SIZE, LinkId, Loss};
+use crate::memory::Loan;
 
 struct Shm {
     alarm: Wakes,
     bell: Bell,
     channels: SlotMap<LinkId, Channel>,
     numbered: Vec<LinkId>,
-    links: SecondaryMap<LinkId, Link>,
-    listed: Vec<LinkId>,
+    links: SecondaryMap<LinkId, Box<Link>>,
+    listed: Vec<(LinkId, NextCell)>,
     turn: usize,
     batch: u32,
     polls: u64,
@@ -41,8 +50,8 @@ struct Shm {
     frames: u32,
     frames_at_chores: u32,
     hurried: Vec<LinkId>,
-    bytes_read: usize,
-    awaiting_room: Vec<LinkId>,
+    exposed: Vec<(LinkId, Loan)>,
+    reads: Reads,
     landing: Vec<u8>,
     landing_lent: bool,
     events: VecDeque<Event>,
@@ -54,6 +63,9 @@ struct Link {
     inbound: Inbound,
     bell: Bell,
     number: usize,
+    process: Process,
+    read: Option<Read>,
+    requests: u32,
     lost: bool,
     has_asked: bool,
     listed: bool,
@@ -71,6 +83,8 @@ struct Channel {
 #[derive(Default)]
 struct Counters {
     shm_wake_ups: u64,
+    shm_reads: u64,
+    shm_bytes_piped: u64,
 }
 
 #[derive(Default)]
@@ -112,6 +126,9 @@ impl Shm {
             inbound,
             bell: peers_bell,
             number: 0,
+            process: Process { is_readable: false },
+            read: None,
+            requests: 0,
             lost: false,
             has_asked: false,
             listed: false,
@@ -124,7 +141,7 @@ impl Shm {
             bell,
             channels,
             numbered: vec![id],
-            links: [(id, link)].into_iter().collect(),
+            links: [(id, Box::new(link))].into_iter().collect(),
             listed: Vec::new(),
             turn: 0,
             batch: 0,
@@ -135,13 +152,17 @@ impl Shm {
             frames: 0,
             frames_at_chores: 0,
             hurried: Vec::new(),
-            bytes_read: 0,
-            awaiting_room: Vec::new(),
+            exposed: Vec::new(),
+            reads: Reads::default(),
             landing: vec![0; FRAME_SIZE],
             landing_lent: false,
             events: VecDeque::new(),
             counters: Counters::default(),
         }
+    }
+
+    fn lose(&mut self, _: LinkId, loss: Loss) {
+        panic!("{loss:?}");
     }
 
     /// The steps of the library's `send_at_once`.

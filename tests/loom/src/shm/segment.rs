@@ -74,6 +74,8 @@ impl<const LEN: usize> Segment<LEN> {
         self.memory.bytes.as_ptr().cast::<u8>().cast_mut().wrapping_add(offset)
     }
 
+    pub fn prefetch(&self, _: usize) {}
+
     pub fn prefetch_for_writing(&self, _: usize) {}
 
     pub fn word(&self, offset: usize) -> &AtomicU64 {

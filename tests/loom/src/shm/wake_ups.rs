@@ -26,7 +26,7 @@ fn send_meanwhile(mut sender: Shm, bytes: &'static [u8]) -> JoinHandle<Shm> {
     })
 }
 
-fn knocks(sender: &Shm) -> u64 {
+pub fn knocks(sender: &Shm) -> u64 {
     sender.channels.values().map(|channel| channel.socket.0.get()).sum()
 }
 

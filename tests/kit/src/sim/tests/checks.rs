@@ -66,7 +66,7 @@ breaches! {
         pair.a.bind(Type2);
     }
     an_iwarp_read_needs_remote_write(Iwarp, "lacks the right") |pair| {
-        let (_, key) = pair.expose(Type2);
+        let key = pair.b.register(Access::RemoteRead).unwrap().remote_key;
         pair.a.read(pair.b.span.first(1), key);
     }
     a_read_stays_in_its_window(Mlx5, "outside what was exposed") |pair| {
@@ -100,7 +100,7 @@ breaches! {
     }
     a_bind_takes_the_next_key(Mlx5, "a bind has the wrong key") |pair| {
         let (window, key) = pair.a.adapter.create_window(0, Type2).unwrap();
-        pair.a.post(Verb::Bind { window, region: pair.a.region.id, span: pair.a.span, key }, true);
+        pair.a.post(Verb::Bind { window, region: pair.a.region.id, span: pair.a.span, key, write: false }, true);
     }
     a_region_outlasts_its_windows(Mlx5, "while a window is bound") |pair| {
         pair.expose(Type1);
@@ -152,7 +152,7 @@ breaches! {
         pair.a.write(pair.b.span.first(1), region.remote_key);
     }
     a_late_write_is_checked_too(Iwarp, "lacks the right: Write") |pair| {
-        let (_, key) = pair.expose(Type2);
+        let key = pair.b.register(Access::RemoteRead).unwrap().remote_key;
         pair.a.write(pair.b.span.first(1), key);
     }
     an_atomic_needs_its_own_right(Mlx5, "lacks the right: Atomic") |pair| {

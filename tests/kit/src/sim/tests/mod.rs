@@ -1,7 +1,6 @@
 //! Shows that each of the simulator's checks fires, and that it reorders what it claims to.
 
 use std::collections::BTreeSet;
-use std::net::Ipv6Addr;
 
 use nix::errno::Errno;
 use verbline::Atomic;
@@ -12,7 +11,7 @@ use verbline::testing::internals::device::adapter::{
 };
 use verbline::testing::internals::device::{LinkId, Loss};
 
-use super::{Host, Profile, SharedFabric, SimAdapter, Stepped};
+use super::{Host, Port, Profile, SharedFabric, SimAdapter, Stepped};
 
 mod checks;
 mod one_sided;
@@ -34,7 +33,7 @@ struct Side {
 
 impl Side {
     fn new(fabric: &SharedFabric, profile: Profile) -> Self {
-        let host = fabric.lock().add_host(profile, &[0]);
+        let host = fabric.lock().add_host(profile, &[Port::on(0)]);
         let mut adapter = SimAdapter::new(fabric, host, "").unwrap();
         adapter.open(0).unwrap();
         let cq = adapter.create_cq(0, 6).unwrap();
@@ -97,7 +96,7 @@ impl Side {
     fn bind(&mut self, kind: WindowKind) -> (WindowId, u32) {
         let (window, key) = self.adapter.create_window(0, kind).unwrap();
         let (region, span, key) = (self.region.id, self.span.first(100), next_key(key));
-        self.post(Verb::Bind { window, region, span, key }, true);
+        self.post(Verb::Bind { window, region, span, key, write: false }, true);
         (window, key)
     }
 
@@ -137,14 +136,15 @@ impl Pair {
     fn accepted(profile: Profile, seed: u64) -> Self {
         let fabric = SharedFabric::new(seed);
         let (a, mut b) = (Side::new(&fabric, profile), Side::new(&fabric, profile));
-        let address = b.adapter.listen((Ipv6Addr::UNSPECIFIED, 0).into()).unwrap()[0];
+        let ip = b.host.addresses(0)[0];
+        let address = (ip, b.adapter.listen((ip, 0).into()).unwrap()).into();
         let mut pair = Self { fabric, a, b, address };
         pair.connect();
         pair
     }
 
     fn request(&mut self) {
-        self.a.link = self.a.adapter.resolve(self.address).unwrap();
+        self.a.link = self.a.adapter.resolve(self.address, None).unwrap();
         assert!(matches!(self.a_event(), CmEvent::Resolved { .. }));
         self.a.adapter.create_queue_pair(self.a.link, self.a.cq, SIZES).unwrap();
         self.a.adapter.connect(self.a.link, &[1; 56], READS).unwrap();
