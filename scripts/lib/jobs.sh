@@ -105,7 +105,7 @@ judge() {
 
 # run_job PATH JOB SECONDS
 run_job() {
-  local path=$1 job=$2 limit=$3 suite stack name ranks prefix provider=verbline
+  local path=$1 job=$2 limit=$3 suite stack name ranks prefix provider=verbline shared=$root/$out
   local result log directory temporary counts status=0 started=$SECONDS passed=0 skipped=0 messages=0 cause='' verdict=passed
   IFS=/ read -r suite stack name ranks <<< "$job"
   prefix=$(stack_prefix "$stack")
@@ -113,7 +113,8 @@ run_job() {
   log=${result%.result}.log
   [ "$path" != stock ] || provider=$stock_provider
   # Both guests see the first. The launcher's sockets need the second.
-  directory=$(mktemp -d -p "$root/$out") temporary=$(mktemp -d)
+  [ "$path" != verbs ] || shared=/run/common
+  directory=$(mktemp -d -p "$shared") temporary=$(mktemp -d)
   (cd "$directory" && TMPDIR=$temporary "${suite}_run") < /dev/null > "$log" 2>&1 || status=$?
   rm -rf "$directory" "$temporary"
   if [ "$status" = 124 ]; then
