@@ -33,7 +33,7 @@ use crate::key::{RailKeys, RemoteKey};
 use crate::memory::{Loan, SharedMemory, View};
 use crate::message::Atomic;
 use crate::route::Route;
-use crate::settings::Settings;
+use crate::settings::{Settings, Transport};
 use crate::tables::Id;
 use crate::time::Time;
 
@@ -62,6 +62,9 @@ pub const PACKET: usize = 4096;
 pub const HEADROOM: usize = 64;
 /// The buffer for a frame of one packet. No link's is smaller.
 pub const FRAME_SIZE: usize = PACKET + HEADROOM;
+/// The buffer for a frame to a peer on this host. It is filled to [`HEADROOM`] less, so that each
+/// piece of a longer message carries two whole pages too.
+pub const LOCAL_FRAME_SIZE: usize = 2 * PACKET + 2 * HEADROOM;
 
 impl Settings {
     /// The steps in which a link's silence is measured.
@@ -69,9 +72,18 @@ impl Settings {
         (self.peer_timeout / 10).min(Duration::from_secs(1))
     }
 
-    /// The most that any frame to or from the endpoint holds.
+    /// The most that a frame over verbs holds.
     pub(crate) fn buffer_size(&self) -> usize {
         self.frame_size + HEADROOM
+    }
+
+    /// The most that a credit lets any peer send.
+    pub(crate) fn credit_size(&self) -> usize {
+        self.buffer_size().max(if self.transport == Transport::Verbs {
+            0
+        } else {
+            LOCAL_FRAME_SIZE
+        })
     }
 }
 
@@ -228,7 +240,7 @@ pub struct Remote {
 pub struct Capabilities {
     /// Which of this host's adapters it is on.
     pub rail: u8,
-    /// The whole packets that its buffers hold, in bytes.
+    /// How far its buffers can be filled, which over verbs is whole packets.
     pub frame_size: usize,
     /// Credits that take no memory until they are used, and no pinned memory ever.
     pub free_credits: u16,
@@ -299,6 +311,10 @@ pub trait Connect {
     }
     fn route(&self, link: LinkId) -> Option<Route>;
     fn capabilities(&self, link: LinkId) -> Capabilities;
+    /// How far a new connection's frames are filled, if its peer has offered `theirs`.
+    fn agree_on_frame_size(&self, link: LinkId, theirs: usize) -> usize {
+        theirs.min(self.capabilities(link).frame_size)
+    }
     /// Messages up to this long are cheaper to copy than to expose, whatever the default limit.
     fn least_eager_limit(&self, _link: LinkId) -> usize {
         0

@@ -152,6 +152,7 @@ impl Connect for Paths {
         fn remains(self: &Self as as_ref) -> Option<Remains>;
         fn unacknowledged(self: &Self as as_ref) -> Vec<Vec<u8>>;
         fn capabilities(self: &Self as as_ref) -> Capabilities;
+        fn agree_on_frame_size(self: &Self as as_ref, theirs: usize) -> usize;
         fn least_eager_limit(self: &Self as as_ref) -> usize;
         fn accept(self: &mut Self as as_mut, private_data: &PrivateData) -> Result<(), Loss>;
         fn deny(self: &mut Self as as_mut, private_data: &PrivateData);

@@ -3,6 +3,7 @@
 use std::cell::{Cell, OnceCell};
 use std::ptr;
 
+use super::copy::copy_short;
 use super::loan::{Lender, Loan};
 use super::{Packer, Span};
 use crate::error::{Error, Result};
@@ -455,23 +456,6 @@ impl Layout {
                 ptr::copy(from.add(done), block, len)
             });
         });
-    }
-}
-
-/// A word or two are copied with no call.
-///
-/// # Safety
-/// As for [`ptr::copy_nonoverlapping`].
-#[inline(always)]
-unsafe fn copy_short(from: *const u8, to: *mut u8, len: usize) {
-    // SAFETY: every copy stays within the first `len` bytes.
-    unsafe {
-        if (8..=16).contains(&len) {
-            ptr::copy_nonoverlapping(from, to, 8);
-            ptr::copy_nonoverlapping(from.add(len - 8), to.add(len - 8), 8);
-        } else {
-            ptr::copy_nonoverlapping(from, to, len);
-        }
     }
 }
 

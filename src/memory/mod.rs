@@ -4,11 +4,13 @@
 //! [`Loan`] or a [`SharedMemory`], and the caller gets it back only once those are gone. So the
 //! protocol, which has no `unsafe`, cannot leave an adapter with memory that is in use again.
 
+mod copy;
 mod layout;
 mod loan;
 mod packer;
 mod shared;
 
+pub(crate) use self::copy::copy_longer;
 pub use self::layout::Layout;
 pub(crate) use self::layout::{Cursor, Room};
 pub use self::loan::Loan;

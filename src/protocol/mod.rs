@@ -75,7 +75,7 @@ impl<D: Device> Core<D> {
         let mut connections =
             Connections::new(address.clone(), &settings, incarnation, random.fork());
         let (matcher, short_limit) = (
-            Matcher::new(settings.unexpected_budget, settings.buffer_size()),
+            Matcher::new(settings.unexpected_budget, settings.credit_size()),
             send::short_limit(&settings, settings.protocol),
         );
         let (ops, timers, counters, eager, pool, budget, rma, turns) = Default::default();

@@ -215,7 +215,7 @@ impl<D: Device> Core<D> {
 
     pub(super) fn add_vc(&mut self, opening: &Opening) -> &mut Vc {
         let &Opening { peer, link, frame_size, .. } = opening;
-        let channel = Channel::new(frame_size.min(self.device().capabilities(link).frame_size));
+        let channel = Channel::new(self.device().agree_on_frame_size(link, frame_size));
         let address = self.connections.address_of(peer).public();
         self.vcs.insert(
             peer,

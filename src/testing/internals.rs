@@ -11,8 +11,9 @@ use crate::{Address, DeviceError, Envelope, RemoteKey};
 pub mod device {
     pub use crate::device::{
         Busy, Capabilities, Connect, Device, Event, ExposureId, ExposureLimits, FIRST_RECEIVES,
-        FRAME_SIZE, Frame, Frames, Lane, LinkId, Loss, PACKET, PrivateData, Remains, Remote,
-        RemoteMemory, TransportAddress, TransportAddresses, adapter, shm_internals as shm,
+        FRAME_SIZE, Frame, Frames, LOCAL_FRAME_SIZE, Lane, LinkId, Loss, PACKET, PrivateData,
+        Remains, Remote, RemoteMemory, TransportAddress, TransportAddresses, adapter,
+        shm_internals as shm,
     };
 }
 

@@ -61,7 +61,8 @@ fn a_delivered_send_waits_for_its_receive_if_the_peer_cannot_keep_it(w: &World) 
 fn every_size_near_a_boundary_arrives(w: &World) {
     let (a, b) = w.pair(Endpoint::builder());
     // The inline limit, the ends of the first and second frame, and the eager limit.
-    let sizes = (0..300).chain(4050..4200).chain(8200..8330).chain(32 * KIB - 2..32 * KIB + 3);
+    let sizes = (0..300).chain(4050..4240).chain(8200..8330).chain(32 * KIB - 2..32 * KIB + 3);
+    let sizes = sizes.chain(if w.is_shm() { 16_400..16_530 } else { 0..0 });
     sizes.step_by(w.amount(1, 3)).for_each(|len| w.transfer(&a, &b, len));
 }
 

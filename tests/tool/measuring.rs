@@ -58,6 +58,16 @@ fn reads(document: &Value) -> f64 {
     counter(document, "rdma_reads") + counter(document, "shm_reads")
 }
 
+/// Checks that so many messages of 1 KiB were exposed and read. On shared memory one may be piped
+/// instead, which both ends count, or be read while its sender pipes it in vain.
+#[track_caller]
+fn assert_zero_copy(document: &Value, messages: f64) {
+    let piped = counter(document, "shm_bytes_piped") / 2048.0;
+    for count in [exposures(document), reads(document)] {
+        assert!(count <= messages && count + piped >= messages, "{document}");
+    }
+}
+
 pub fn sweep() -> Vec<f64> {
     (1..=23).map(|shift| f64::from(1 << shift)).collect()
 }
@@ -124,13 +134,13 @@ fn the_eager_protocol_copies_a_large_message(device: &Device) {
 
 fn the_zero_copy_protocol_reads_a_small_message(device: &Device) {
     let document = device.measure("bw -s 1k -n 50 --protocol zero-copy --verify");
-    assert_eq!((exposures(&document), reads(&document)), (50.0, 50.0));
+    assert_zero_copy(&document, 50.0);
 }
 
 fn the_auto_protocol_chooses_by_size(device: &Device) {
     assert_eq!(exposures(&device.measure("bw -s 1k -n 5 --protocol auto")), 0.0);
     let large = device.measure("bw -s 512k -n 5");
-    assert!(exposures(&large) >= 5.0 && reads(&large) >= 5.0, "{large}");
+    assert!(exposures(&large) > 0.0 && reads(&large) > 0.0, "{large}");
     assert!(counter(&large, "bytes_copied") < 65536.0, "{large}");
 }
 
@@ -141,7 +151,7 @@ fn a_protocol_set_at_the_client_reaches_the_server(device: &Device) {
             .succeeded()
             .json();
     assert_eq!(document["protocol"], "zero-copy");
-    assert_eq!(exposures(&document), 20.0);
+    assert_zero_copy(&document, 20.0);
     server.process.finish().succeeded();
 }
 

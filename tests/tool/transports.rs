@@ -91,7 +91,7 @@ fn a_single_copy_is_reported_only_where_it_happens(device: &Device) {
             assert_eq!(single, case == cases[0], "{document}");
         }
         let reads = counter(&document, "shm_reads");
-        assert_eq!((reads >= 5.0, reads == 0.0), (single, !single), "{document}");
+        assert_eq!(reads > 0.0, single, "{document}");
         let table = measure("").stdout.join("\n");
         let copies = if single { "single" } else { "double" };
         assert!(table.contains(&format!("shared memory, {copies} copy")), "{table}");

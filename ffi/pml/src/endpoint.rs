@@ -66,13 +66,13 @@ fn open(name: Name) -> Result<Endpoint> {
     builder.open()
 }
 
-/// From 8 KiB on, one copy and a round trip beat the three copies of an eager message. The library
+/// Above 16 KiB, a read and its round trip beat the three copies of an eager message. The library
 /// cannot go by that, since its programs may count on a blocking send's return. An MPI's may not.
 fn local_eager_limit() -> usize {
     let is_set = |name| variable(name).or_else(|| provider_variable(name)).is_some();
     match ["VERBLINE_EAGER_LIMIT", "VERBLINE_PROTOCOL"].into_iter().any(is_set) {
         true => usize::MAX,
-        false => 8 << 10,
+        false => 16 << 10,
     }
 }
 

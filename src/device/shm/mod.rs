@@ -4,6 +4,7 @@
 
 mod bell;
 mod connections;
+mod contest;
 mod host;
 mod pipe;
 mod reads;
@@ -39,15 +40,16 @@ use slotmap::{Key, KeyData, SlotMap};
 
 use self::bell::Bell;
 use self::connections::{ALARM, Channel, LISTENER};
+use self::contest::Contests;
 use self::host::OwnAddresses;
 use self::reads::{Read, Reads};
 pub(crate) use self::region_file::{RegionFile, Rights};
-use self::ring::{INLINE_SIZE, Inbound, MAX_LIMIT, NextCell, Outbound};
+use self::ring::{FULL, INLINE_SIZE, Inbound, MAX_LIMIT, NextCell, Outbound};
 use self::single_copy::Process;
 use self::socket::Socket;
 use self::visitor::Visitor;
 use super::{
-    Busy, Capabilities, Connect, Device, Event, ExposureId, FRAME_SIZE, Frame, Frames, Lane,
+    Busy, Capabilities, Connect, Device, Event, ExposureId, Frame, Frames, LOCAL_FRAME_SIZE, Lane,
     LinkId, Loss, PrivateData, Remote, RemoteMemory, TransportAddress, TransportAddresses, Visit,
 };
 use crate::address::{Address, Local};
@@ -121,6 +123,7 @@ struct Link {
     /// Our read of its memory, and how many there have been.
     read: Option<Read>,
     requests: u32,
+    contests: Contests,
     /// Credits granted to the peer.
     credit_limit: u16,
     lost: bool,
@@ -152,6 +155,7 @@ impl Link {
             process,
             read: None,
             requests: 0,
+            contests: Contests::default(),
             credit_limit: super::FIRST_RECEIVES,
             lost: false,
             unannounced: false,
@@ -185,7 +189,7 @@ impl Shm {
         epoll.add(&listener, EpollEvent::new(edge, LISTENER)).map_err(failed)?;
         epoll.add(&alarm, EpollEvent::new(EpollFlags::EPOLLIN, ALARM)).map_err(failed)?;
         let (bell, bell_file) = Bell::create()?;
-        let landing = MmapMut::map_anon(FRAME_SIZE)
+        let landing = MmapMut::map_anon(LOCAL_FRAME_SIZE)
             .map(MmapRaw::from)
             .map_err(|error| DeviceError::io("map a bounce buffer", &error))?;
         Ok(Self {
@@ -282,10 +286,15 @@ impl Connect for Shm {
         })
     }
 
+    /// What a peer offers is for verbs. The wire version fixes the segments' layout.
+    fn agree_on_frame_size(&self, _: LinkId, _: usize) -> usize {
+        FULL
+    }
+
     fn capabilities(&self, _: LinkId) -> Capabilities {
         Capabilities {
             rail: 0,
-            frame_size: super::PACKET,
+            frame_size: FULL,
             free_credits: MAX_LIMIT,
             limits: None,
             one_sided: false,
@@ -317,7 +326,7 @@ impl Frames for Shm {
         let start = ptr::with_exposed_provenance_mut(self.open_frame);
         // SAFETY: no other process can write our segment, and the peer reads this buffer only once
         // it is sent. That and closing the link take another borrow of `self`, and end the frame.
-        unsafe { std::slice::from_raw_parts_mut(start, FRAME_SIZE) }
+        unsafe { std::slice::from_raw_parts_mut(start, LOCAL_FRAME_SIZE) }
     }
 
     #[inline(always)]

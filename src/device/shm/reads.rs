@@ -2,13 +2,15 @@
 //!
 //! The sender's polls copy a read's bytes into [the pipe](super::pipe), from the front. Whenever
 //! that is empty, the receiver reads from the back with `process_vm_readv`, so it waits for the
-//! sender only where that call is forbidden. The read is done when the two meet.
+//! sender only where that call is forbidden. The read is done when the two meet. Up to
+//! [`ALONE`] a message takes one of the two ways, by their [contest](super::contest).
 //!
 //! If it must wait, neither side sleeps through the other's step. The sender fills, fences, and
 //! looks whether the receiver sleeps. The receiver hurries the sender after each of its own steps.
 
 use std::ptr;
 
+use super::contest::comes_soon;
 use super::pipe::{CHUNK, Request};
 use super::single_copy::Unread;
 use super::{Link, Shm};
@@ -18,7 +20,7 @@ use crate::sync::atomic::{Ordering, fence};
 
 /// The longest read. Closing takes each that ends for progress.
 const LONGEST: usize = 16 << 20;
-/// Up to here one copy is quicker than two, since its source and its target fit a core's cache.
+/// Up to here a message fits a core's cache, and either way alone is quicker than both at once.
 const ALONE: usize = 15 * SHORT_READ;
 /// Bytes read between two polls. The endpoint is locked meanwhile, and small messages wait.
 const BYTES_PER_POLL: usize = 16 * SHORT_READ;
@@ -35,6 +37,8 @@ pub(super) struct Read {
     /// Its length is where the bytes begin that were read from the back.
     request: Request,
     is_asked: bool,
+    /// Whether the sender gets a moment to fill an empty pipe.
+    is_patient: bool,
     /// The bytes that have come through the pipe.
     front: usize,
     piece: usize,
@@ -92,12 +96,19 @@ impl Shm {
         link.requests = link.requests.wrapping_add(1);
         let is_needed = !link.process.is_readable();
         let request = Request { number: link.requests, from: Remote { len, ..from }, is_needed };
-        link.read = Some(Read { into, token, request, is_asked: false, front: 0, piece: len });
         // A sleeper would come too late to help.
-        if is_needed || len > ALONE && !link.bell.is_asleep() {
+        let may_help = !is_needed && !link.bell.is_asleep();
+        let way = (may_help && len <= ALONE).then(|| link.contests.choose(len));
+        let is_patient = way.as_ref().is_some_and(|way| way.is_piped);
+        link.read =
+            Some(Read { into, token, request, is_asked: false, is_patient, front: 0, piece: len });
+        if is_needed || is_patient || may_help && len > ALONE {
             self.ask(id);
         }
-        self.advance(id);
+        let moved = self.advance(id);
+        if let Some(way) = way {
+            self.links[id].contests.record(way, moved);
+        }
         if self.links[id].read.is_some() {
             self.reads.join(id);
         }
@@ -129,7 +140,7 @@ impl Shm {
         let mut has_moved = false;
         flowing.retain(|&id| {
             let served = self.serve(id, is_reading);
-            has_moved |= (served == Some(true)) | self.advance(id);
+            has_moved |= (served == Some(true)) | (self.advance(id) > 0);
             served.is_some() || self.links[id].read.is_some()
         });
         // The first may have used up this poll's bytes.
@@ -141,10 +152,10 @@ impl Shm {
         has_moved
     }
 
-    /// The receiver's step. Returns whether any bytes moved.
-    fn advance(&mut self, id: LinkId) -> bool {
+    /// The receiver's step. Returns how many bytes moved.
+    fn advance(&mut self, id: LinkId) -> usize {
         let Link { read: Some(read), inbound, outbound, process, .. } = &mut *self.links[id] else {
-            return false;
+            return 0;
         };
         let (start, Request { number, from, is_needed }) =
             (read.into.span().start, &mut read.request);
@@ -165,6 +176,12 @@ impl Shm {
             }
             if *is_needed {
                 break;
+            }
+            if read.is_patient {
+                if comes_soon(|| inbound.filled(*number) > read.front) {
+                    continue;
+                }
+                (read.is_patient, read.piece) = (false, from.len);
             }
             let len = read.piece.min(from.len - read.front).min(most);
             let at = from.len - len;
@@ -196,7 +213,7 @@ impl Shm {
             None if moved > 0 && *is_needed => self.hurry_peer(id),
             None => {}
         }
-        moved > 0
+        moved
     }
 
     /// The sender's step. Returns whether any bytes moved, or `None` if nothing exposed is wanted.

@@ -11,14 +11,17 @@ use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use super::segment::{Segment, Writers};
-use crate::device::{FRAME_SIZE, PACKET};
+use crate::device::{HEADROOM, LOCAL_FRAME_SIZE, PACKET};
 use crate::error::DeviceError;
+use crate::memory::copy_longer;
 use crate::sync::atomic::{AtomicU64, compiler_fence, fence};
 
 /// The most credits that a link may grant.
 pub(super) const MAX_LIMIT: u16 = CELLS as u16 - 1;
 /// The longest frame that lies in its cell.
 pub(super) const INLINE_SIZE: usize = CELL - STAMP;
+/// How far frames are filled.
+pub(super) const FULL: usize = LOCAL_FRAME_SIZE - HEADROOM;
 
 /// Credits come back when half are used, so a burst of 64 frames never waits for them.
 const CELLS: usize = 128;
@@ -40,7 +43,7 @@ const TAKEN: usize = CELL;
 const FIRST_CELL: usize = 2 * CELL;
 const FIRST_BUFFER: usize = FIRST_CELL + CELLS * CELL;
 /// The pipe's bytes. Its two counts follow them, and the request lies in the second line of the state.
-pub(super) const PIPE: usize = (FIRST_BUFFER + CELLS * FRAME_SIZE).next_multiple_of(PACKET);
+pub(super) const PIPE: usize = (FIRST_BUFFER + CELLS * LOCAL_FRAME_SIZE).next_multiple_of(PACKET);
 pub(super) const PIPE_SIZE: usize = 64 * PACKET;
 const SIZE: usize = PIPE + PIPE_SIZE + 2 * CELL;
 
@@ -51,7 +54,7 @@ fn cell(number: u32) -> usize {
 
 #[inline(always)]
 fn buffer(index: u8) -> usize {
-    FIRST_BUFFER + usize::from(index) % CELLS * FRAME_SIZE
+    FIRST_BUFFER + usize::from(index) % CELLS * LOCAL_FRAME_SIZE
 }
 
 #[inline(always)]
@@ -134,7 +137,7 @@ impl Outbound {
         self.segment.word(READS).store(reads.into(), Release);
     }
 
-    /// The [`FRAME_SIZE`] bytes to build the next frame in, which the peer is not reading. Fails if
+    /// The [`LOCAL_FRAME_SIZE`] bytes to build the next frame in, which the peer is not reading. Fails if
     /// the peer has granted credits for frames that it has not taken.
     #[inline(always)]
     pub fn open(&mut self, inbound: &Inbound) -> Result<*mut u8, Corrupt> {
@@ -142,7 +145,7 @@ impl Outbound {
             Some(index) => index,
             None => self.next_buffer(inbound)?,
         };
-        Ok(self.segment.bytes(buffer(index), FRAME_SIZE))
+        Ok(self.segment.bytes(buffer(index), LOCAL_FRAME_SIZE))
     }
 
     fn next_buffer(&mut self, inbound: &Inbound) -> Result<u8, Corrupt> {
@@ -218,7 +221,7 @@ impl Outbound {
             unsafe { AtomicU64::from_ptr(cell.cast()) }.store(stamp(number, 0, len), Release);
             self.next = number.wrapping_add(1);
         } else {
-            assert!(len <= FRAME_SIZE);
+            assert!(len <= LOCAL_FRAME_SIZE);
             fill(bytes(self.open(inbound)?));
             self.publish(len);
         }
@@ -281,9 +284,9 @@ impl Inbound {
     #[inline(never)]
     fn prepare_next(&self, len: usize) {
         let number = self.next.wrapping_add(1);
-        let stamp = (len == PACKET).then(|| self.load(cell(number)));
+        let stamp = (len == FULL).then(|| self.load(cell(number)));
         if let Some(stamp) = stamp.filter(|&stamp| stamp as u32 == number) {
-            let lines = (0..PACKET.min((stamp >> 48) as usize)).step_by(LINE);
+            let lines = (0..FULL.min((stamp >> 48) as usize)).step_by(LINE);
             lines.for_each(|line| self.segment.prefetch(buffer((stamp >> 32) as u8) + line));
             self.segment.prefetch(cell(number.wrapping_add(1)));
         }
@@ -293,7 +296,7 @@ impl Inbound {
     /// checked, and returns its length.
     ///
     /// # Safety
-    /// `into` is valid for writing [`FRAME_SIZE`] bytes.
+    /// `into` is valid for writing [`LOCAL_FRAME_SIZE`] bytes.
     #[inline(always)]
     pub unsafe fn take(
         &mut self,
@@ -307,12 +310,8 @@ impl Inbound {
         unsafe {
             if len <= INLINE_SIZE {
                 copy_inline(self.segment.bytes(cell(self.next) + STAMP, INLINE_SIZE), into, len);
-            } else if len <= FRAME_SIZE {
-                ptr::copy_nonoverlapping(
-                    self.segment.bytes(buffer((stamp >> 32) as u8), len),
-                    into,
-                    len,
-                );
+            } else if len <= LOCAL_FRAME_SIZE {
+                copy_longer(self.segment.bytes(buffer((stamp >> 32) as u8), len), into, len);
                 self.prepare_next(len);
             } else {
                 return Err(Corrupt);

@@ -350,7 +350,7 @@ impl Channel {
         else {
             return self.batch.is_none();
         };
-        env.device.frame()[*used..][..batch.records().len()].copy_from_slice(batch.records());
+        Layout::copy(batch.records(), &mut env.device.frame()[*used..][..batch.records().len()]);
         *used += batch.records().len();
         let (payload, sends) = batch.clear();
         env.counters.messages_sent += sends.len() as u64;

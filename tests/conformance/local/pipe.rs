@@ -6,6 +6,7 @@ use crate::prelude::*;
 pub const CASES: &[Case] = &[
     case!(both_sides_move_a_message_wherever_they_meet).local(),
     case!(a_sender_that_stops_halfway_is_not_waited_for).local(),
+    case!(a_sender_that_computes_costs_a_shorter_message_one_read).local(),
     case!(two_that_exchange_messages_each_read_their_own).local(),
     case!(a_sender_that_computes_pipes_when_it_must).local(),
     case!(a_stopped_sender_that_must_pipe_holds_up_no_other).local(),
@@ -54,6 +55,21 @@ fn a_sender_that_stops_halfway_is_not_waited_for(w: &World) {
     let send = a.isend(a.peer(&b), 1, pattern(2, LEN));
     assert_same(&b.recv_vec(1).unwrap().1, &pattern(2, LEN));
     w.finish([send]);
+}
+
+/// The pipe has its trials among these.
+fn a_sender_that_computes_costs_a_shorter_message_one_read(w: &World) {
+    const LEN: usize = 300 * KIB + 1;
+    let (a, b) = w.connected(Endpoint::builder());
+    let _paused = [&a, &b].map(|node| testing::pause_service(node));
+    for id in 1..=40 {
+        let (send, before) = (a.isend(a.peer(&b), 1, pattern(id, LEN)), reads(&b));
+        let receive = b.irecv(1, vec![0; LEN]);
+        w.only(&b, || receive.is_done());
+        w.expect(receive, id, LEN);
+        w.finish([send]);
+        assert_eq!((reads(&b) - before, piped(&a), piped(&b)), (1, 0, 0));
+    }
 }
 
 fn two_that_exchange_messages_each_read_their_own(w: &World) {

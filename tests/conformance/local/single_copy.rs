@@ -25,7 +25,7 @@ pub const CASES: &[Case] = &[
     case!(a_sender_killed_between_pieces_yields_no_wrong_bytes).local().large(),
 ];
 
-/// Too short for a sender to help unless it must.
+/// Too short for both ends to work on. A link reads its first few such messages in one call each.
 const LEN: usize = 900 * KIB + 5;
 
 /// Checks whether we read the answer in place.
@@ -53,6 +53,8 @@ fn two_processes_read_each_others_large_messages(w: &World) {
 
 fn reads_are_short_only_beside_small_messages(w: &World) {
     let (a, b) = w.connected(Endpoint::builder());
+    // It could pipe a message that would otherwise be read.
+    let _paused = testing::pause_service(&a);
     let reads_for_two_mebibytes = || {
         let before = b.counters().shm_reads;
         (0..4).for_each(|_| w.transfer(&a, &b, MIB / 2));

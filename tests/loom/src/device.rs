@@ -1,7 +1,8 @@
 //! What a device hands to the protocol.
 
 /// Small, since each execution makes its segments anew.
-pub const FRAME_SIZE: usize = 256;
+pub const LOCAL_FRAME_SIZE: usize = 256;
+pub const HEADROOM: usize = 64;
 /// So a chunk of the pipe is one of a segment's lines.
 pub const PACKET: usize = 32;
 pub const SHORT_READ: usize = 128;

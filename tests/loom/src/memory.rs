@@ -1,5 +1,7 @@
 //! The caller's memory, which a model keeps alive by itself.
 
+pub use std::ptr::copy_nonoverlapping as copy_longer;
+
 #[derive(Clone, Copy)]
 pub struct Span {
     pub start: usize,

@@ -29,7 +29,7 @@ impl Channel {
         // Credits that cost nothing are all granted at once, so that no burst waits for more. The
         // unexpected budget must have room for what they allow.
         let free = env.device.capabilities(link).free_credits;
-        let room = env.settings.unexpected_budget / 2 / env.settings.buffer_size();
+        let room = env.settings.unexpected_budget / 2 / env.settings.credit_size();
         if !env.settings.has_credit_limit && pool.credits + usize::from(free) <= room {
             credits.grow(env.device.add_receives(link, free.saturating_sub(MIN_LIMIT)));
         }

@@ -14,7 +14,9 @@ use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use verbline::testing::internals::device::shm::{Bell, Inbound, Offer, Outbound, Shm, Socket};
-use verbline::testing::internals::device::{Connect, Device, Event, FRAME_SIZE, Frames, Lane};
+use verbline::testing::internals::device::{
+    Connect, Device, Event, Frames, LOCAL_FRAME_SIZE, Lane,
+};
 use verbline::testing::internals::settings;
 
 use super::{Harness, padded};
@@ -27,7 +29,7 @@ static SEGMENT: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let file = File::from(file);
     let copy = file.try_clone().expect("a descriptor").into();
     let inbound = Inbound::attach(copy).expect("a mapping").expect("our own segment");
-    for len in [4, 100, 200, FRAME_SIZE] {
+    for len in [4, 100, 200, LOCAL_FRAME_SIZE] {
         assert!(outbound.send(len, &inbound, |_| ()).is_ok());
     }
     let mut bytes = vec![0; file.metadata().expect("its size").len() as usize];
@@ -100,7 +102,7 @@ fn run(bytes: &[u8]) -> bool {
     let mut frames = 0;
     while device.poll() && !device.has_events() {
         while let Some(frame) = device.take_frame() {
-            assert!(frame.bytes().len() <= FRAME_SIZE);
+            assert!(frame.bytes().len() <= LOCAL_FRAME_SIZE);
             frames += 1;
             assert!(frames <= 100, "more frames than words were written");
             device.repost(frame, 0);

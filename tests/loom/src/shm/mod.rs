@@ -16,6 +16,7 @@ mod ring;
 #[path = "../../../../src/device/shm/watch.rs"]
 mod watch;
 
+mod contest;
 mod pipes;
 mod rings;
 mod segment;
@@ -28,10 +29,11 @@ use std::collections::VecDeque;
 use slotmap::{SecondaryMap, SlotMap};
 
 use self::bell::Bell;
+use self::contest::Contests;
 use self::reads::{Read, Reads};
 use self::ring::{Inbound, NextCell, Outbound};
 use self::single_copy::Process;
-use crate::device::{Event, FRAME_SIZE, LinkId, Loss};
+use crate::device::{Event, LOCAL_FRAME_SIZE, LinkId, Loss};
 use crate::memory::Loan;
 
 struct Shm {
@@ -66,6 +68,7 @@ struct Link {
     process: Process,
     read: Option<Read>,
     requests: u32,
+    contests: Contests,
     lost: bool,
     has_asked: bool,
     listed: bool,
@@ -129,6 +132,7 @@ impl Shm {
             process: Process { is_readable: false },
             read: None,
             requests: 0,
+            contests: Contests,
             lost: false,
             has_asked: false,
             listed: false,
@@ -154,7 +158,7 @@ impl Shm {
             hurried: Vec::new(),
             exposed: Vec::new(),
             reads: Reads::default(),
-            landing: vec![0; FRAME_SIZE],
+            landing: vec![0; LOCAL_FRAME_SIZE],
             landing_lent: false,
             events: VecDeque::new(),
             counters: Counters::default(),

@@ -85,6 +85,20 @@ fn a_sender_that_is_late_for_one_read_does_not_garble_the_next() {
 }
 
 #[test]
+fn a_receiver_whose_patience_runs_out_reads_the_rest_by_itself() {
+    check(|| {
+        let [mut sender, mut receiver] = Shm::pair();
+        let mut message = Message::expose(&mut sender, 2 * CHUNK);
+        receiver.links[receiver.numbered[0]].process.is_readable = true;
+        let sender = poll_meanwhile(sender);
+        message.start(&mut receiver);
+        assert!(receiver.events.pop_front().is_some() && receiver.counters.shm_reads <= 1);
+        sender.join().unwrap();
+        assert_eq!(message.received, message.sent);
+    });
+}
+
+#[test]
 fn a_receiver_that_falls_asleep_finds_the_bytes_or_is_woken() {
     check(|| {
         let [mut sender, mut receiver] = Shm::pair();

@@ -5,7 +5,7 @@ use loom::thread;
 use super::ring::{INLINE_SIZE, Inbound, MAX_LIMIT, Outbound};
 use super::ring_pair;
 use crate::check;
-use crate::device::FRAME_SIZE;
+use crate::device::LOCAL_FRAME_SIZE;
 
 const LONG: usize = INLINE_SIZE + 1;
 
@@ -29,7 +29,7 @@ impl End {
     }
 
     fn take(&mut self) -> Option<Vec<u8>> {
-        let (stamp, mut frame) = (self.1.peek()?, vec![0; FRAME_SIZE]);
+        let (stamp, mut frame) = (self.1.peek()?, vec![0; LOCAL_FRAME_SIZE]);
         // SAFETY: it has room for a frame.
         let len = unsafe { self.1.take(stamp, frame.as_mut_ptr(), &self.0) };
         frame.truncate(len.ok().expect("the stamp is sound"));
