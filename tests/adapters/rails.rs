@@ -32,7 +32,7 @@ pub const TESTS: Simulated = tests![
 const KIB: usize = 1 << 10;
 pub const MIB: usize = 1 << 20;
 /// How often the ends poll where speed counts, and where only seconds do.
-pub const BRISK: Duration = Duration::from_nanos(500);
+const BRISK: Duration = Duration::from_nanos(500);
 const SLOW: Duration = Duration::from_millis(10);
 
 fn secs(seconds: f64) -> Duration {
@@ -43,12 +43,19 @@ fn ports(rates: &[u32]) -> Vec<Port> {
     (0..).zip(rates).map(|(network, &rate)| Port { rate, ..Port::on(network) }).collect()
 }
 
-pub fn modelled<'a>(sim: &'a Simulation, rates: &[u32]) -> Hosts<'a> {
+fn modelled<'a>(sim: &'a Simulation, rates: &[u32]) -> Hosts<'a> {
     sim.model_links(LinkModel {
         round_trip: Duration::from_micros(5),
         registration: Duration::ZERO,
     });
     Hosts::new(sim, Profile::Mlx5, &ports(rates), Endpoint::builder(), 0)
+}
+
+/// Two modelled rails whose rates a stream has made known.
+pub fn warm(sim: &Simulation, kind: Kind, len: usize, depth: usize) -> Hosts<'_> {
+    let hosts = modelled(sim, &[100, 100]);
+    Stream::new(&hosts, kind, len, depth).rate(BRISK);
+    hosts
 }
 
 fn two_rails(sim: &Simulation, builder: verbline::Builder) -> Hosts<'_> {
@@ -113,8 +120,7 @@ fn a_lone_transfer_is_not_held_up_by_a_slow_rail(sim: &Simulation) {
 }
 
 fn a_small_message_does_not_wait_behind_another_rails_reads(sim: &Simulation) {
-    let hosts = modelled(sim, &[100, 100]);
-    Stream::new(&hosts, Kind::Get, MIB, 2).rate(BRISK);
+    let hosts = warm(sim, Kind::Get, MIB, 2);
     // What the first end now reads on the second rail takes a hundred times as long.
     sim.shape(hosts.hosts[1], 1, 1);
     let ([a, b], [to_b, _]) = (&hosts.ends, hosts.peers);
@@ -139,8 +145,7 @@ fn a_small_message_does_not_wait_behind_another_rails_reads(sim: &Simulation) {
 fn puts_land_in_order_and_a_notice_follows_every_stripe(sim: &Simulation) {
     const LEN: usize = 2 * MIB;
     for slow in [0, 1] {
-        let hosts = modelled(sim, &[100, 100]);
-        Stream::new(&hosts, Kind::Put, LEN, 1).rate(BRISK);
+        let hosts = warm(sim, Kind::Put, LEN, 1);
         sim.shape(hosts.hosts[0], slow, 5);
         let ([a, b], [peer, _]) = (&hosts.ends, hosts.peers);
         let region = b.expose(LEN, Permission::ReadWrite).unwrap();

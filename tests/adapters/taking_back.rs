@@ -6,22 +6,16 @@ use verbline::{AccessError, Error, Permission, testing};
 use verbline_kit::Simulation;
 
 use crate::pattern::{check, pattern};
-use crate::rails::{BRISK, MIB, modelled};
-use crate::striping::{Hosts, Kind, Stream};
+use crate::rails::{MIB, warm};
+use crate::striping::Kind;
 use crate::{Simulated, tests};
 
 pub const TESTS: Simulated =
     tests![a_grant_is_striped_and_ends_on_every_rail, a_striped_send_is_cancelled_or_received];
 
-fn warm(sim: &Simulation, kind: Kind) -> Hosts<'_> {
-    let hosts = modelled(sim, &[100, 100]);
-    Stream::new(&hosts, kind, MIB, 1).rate(BRISK);
-    hosts
-}
-
 fn a_grant_is_striped_and_ends_on_every_rail(sim: &Simulation) {
     for slow in [0, 1] {
-        let hosts = warm(sim, Kind::Put);
+        let hosts = warm(sim, Kind::Put, MIB, 1);
         let ([a, b], [owner, grantee]) = (&hosts.ends, hosts.peers);
         let region = b.expose(2 * MIB, Permission::ByGrant).unwrap();
         let grant = region.grant(grantee, 3..3 + MIB, Permission::ReadWrite).unwrap();
@@ -49,7 +43,7 @@ fn a_grant_is_striped_and_ends_on_every_rail(sim: &Simulation) {
 fn a_striped_send_is_cancelled_or_received(sim: &Simulation) {
     let mut counts = [0; 2];
     for (round, cut) in (0..).zip([None, Some(0), Some(1)].repeat(4)) {
-        let hosts = warm(sim, Kind::Send);
+        let hosts = warm(sim, Kind::Send, MIB, 1);
         let ([a, b], [peer, _]) = (&hosts.ends, hosts.peers);
         let (receive, before) = (|| b.irecv(1, vec![0u8; MIB]), a.counters().window_binds);
         let early = (round % 2 == 1).then(receive);

@@ -16,8 +16,8 @@ pub struct Blame {
     pub lossy: Pairs,
     /// A link between the two may have failed, which costs nothing but the puts and atomics on it.
     pub shaken: Pairs,
-    /// The first has been told that it missed messages of the second's.
-    pub missed: Pairs,
+    /// How many messages the ledger had when the first was told that it missed some of the second's.
+    pub missed_at: [[usize; MOST_RANKS]; MOST_RANKS],
     /// One of the two has been told that the other failed.
     pub told: Pairs,
     /// A put of the first's to the second has failed, or has ended unseen. A notice and a flush
@@ -129,7 +129,7 @@ impl Storm<'_> {
         assert!(explained, "no fault explains what {at} is told of {peer:?}: {error}");
         if let Some(peer) = peer.filter(|_| error.to_string().contains("messages that it had sent"))
         {
-            self.blame.missed[at][peer] = true;
+            self.blame.missed_at[at][peer] = self.ledger.messages.len();
         }
         self.census.saw(effect);
     }

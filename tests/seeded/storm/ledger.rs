@@ -168,7 +168,7 @@ impl Storm<'_> {
                 (from == to).then(|| self.census.ran(Op::ToSelf));
             } else if message.op == Op::Reply && self.blame.parted[from][to] {
                 // A reply to a peer that has gone is dropped.
-            } else if is_unwatched && self.blame.missed[from][to] {
+            } else if is_unwatched && id < self.blame.missed_at[from][to] {
                 // That news fails the peer, and so the sends that wait. The sender has been told.
             } else if fate != Fate::Failed {
                 assert!(
