@@ -67,6 +67,8 @@ objection() {
 exclusion() {
   if [[ ${1%-fallback} == openmpi && -n $two_hosts && $2 == two_groups_connect_* ]]; then
     echo "its launcher hangs or crashes when the groups span hosts, under pml ob1 on tcp too"
+  elif [[ $1 == openmpi-fallback && -n $two_hosts && $2 == spawned_* ]]; then
+    echo "its launcher often aborts as it joins groups that span hosts, under pml ob1 on tcp too"
   elif [[ $1 == openmpi4 && -n $two_hosts && $2 == spawned_* ]]; then
     echo "with no free slot its launcher makes the children on both hosts rank 1, under pml ob1 on tcp too"
   elif [[ $1 == *-fallback && $2 == threads_free_and_cancel_* ]]; then
