@@ -164,9 +164,13 @@ impl Outbound {
     }
 
     /// Starts to take the next cell out of the peer's cache, ahead of the frame that it will hold.
+    /// That is taken to be as long as the peer's frame with this `stamp`.
     #[inline(always)]
-    pub fn prepare_cell(&self) {
+    pub fn prepare_cell(&self, stamp: u64) {
         self.segment.prefetch_for_writing(cell(self.next));
+        if (LINE - STAMP + 1..=INLINE_SIZE).contains(&((stamp >> 48) as usize)) {
+            self.segment.prefetch_for_writing(cell(self.next) + LINE);
+        }
     }
 
     /// Does the same for the next buffer, if the last frame took one, and as far as that reached.

@@ -135,7 +135,7 @@ impl Shm {
         let has_asked = std::mem::take(&mut link.has_asked);
         let is_answer = self.polls - self.busy_poll > WAITING_POLLS && has_asked;
         if is_answer {
-            link.outbound.prepare_cell();
+            link.outbound.prepare_cell(stamp);
         }
         // SAFETY: the landing holds a frame, and nobody has it.
         let Ok(len) = (unsafe { link.inbound.take(stamp, start, &link.outbound) }) else {
