@@ -5,6 +5,7 @@ use crate::prelude::*;
 pub const CASES: &[Case] = &[
     case!(a_departed_clients_last_messages_outlast_its_removal),
     case!(every_send_that_succeeds_during_a_removal_is_received).large().seeds(20),
+    case!(a_removal_at_the_end_of_a_handshake_loses_no_message),
     case!(a_removed_peers_active_messages_are_handled),
     case!(a_removal_reports_the_messages_that_it_cannot_keep),
 ];
@@ -50,6 +51,16 @@ fn every_send_that_succeeds_during_a_removal_is_received(w: &World) {
     }
 }
 
+/// The client has sent, and the server may have yet to see its CACK.
+fn a_removal_at_the_end_of_a_handshake_loses_no_message(w: &World) {
+    let (client, server) = w.pair(Endpoint::builder());
+    let send = client.isend(client.peer(&server), 1, pattern(1, 8));
+    w.only(&client, || send.is_done());
+    server.remove_peer(server.peer(&client)).unwrap();
+    send.wait().0.unwrap();
+    w.expect(server.irecv(1, vec![0; 8]), 1, 8);
+}
+
 fn a_removed_peers_active_messages_are_handled(w: &World) {
     let (a, b) = w.connected(Endpoint::builder());
     let to_a = b.peer(&a);
@@ -64,6 +75,7 @@ fn a_removal_reports_the_messages_that_it_cannot_keep(w: &World) {
     let visit = |id| {
         let client = w.open(Endpoint::builder());
         w.finish([1, 2].map(|tag| client.isend(client.peer(&server), tag, pattern(id, 10 * KIB))));
+        w.until(|| server.counters().unexpected_bytes == id * 20 * KIB as u64);
         (server.remove_peer(server.peer(&client)), client.address())
     };
     visit(1).0.unwrap();

@@ -110,9 +110,9 @@ CASE(pml_copies_no_whole_message_of_short_blocks) { send_every_other_block(1); }
 CASE(pml_moves_long_blocks_in_place) { send_every_other_block(1 << 15); }
 
 // Nor are these, which on verbs must be longer for that.
-CASE(pml_moves_a_local_message_of_16_kib_in_place) {
+CASE(pml_moves_a_local_message_of_24_kib_in_place) {
     const char *transport = getenv("VERBLINE_TRANSPORT");
-    int len = transport && strcmp(transport, "verbs") == 0 ? 64 << 10 : 16 << 10;
+    int len = transport && strcmp(transport, "verbs") == 0 ? 64 << 10 : 24 << 10;
     char *out = pattern(rank, len), *in = malloc(len);
     for (int i = 0; i < 16; i++) {
         MPI_Sendrecv(out, len, MPI_BYTE, next, 0, in, len, MPI_BYTE, previous, 0, WORLD, MPI_STATUS_IGNORE);

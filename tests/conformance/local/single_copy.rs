@@ -53,11 +53,17 @@ fn two_processes_read_each_others_large_messages(w: &World) {
 
 fn reads_are_short_only_beside_small_messages(w: &World) {
     let (a, b) = w.connected(Endpoint::builder());
-    // It could pipe a message that would otherwise be read.
+    // A sender that polls could pipe what would otherwise be read.
     let _paused = testing::pause_service(&a);
     let reads_for_two_mebibytes = || {
         let before = b.counters().shm_reads;
-        (0..4).for_each(|_| w.transfer(&a, &b, MIB / 2));
+        for id in 0..4 {
+            let receive = b.irecv(1, vec![0; MIB / 2]);
+            let send = a.isend(a.peer(&b), 1, pattern(id, MIB / 2));
+            w.only(&b, || receive.is_done());
+            w.expect(receive, id, MIB / 2);
+            w.finish([send]);
+        }
         b.counters().shm_reads - before
     };
     reads_for_two_mebibytes();
