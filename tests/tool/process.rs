@@ -10,6 +10,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 use serde_json::Value;
 use verbline::{Builder, Endpoint, Transport};
@@ -180,8 +181,14 @@ impl Process {
         self.child.id()
     }
 
+    /// A stop takes effect only once a thread has had a processor, so this waits for it.
     pub fn signal(&self, signal: Signal) {
-        kill(Pid::from_raw(self.id() as i32), signal).unwrap();
+        let pid = Pid::from_raw(self.id() as i32);
+        kill(pid, signal).unwrap();
+        if signal == Signal::SIGSTOP {
+            let changes = WaitPidFlag::WSTOPPED | WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT;
+            waitid(Id::Pid(pid), changes).unwrap();
+        }
     }
 
     pub fn is_running(&mut self) -> bool {
