@@ -30,7 +30,7 @@ END {
     for (p = 1; p <= path_count; p++) {
       key = row SUBSEP paths[p]
       printf format, name[1], name[2], paths[p], jobs[key] + 0, verdicts[key, "passed"] + 0, verdicts[key, "failed"] + 0,
-        p == 1 ? verdicts[key, "excluded"] + 0 : "", passed[key] + 0, skipped[key] + 0,
+        verdicts[key, "excluded"] + 0, passed[key] + 0, skipped[key] + 0,
         p == 1 ? "" : carried[key] + 0, p == 1 ? "" : sprintf("%.0f", messages[key])
       if (p > 1 && !carried[key]) failures = failures "FAILED on " paths[p] ": no job of " row " passed with messages carried by Verbline\n"
     }
