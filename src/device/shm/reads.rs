@@ -36,12 +36,19 @@ pub(super) struct Read {
     token: u64,
     /// Its length is where the bytes begin that were read from the back.
     request: Request,
-    is_asked: bool,
-    /// Whether the sender gets a moment to fill an empty pipe.
-    is_patient: bool,
+    help: Help,
     /// The bytes that have come through the pipe.
     front: usize,
     piece: usize,
+}
+
+/// What a read expects of its sender.
+#[derive(Clone, Copy, PartialEq)]
+enum Help {
+    Unasked,
+    Asked,
+    /// Asked, and given a moment to fill an empty pipe.
+    Awaited,
 }
 
 /// What the reads of all links share.
@@ -99,11 +106,11 @@ impl Shm {
         // A sleeper would come too late to help.
         let may_help = !is_needed && !link.bell.is_asleep();
         let way = (may_help && len <= ALONE).then(|| link.contests.choose(len));
-        let is_patient = way.as_ref().is_some_and(|way| way.is_piped);
-        link.read =
-            Some(Read { into, token, request, is_asked: false, is_patient, front: 0, piece: len });
-        if is_needed || is_patient || may_help && len > ALONE {
-            self.ask(id);
+        link.read = Some(Read { into, token, request, help: Help::Unasked, front: 0, piece: len });
+        if way.as_ref().is_some_and(|way| way.is_piped) {
+            self.ask(id, Help::Awaited);
+        } else if is_needed || may_help && len > ALONE {
+            self.ask(id, Help::Asked);
         }
         let moved = self.advance(id);
         if let Some(way) = way {
@@ -117,10 +124,10 @@ impl Shm {
         Ok(len)
     }
 
-    fn ask(&mut self, id: LinkId) {
+    fn ask(&mut self, id: LinkId, help: Help) {
         let link = &mut self.links[id];
         let read = link.read.as_mut().expect("there is a read");
-        (read.is_asked, read.piece) = (true, FIRST_PIECE);
+        (read.help, read.piece) = (help, FIRST_PIECE);
         link.outbound.ask(read.request);
         if link.awaits_pipe() {
             self.hurry_peer(id);
@@ -162,7 +169,7 @@ impl Shm {
         let most = if self.reads.short_bytes > 0 { SHORT_READ } else { BYTES_PER_POLL };
         let (before, mut filled, mut failure) = (self.reads.bytes, 0, None);
         while read.front < from.len && self.reads.bytes < most {
-            if read.is_asked && filled <= read.front {
+            if read.help != Help::Unasked && filled <= read.front {
                 filled = inbound.filled(*number);
             }
             if filled > read.front {
@@ -177,11 +184,11 @@ impl Shm {
             if *is_needed {
                 break;
             }
-            if read.is_patient {
+            if read.help == Help::Awaited {
                 if comes_soon(|| inbound.filled(*number) > read.front) {
                     continue;
                 }
-                (read.is_patient, read.piece) = (false, from.len);
+                (read.help, read.piece) = (Help::Asked, from.len);
             }
             let len = read.piece.min(from.len - read.front).min(most);
             let at = from.len - len;
@@ -194,7 +201,7 @@ impl Shm {
                 break;
             }
             (from.len, read.piece) = (at, GROWTH * len);
-            if read.is_asked {
+            if read.help != Help::Unasked {
                 outbound.want(*number, at);
             }
             self.reads.bytes += len;
@@ -204,7 +211,7 @@ impl Shm {
         self.reads.short_bytes = self.reads.short_bytes.saturating_sub(moved);
         match failure {
             Some(Unread::Stale) => self.lose(id, Loss::Disconnected),
-            Some(_) => self.ask(id),
+            Some(_) => self.ask(id, Help::Asked),
             None if read.front == from.len => {
                 let token = read.token;
                 self.links[id].read = None;
