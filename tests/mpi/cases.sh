@@ -57,6 +57,12 @@ objection() {
     elif (($(counter puts "$log") < each || $(counter gets "$log") < each)); then
       echo "of $each each, only $(counter puts "$log") puts and $(counter gets "$log") gets were Verbline's"
     fi
+  elif [[ $2 == a_stream_of_sends_* && $1 == *-fallback ]]; then
+    # btl/ofi asks to hear of each message that it does not inject, and the scheduler decides how many
+    # answers share a frame. Those are the 2000 long ones, and on shared memory at most 50 short ones
+    # for each 126 credits. On verbs credits start at 4, so there it may be any number.
+    [ "$3" != shm ] || (($(counter delivery_requests "$log") < 3000)) \
+      || echo "$(counter delivery_requests "$log") of 4000 messages asked for an acknowledgement"
   elif [[ $2 == a_stream_of_sends_* ]]; then
     frames=$(grep -aoP 'messages_received=4\d{3} .* frames_sent=\K\d+' "$log") || frames=
     [[ $frames =~ ^[0-9]+$ ]] && ((frames < 400)) || echo "the receiver of 4000 messages sent ${frames:-unknown} frames"
